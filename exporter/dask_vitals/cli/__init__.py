@@ -1,0 +1,21 @@
+"""The ``dask-vitals`` command. Every ``dask`` command imports this, so commands import lazily."""
+
+from __future__ import annotations
+
+import click
+
+from dask_vitals.cli import explain, serve, stack
+from dask_vitals.cli.common import Commands
+
+
+@click.group(name="vitals", cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="dask-vitals")
+def main() -> None:
+    """Say why a Dask scheduler spiked, froze or died.
+
+    Turn it on with: dask scheduler --preload dask_vitals
+    """
+
+
+for command in (serve.serve, explain.explain, stack.up, stack.compose, stack.demo, stack.test_alert):
+    main.add_command(command)

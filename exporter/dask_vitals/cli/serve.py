@@ -1,0 +1,33 @@
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+import click
+
+from dask_vitals.cli.common import load_settings, log_to_terminal, stop_on_signals
+
+
+@click.command()
+@click.option("--directory", type=click.Path(path_type=Path), help="Folder of recordings [vitals.directory].")
+@click.option("--host", help="Address to listen on [vitals.host, or 127.0.0.1].")
+@click.option("--port", type=click.IntRange(1, 65535), help="Port to listen on [vitals.port, or 9786].")
+@click.option("--spawned", is_flag=True, hidden=True)
+def serve(directory: Path | None, host: str | None, port: int | None, spawned: bool) -> None:
+    """Serve /metrics for every scheduler that records to a folder."""
+    if spawned and hasattr(os, "fork") and os.fork():
+        os._exit(0)  # Leave the scheduler's process tree, so that killing that tree spares the witness.
+
+    from dataclasses import replace
+
+    from dask_vitals.metrics import service
+
+    settings = load_settings(strict=not spawned)
+    settings = replace(
+        settings,
+        directory=directory.expanduser().absolute() if directory else settings.directory,
+        host=host or settings.host,
+        port=port or settings.port,
+    )
+    log_to_terminal()
+    service.serve(settings, stop_on_signals(), spawned)

@@ -1,0 +1,101 @@
+from __future__ import annotations
+
+import contextlib
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from dask_vitals.cli.common import load_settings, log_to_terminal, stop_on_signals
+
+if TYPE_CHECKING:
+    from dask_vitals.stack.inbox import Message
+
+
+def _default_data_folder() -> Path:
+    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share", "dask-vitals")
+
+
+def _show(message: Message) -> None:
+    from dask_vitals.text import printable
+
+    click.echo("\n".join(printable(line, 1000) for line in ["", *"\n".join(message.plain()).splitlines()]))
+
+
+@click.command()
+@click.option(
+    "--target", "listed", multiple=True, metavar="HOST:PORT", help="A remote exporter; repeat as needed."
+)
+@click.option(
+    "--data-dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    default=_default_data_folder,
+    help="Where history, silences and logs are kept [~/.local/share/dask-vitals].",
+)
+def up(listed: tuple[str, ...], data_dir: Path) -> None:
+    """Run the stack without Docker, from programs on PATH. Ctrl-C stops it."""
+    from dask_vitals.stack import targets
+    from dask_vitals.stack.environment import Environment
+    from dask_vitals.stack.native import NativeStack
+    from dask_vitals.stack.processes import Interrupted
+
+    environment, settings, stop = Environment.load(), load_settings(strict=True), stop_on_signals()
+    given, wrong = targets.parse("\n".join(listed), "--target")
+    if wrong:
+        raise click.UsageError("\n".join(problem.replace("Skipping", "Cannot use", 1) for problem in wrong))
+    configured, problems = targets.parse(environment.get("VITALS_TARGETS"), "VITALS_TARGETS")
+    for problem in problems:
+        click.echo(problem, err=True)
+    log_to_terminal()
+    stack = NativeStack(environment, settings, data_dir, stop)
+    with contextlib.closing(stack), contextlib.suppress(Interrupted):
+        stack.start(given | configured, data_dir / "targets", _show)
+        for name, url in stack.links().items():
+            click.echo(f"{name:<13}{url}")
+        if "Grafana" not in stack.links():
+            click.echo("Grafana is not on PATH. For charts, run: dask-vitals explain --html report.html")
+        if not stack.webhook_is_set:
+            click.echo("SLACK_WEBHOOK_URL is not set, so messages appear here and on the Messages page.")
+        click.echo(f"Watching {settings.directory}. Press Ctrl-C to stop.")
+        while not stop.wait(stack.tick()):
+            pass
+
+
+@click.command(hidden=True)
+def compose() -> None:
+    """The exporter service of docker-compose.yml."""
+    from dask_vitals.stack import compose
+
+    log_to_terminal()
+    compose.run(stop_on_signals())
+
+
+@click.command()
+@click.option(
+    "--endless", is_flag=True, help="Keep provoking incidents, for a stack that is already running."
+)
+def demo(endless: bool) -> None:
+    """Start a small cluster, provoke three incidents and show the verdicts."""
+    from rich.console import Console
+
+    from dask_vitals.demo import show
+    from dask_vitals.stack.processes import Interrupted
+
+    console = Console(highlight=False, markup=False)
+    with contextlib.suppress(Interrupted):
+        if endless:
+            show.endlessly(console, stop_on_signals(), load_settings().directory)
+        else:
+            show.once(console, stop_on_signals())
+
+
+@click.command("test-alert")
+def test_alert() -> None:
+    """Send a test message through the running stack to Slack."""
+    from dask_vitals.stack import delivery
+    from dask_vitals.stack.environment import Environment
+
+    environment = Environment.load()
+    delivery.send_test(environment.local_url("ALERTMANAGER_PORT"), environment.url("SLACK_WEBHOOK_URL"))
+    click.echo("The webhook accepted the test message.")

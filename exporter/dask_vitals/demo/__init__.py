@@ -1,0 +1,1 @@
+"""A small real cluster that is made to misbehave."""

@@ -1,0 +1,93 @@
+"""Runs the demo, once in a terminal or endlessly under Compose."""
+
+from __future__ import annotations
+
+import itertools
+import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from rich.console import Console
+from rich.panel import Panel
+from rich.text import Text
+
+from dask_vitals.demo.cluster import DemoCluster
+from dask_vitals.demo.mishaps import MISHAPS
+from dask_vitals.host.network import free_port
+from dask_vitals.model import Incident
+from dask_vitals.observe.fleet import Fleet
+from dask_vitals.report import terminal
+from dask_vitals.settings import Settings
+from dask_vitals.stack import native
+from dask_vitals.stack.environment import DEFAULT_PORTS, Environment
+from dask_vitals.stack.inbox import Message
+from dask_vitals.stack.processes import Processes
+
+# Three mishaps take over five minutes, so that each is a new message and not a repeat.
+_PAUSE_SECONDS = 110
+
+
+def once(console: Console, stop: threading.Event) -> None:
+    with ExitStack() as cleanup:
+        scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="dask-vitals-demo-")))
+        recordings, messages = scratch / "recordings", list[Message]()
+        stack = None
+        if all(native.find_programs()):
+            console.print("Starting Prometheus, Alertmanager and a stand-in for Slack.")
+            # Not the user's environment: the demo must never post to their real webhook.
+            ports = Environment({name: str(free_port()) for name in DEFAULT_PORTS})
+            stack = native.NativeStack(
+                ports, Settings(recordings), scratch / "stack", stop, with_grafana=False
+            )
+            cleanup.callback(stack.close)
+            stack.start(set(), scratch / "targets", messages.append)
+        console.print("Starting a scheduler with --preload dask_vitals, and two workers.\n")
+        background = cleanup.enter_context(ThreadPoolExecutor(1))
+        processes = cleanup.enter_context(closing(Processes(scratch, stop)))
+        cluster = DemoCluster(processes, scratch, recordings)
+        fleet = cleanup.enter_context(closing(Fleet(lambda: [recordings], read_only=True)))
+        verdicts: list[Incident] = []
+
+        def pump() -> bool:
+            if stack:
+                stack.tick()
+            verdicts.extend(
+                incident for incident in fleet.poll() if incident.key not in {v.key for v in verdicts}
+            )
+            return True
+
+        for mishap in MISHAPS:
+            console.rule(mishap.story, align="left")
+            seen, running = len(verdicts), background.submit(cluster.provoke, mishap)
+            processes.wait_until(lambda: pump() and running.done(), "the workload")  # noqa: B023
+            running.result()
+            processes.wait_until(
+                lambda: pump() and any(v.kind == mishap.kind for v in verdicts[seen:]), "a verdict", 30
+            )  # noqa: B023
+            for verdict in verdicts[seen:]:
+                console.print(terminal.render(verdict))
+        if stack is None:
+            console.print(
+                f"To see the Slack messages too, install Prometheus and Alertmanager. {native.HOW_TO_INSTALL}"
+            )
+            return
+        processes.wait_until(lambda: pump() and len(messages) >= len(MISHAPS), "the Slack messages", 45)
+        console.rule("What the Slack stand-in received", align="left")
+        for message in messages:
+            title, text = message.plain()
+            # Its links lead to a stack that is about to stop.
+            console.print(Panel(Text.assemble((title, "bold"), "\n", text.partition("\n\n")[0])))
+
+
+def endlessly(console: Console, stop: threading.Event, recordings: Path) -> None:
+    with tempfile.TemporaryDirectory() as scratch, closing(Processes(Path(scratch), stop)) as processes:
+        cluster = DemoCluster(processes, Path(scratch), recordings)
+        for number, mishap in enumerate(itertools.cycle(MISHAPS)):
+            console.print(mishap.story)
+            cluster.provoke(mishap)
+            if stop.wait(
+                5 if number < len(MISHAPS) - 1 else _PAUSE_SECONDS * (3 if number < len(MISHAPS) else 1)
+            ):
+                return

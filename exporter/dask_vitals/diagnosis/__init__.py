@@ -1,0 +1,33 @@
+"""Records in, incidents out, with no I/O and no clock.
+
+A verdict needs measured bytes or time that account for the symptom. Otherwise it is ``unknown``.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from dask_vitals.diagnosis import deaths, leaks, spikes, stalls
+from dask_vitals.model import Climb, Episode, Incident, Recording, Rise, Run, Sighting, Stall
+
+_DIAGNOSERS: dict[type[Episode], Callable[[Run, Any], list[Incident]]] = {
+    Rise: spikes.diagnose,
+    Stall: stalls.diagnose,
+    Climb: leaks.diagnose,
+}
+
+
+def diagnose(recording: Recording, sighting: Sighting) -> list[Incident]:
+    """The recording's incidents, oldest first."""
+    episodes = stalls.with_silence(recording, sighting)
+    died = not sighting.alive and not recording.closed
+    incidents = [
+        incident for episode in episodes for incident in _DIAGNOSERS[type(episode)](recording.run, episode)
+    ]
+    if not sighting.alive:
+        incidents = [replace(incident, ongoing=False, settled=True) for incident in incidents]
+    if died:
+        incidents.append(deaths.diagnose(replace(recording, episodes=episodes), sighting))
+    return sorted(incidents, key=lambda incident: incident.started)

@@ -1,0 +1,177 @@
+"""What a scheduler was doing when it died, what held its memory, and what pushed it over."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from dask_vitals.diagnosis import phrases, spikes, stalls
+from dask_vitals.diagnosis.advice import ADVICE
+from dask_vitals.model import BYTES_PER_TASK, HOLDERS, Activity, Incident, Recording, Rise, Sighting, Stall
+from dask_vitals.text import clock, code, count, size, span
+
+_DOING = {
+    "graph_data": "taking in {amount} of data inside a graph from {who}",
+    "graph_tasks": "building a graph of {tasks} from {who}",
+    "result_gather": "passing {amount} of results to {who}",
+    "scatter": "receiving a scatter of {amount} from {who}",
+    "published_data": "receiving {amount} of published data from {who}",
+    "task_errors": "receiving {amount} of task exceptions",
+}
+_FILLERS = spikes.TITLES | {"task_history": "old task names", "logs": "logged events"}
+
+
+@dataclass(frozen=True)
+class Push:
+    """Work that was taking memory at the end."""
+
+    cause: str
+    weight: int
+    rss_before: int
+    client: str | None
+    payload: int
+    tasks: int | None
+    site: str | None
+
+    def describe(self) -> str:
+        tasks = count(self.tasks, "task") if self.tasks else "more tasks than it could count"
+        return _DOING[self.cause].format(
+            amount=size(self.payload), tasks=tasks, who=phrases.client(self.client)
+        )
+
+
+def _push_of(activity: Activity, peak: int, shared_process: bool) -> Push | None:
+    cause, weight = activity.source, activity.payload_bytes
+    if cause == "graph":
+        grown = peak - activity.rss_before if activity.rss_before and not shared_process else 0
+        cause = spikes.graph_cause(activity.payload_bytes, activity.tasks, activity.step, grown)
+        most = 50 * activity.payload_bytes + 6 * BYTES_PER_TASK * (activity.tasks or 0)
+        counted = activity.tasks is not None or activity.step != "materialize"
+        weight = max(weight, (activity.tasks or 0) * BYTES_PER_TASK, min(grown, most) if counted else grown)
+    if cause not in _DOING:
+        return None
+    rss_before = activity.rss_before or peak
+    return Push(
+        cause, weight, rss_before, activity.client, activity.payload_bytes, activity.tasks, activity.site
+    )
+
+
+def _pushes(recording: Recording, peak: int, shared_process: bool, short_of_memory: bool) -> list[Push]:
+    activities = recording.moment.activities if recording.moment else ()
+    pushes = [push for activity in activities if (push := _push_of(activity, peak, shared_process))]
+    for rise in recording.episodes:
+        if isinstance(rise, Rise) and rise.ongoing and (short_of_memory or not rise.settled):
+            for found in spikes.culprits(recording.run, rise)[0]:
+                facts = found.facts
+                before = rise.baseline_bytes
+                pushes.append(
+                    Push(
+                        found.cause,
+                        found.weight,
+                        before,
+                        facts.client,
+                        found.payload,
+                        facts.tasks,
+                        facts.site,
+                    )
+                )
+    return pushes
+
+
+def _holders(recording: Recording, rss: int) -> dict[str, float]:
+    tables = recording.status.tables if recording.status else {}
+    held = {name: nbytes for name, nbytes in tables.get("memory_held_bytes", {}).items() if name in HOLDERS}
+    tasks = sum(tables.get("tasks", {}).values())
+    held["graph_tasks"] = tasks * BYTES_PER_TASK
+    # Data in a graph stays for as long as its tasks do, so it counts only if memory never came down since.
+    low = rss
+    for rise in sorted((e for e in recording.episodes if isinstance(e, Rise)), key=lambda e: -e.started):
+        if tasks and not rise.ongoing and low >= rise.baseline_bytes + rise.growth_bytes / 2:
+            found = spikes.culprits(recording.run, rise)[0]
+            held["graph_data"] = held.get("graph_data", 0) + sum(
+                s.payload for s in found if s.cause == "graph_data"
+            )
+        low = min(low, rise.baseline_bytes)
+    return held
+
+
+def diagnose(recording: Recording, sighting: Sighting) -> Incident:
+    run, moment, witness = recording.run, recording.moment, sighting.witness
+    oom = witness is not None and witness.oom_killed
+    shared = recording.status is not None and recording.status.shared_process
+    peak = max(moment.rss if moment else 0, witness.rss if witness else 0)
+    short_of_memory = oom or peak >= spikes.CRITICAL_SHARE * run.memory_limit
+    push = max(_pushes(recording, peak, shared, short_of_memory), key=lambda push: push.weight, default=None)
+    before = min(push.rss_before, peak) if push else peak
+    holder, held = max(_holders(recording, before).items(), key=lambda item: item[1])
+    stall = next((e for e in recording.episodes if isinstance(e, Stall) and e.ongoing), None)
+    frozen = stalls.diagnose(run, stall)[0] if stall else None
+
+    big_enough = min(run.spike_threshold, spikes.SENT_SHARE * run.memory_limit)
+    blamed = push if push and push.weight >= max(big_enough, before / 3) else None
+    if (
+        short_of_memory
+        and held >= peak / 2
+        and (blamed is None or (held > blamed.weight and holder != blamed.cause))
+    ):
+        cause, blamed = holder, None
+    else:
+        cause = blamed.cause if blamed else frozen.cause if frozen and not oom else "unknown"
+
+    died = recording.last_heard + (witness.silence if witness else 0.0)
+    evidence = f"At {clock(died)} it was {_doing(recording, push)}"
+    evidence += f", and had been frozen for {span(frozen.duration_seconds)}." if frozen else "."
+    evidence += f" It used {size(peak)} when last measured ({phrases.of_limit(peak, run)})"
+    evidence += f", and {size(before)} before that began." if push and before < peak else "."
+    if held >= before / 4:
+        evidence += f" About {size(min(held, before))} was held by {phrases.HOLDERS[holder]}."
+    elif short_of_memory and not blamed:
+        evidence += " What held it is unknown."
+    if not oom:
+        evidence += " It did not shut down cleanly, and nothing shows who ended it."
+
+    kind = "oom_kill" if oom else "death"
+    filler = _FILLERS.get(cause) if cause != "unknown" else None
+    if oom:
+        headline = (
+            f"{filler or 'something unidentified'} ran the scheduler out of memory, and the kernel killed it"
+        )
+    elif filler:
+        headline = f"the scheduler died as {filler} filled its memory"
+    else:
+        headline = "the scheduler died while frozen" if frozen else "the scheduler died"
+    # Scripts and notebook kernels are ended by signals all the time, and take their LocalCluster with them.
+    routine = (
+        shared and not short_of_memory and not (blamed and before + 2 * blamed.weight > run.memory_limit)
+    )
+    culprit = blamed or (frozen if frozen and cause == frozen.cause else None)
+    return Incident(
+        kind=kind,
+        cause=cause,
+        cluster=run.cluster,
+        started=died,
+        duration_seconds=0.0,
+        headline=headline,
+        evidence=evidence + phrases.called_from(culprit.site if culprit else None),
+        advice=ADVICE[kind][cause],
+        severity="info" if routine else "critical",
+        key="death",
+        client=culprit.client if culprit else None,
+        payload_bytes=blamed.payload if blamed else None,
+        tasks=culprit.tasks if culprit else None,
+        peak_bytes=peak or None,
+        growth_bytes=peak - before if blamed else None,
+        site=culprit.site if culprit else None,
+        stack=frozen.stack if frozen else (),
+    )
+
+
+def _doing(recording: Recording, push: Push | None) -> str:
+    if push is not None:
+        return push.describe()
+    if recording.collection is not None and recording.collection.running:
+        return "collecting garbage"
+    for activity in recording.moment.activities if recording.moment else ():
+        if activity.source in ("handler", "other") and activity.subject:
+            return f"handling {code(activity.subject)}"
+    running = recording.status.tables.get("tasks", {}).get("processing", 0) if recording.status else 0
+    return f"running {count(int(running), 'task')}" if running else "idle"

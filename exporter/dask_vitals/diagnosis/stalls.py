@@ -1,0 +1,174 @@
+"""Why the event loop froze."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+
+from dask_vitals.diagnosis import phrases
+from dask_vitals.diagnosis.advice import ADVICE
+from dask_vitals.model import (
+    BUILD_STEPS,
+    MOMENT_SECONDS,
+    Episode,
+    Incident,
+    Moment,
+    Recording,
+    Run,
+    Share,
+    Sighting,
+    Stall,
+)
+from dask_vitals.text import clock, code, count, span
+
+CRITICAL_SECONDS = 30.0
+# A silence this long is no mere delay between two Moments.
+SILENT_SECONDS = MOMENT_SECONDS + 0.2
+_FAULTS_PER_SECOND_WHEN_SWAPPING = 50
+
+_TITLES = {
+    "gc": "in garbage collection",
+    "graph_build": "building a task graph",
+    "handler": "handling one request",
+    "dashboard": "serving Dask's dashboard",
+    "not_running": "without CPU time",
+    "imports": "importing Python modules",
+    "unknown": "for an unknown reason",
+}
+
+
+def silent_shares(recording: Recording, sighting: Sighting) -> tuple[Share, ...]:
+    """Where the time has gone since the probe fell silent, going by what it wrote just before."""
+    moment, collection, seconds = recording.moment, recording.collection, sighting.silence
+    if moment is None or seconds < SILENT_SECONDS:
+        return ()
+    if sighting.stopped:
+        return (Share("not_running", seconds),)
+    in_call = any(activity.source == "handler" for activity in moment.activities)
+    if (
+        sighting.cpu_seconds is not None
+        and sighting.cpu_seconds - moment.cpu_seconds < seconds / 10
+        and not in_call
+    ):
+        return (Share("not_running", seconds),)
+    collecting = 0.0
+    if collection is not None and collection.running:
+        collecting = max(0.0, min(seconds, moment.time + seconds - collection.started))
+    graph = next((a for a in moment.activities if a.source == "graph" and a.step in BUILD_STEPS), None)
+    if in_call:
+        rest = Share("handler", seconds - collecting, "run_on_scheduler")
+    elif graph is not None:
+        rest = Share("graph_build", seconds - collecting, graph.step, graph.client)
+    else:
+        rest = Share("unknown", seconds - collecting)
+    return Share("gc", collecting), rest
+
+
+def lag(moment: Moment | None, silence: float) -> float:
+    """The event loop's lag now. It errs low, since the loop may have run for part of a silence."""
+    if moment is None:
+        return 0.0
+    return moment.lag + max(0.0, silence - MOMENT_SECONDS - 0.1)
+
+
+def with_silence(recording: Recording, sighting: Sighting) -> tuple[Episode, ...]:
+    """The episodes, with the stall that the probe cannot write because it is frozen too."""
+    moment, shares = recording.moment, silent_shares(recording, sighting)
+    duration = lag(moment, sighting.silence)
+    if moment is None or not shares or recording.closed or duration < recording.run.stall_threshold:
+        return recording.episodes
+    others = [e for e in recording.episodes if not (isinstance(e, Stall) and e.ongoing)]
+    known = next((e for e in recording.episodes if isinstance(e, Stall) and e.ongoing), None)
+    if known is None:
+        graph = next((a for a in moment.activities if a.source == "graph" and a.step in BUILD_STEPS), None)
+        shared = recording.status is not None and recording.status.shared_process
+        # Of the time before the silence, all that is known is what was under way.
+        before = (replace(shares[-1], seconds=moment.lag),)
+        started = round(moment.time + sighting.silence - duration, 3)
+        known = Stall(0, started, 0.0, True, before, graph=graph, shared_process=shared)
+    return (*others, replace(known, duration=duration, shares=known.shares + shares))
+
+
+def _seconds_by_place(stall: Stall) -> dict[str, float]:
+    seconds: dict[str, float] = {}
+    for share in stall.shares:
+        place = share.place if share.place in _TITLES else "unknown"
+        seconds[place] = seconds.get(place, 0.0) + share.seconds
+    return dict(sorted(seconds.items(), key=lambda item: -item[1]))
+
+
+def leading_place(stall: Stall) -> str:
+    swapping = stall.major_faults > _FAULTS_PER_SECOND_WHEN_SWAPPING * stall.duration
+    starved = swapping or stall.cpu_wait_seconds > 0.7 * stall.duration
+    if starved and stall.cpu_seconds < 0.25 * stall.duration:
+        return "not_running"
+    seconds = _seconds_by_place(stall)
+    if seconds.get("gc", 0.0) > stall.duration / 2:
+        return "gc"
+    # A smaller share of GC is set off by whatever else allocates, so it counts towards that.
+    own_time = stall.duration - seconds.pop("gc", 0.0)
+    return next((place for place, spent in seconds.items() if spent >= own_time / 2), "unknown")
+
+
+def diagnose(run: Run, stall: Stall) -> list[Incident]:
+    place = leading_place(stall)
+    cause = "unknown" if place == "imports" else place
+    totals: Counter[tuple[str | None, str | None]] = Counter()
+    for share in stall.shares:
+        if share.place == place:
+            totals[share.subject, share.client] += round(share.seconds * 1000)
+    subject, client = totals.most_common(1)[0][0] if totals else (None, None)
+    graph = stall.graph if cause in ("gc", "graph_build") else None
+
+    doing = f"handling {code(subject)}" if cause == "handler" and subject else _TITLES[place]
+    tense = "has been frozen" if stall.ongoing else "froze"
+    parts = [
+        f"{span(min(seconds, stall.duration))} {_TITLES[where].replace('for an unknown reason', 'unaccounted for')}"
+        for where, seconds in _seconds_by_place(stall).items()
+        if seconds >= stall.duration / 20
+    ]
+    evidence = f"Of {span(stall.duration)} from {clock(stall.started)}: {', '.join(parts) or 'nothing was measured'}."
+    if graph is not None:
+        step = subject if cause == "graph_build" and subject else graph.step
+        tasks = f" of {count(graph.tasks, 'task')}" if graph.tasks else ""
+        evidence += f" It was {phrases.STEPS.get(step, 'building')} a graph{tasks} from {phrases.client(graph.client)}."
+        evidence += phrases.called_from(graph.site)
+    elif client:
+        evidence += f" The request came from {phrases.client(client)}."
+    if cause == "not_running":
+        evidence += f" {_why_not_running(stall)}"
+    if stall.shared_process and cause in ("gc", "unknown") and graph is None:
+        evidence += " The scheduler shares a process with your own code, which can freeze it."
+    evidence += " The scheduler is alive." if stall.ongoing else " The scheduler is alive and has recovered."
+
+    severity = (
+        "critical" if stall.duration >= CRITICAL_SECONDS else "info" if place == "imports" else "warning"
+    )
+    incident = Incident(
+        kind="stall",
+        cause=cause,
+        cluster=run.cluster,
+        started=stall.started,
+        duration_seconds=round(stall.duration, 3),
+        headline=f"the scheduler {tense} for {span(stall.duration)}, {doing}",
+        evidence=evidence,
+        advice=ADVICE["stall"][cause],
+        severity=severity,
+        key=f"stall/{stall.started}",
+        ongoing=stall.ongoing,
+        settled=not stall.ongoing,
+        client=graph.client if graph else client,
+        payload_bytes=graph.payload_bytes if graph else None,
+        tasks=graph.tasks if graph else None,
+        site=graph.site if graph else None,
+        stack=stall.stack,
+    )
+    return [incident]
+
+
+def _why_not_running(stall: Stall) -> str:
+    if stall.major_faults > _FAULTS_PER_SECOND_WHEN_SWAPPING * stall.duration:
+        return f"It read {stall.major_faults:,} pages back from disk, so it was swapping."
+    if stall.cpu_wait_seconds > stall.duration / 2:
+        return "It was waiting for a CPU: throttled, or on an overloaded machine."
+    return "The process was stopped or suspended."

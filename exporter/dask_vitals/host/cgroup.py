@@ -1,0 +1,80 @@
+"""Memory limits, OOM kills and CPU throttling from cgroup v1 and v2."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from dask_vitals.model import CgroupRef
+
+PROC_SELF = Path("/proc/self")
+ROOT = Path("/sys/fs/cgroup")
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text()
+    except (OSError, ValueError):
+        return ""
+
+
+def _keyed(path: Path) -> dict[str, int]:
+    pairs = (line.split() for line in _read(path).splitlines())
+    return {pair[0]: int(pair[1]) for pair in pairs if len(pair) == 2 and pair[1].isdigit()}
+
+
+def find(controller: str = "memory", proc: Path = PROC_SELF, root: Path = ROOT) -> CgroupRef | None:
+    paths = {}
+    for line in _read(proc / "cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        paths.update(dict.fromkeys(controllers.split(","), path))
+    if controller in paths:
+        mount, path = root / controller, paths[controller]
+    elif "" in paths:
+        mount, path = root, paths[""]
+    else:
+        return None
+    # A container may see its own cgroup mounted as the root, under a path that names it in full.
+    for directory in (mount / path.lstrip("/"), mount):
+        if directory.is_dir():
+            return CgroupRef(str(directory), path, directory.stat().st_ino)
+    return None
+
+
+def memory_limit(cgroup: CgroupRef | None) -> int | None:
+    """The tightest limit on this cgroup or above it: SLURM and Kubernetes set theirs on a parent."""
+    if cgroup is None:
+        return None
+    directory = Path(cgroup.directory)
+    limits = [
+        int(text)
+        for level in (directory, *directory.parents)
+        for name in ("memory.max", "memory.limit_in_bytes")
+        if (text := _read(level / name).strip()).isdigit()
+    ]
+    if inherited := _keyed(directory / "memory.stat").get("hierarchical_memory_limit"):
+        limits.append(inherited)
+    return min(limits, default=None)
+
+
+def oom_counter(cgroup: CgroupRef | None, root: Path = ROOT) -> Path | None:
+    """The file that counts that cgroup's OOM kills, if this process can see the very same cgroup."""
+    if cgroup is None:
+        return None
+    relative = cgroup.path.lstrip("/")
+    for directory in (Path(cgroup.directory), root / "memory" / relative, root / relative):
+        for name in ("memory.events", "memory.oom_control"):
+            try:
+                if directory.stat().st_ino == cgroup.inode and (directory / name).is_file():
+                    return directory / name
+            except (OSError, ValueError):
+                continue
+    return None
+
+
+def oom_kills(counter: Path | None) -> int | None:
+    return None if counter is None else _keyed(counter).get("oom_kill")
+
+
+def throttled_seconds(cgroup: CgroupRef | None) -> float:
+    stats = _keyed(Path(cgroup.directory, "cpu.stat")) if cgroup else {}
+    return stats.get("throttled_usec", 0) / 1e6 + stats.get("throttled_time", 0) / 1e9

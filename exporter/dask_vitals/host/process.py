@@ -1,0 +1,119 @@
+"""A process seen from inside, cheaply, and from outside, when it cannot speak."""
+
+from __future__ import annotations
+
+import os
+import socket
+import sys
+import time
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import psutil
+
+from dask_vitals.model import Run
+
+if sys.platform != "win32":
+    import resource
+
+
+@cache
+def boot_id() -> str:
+    """The same for all processes on one kernel, containers included."""
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    except OSError:
+        return socket.gethostname()
+
+
+@cache
+def pid_namespace() -> str:
+    try:
+        return os.readlink("/proc/self/ns/pid")
+    except OSError:
+        return ""
+
+
+class OwnProcess:
+    def __init__(self) -> None:
+        self._process = psutil.Process()
+        try:
+            self._statm: int | None = os.open("/proc/self/statm", os.O_RDONLY)
+            self._page = os.sysconf("SC_PAGE_SIZE")
+        except OSError:
+            self._statm = None
+
+    def rss(self) -> int:
+        if self._statm is None:
+            return int(self._process.memory_info().rss)
+        return int(os.pread(self._statm, 128, 0).split(None, 2)[1]) * self._page
+
+    def usage(self) -> tuple[int, int]:
+        """The highest RSS so far, and the number of page faults that went to disk."""
+        if sys.platform == "win32":
+            return self._process.memory_info().peak_wset, 0
+        used = resource.getrusage(resource.RUSAGE_SELF)
+        return used.ru_maxrss * (1 if sys.platform == "darwin" else 1024), used.ru_majflt
+
+    def descriptors(self) -> tuple[int, int] | None:
+        """Open file descriptors and their limit."""
+        if sys.platform == "win32":
+            return None
+        # Linux 6.2 and later give the count as the folder's size, without a listing.
+        counted = os.stat("/proc/self/fd").st_size if self._statm is not None else 0
+        return counted or self._process.num_fds(), resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+
+    def close(self) -> None:
+        fd, self._statm = self._statm, None
+        if fd is not None:
+            os.close(fd)
+
+
+def thread_clock(ident: int) -> int | None:
+    """A clock that reads another thread's CPU time."""
+    return time.pthread_getcpuclockid(ident) if hasattr(time, "pthread_getcpuclockid") else None
+
+
+def run_queue_seconds(native_id: int) -> float:
+    """How long a thread of this process has waited for a CPU."""
+    try:
+        return int(Path(f"/proc/self/task/{native_id}/schedstat").read_text().split()[1]) / 1e9
+    except (OSError, IndexError, ValueError):
+        return 0.0
+
+
+@dataclass(frozen=True)
+class Glance:
+    rss: int
+    cpu_seconds: float
+    stopped: bool
+
+
+class OtherProcess:
+    """A run's process, if it is in our own PID namespace."""
+
+    def __init__(self, run: Run) -> None:
+        self._process: psutil.Process | None = None
+        if run.pid > 0 and (run.boot_id, run.pid_namespace) == (boot_id(), pid_namespace()):
+            try:
+                process = psutil.Process(run.pid)
+                # A process that began after the run did has merely inherited its pid.
+                self._process = process if process.create_time() <= run.started + 2 else None
+            except (psutil.Error, OverflowError):
+                pass
+
+    def glance(self) -> Glance | None:
+        if self._process is None:
+            return None
+        try:
+            with self._process.oneshot():
+                times, state = self._process.cpu_times(), self._process.status()
+                rss = self._process.memory_info().rss
+        except psutil.Error:
+            self._process = None
+            return None
+        if state == psutil.STATUS_ZOMBIE:
+            return None
+        stopped = state in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
+        return Glance(rss, times.user + times.system, stopped)

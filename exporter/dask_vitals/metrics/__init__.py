@@ -1,0 +1,1 @@
+"""The exporter: serves every recording in a folder to Prometheus."""

@@ -1,0 +1,115 @@
+"""Every metric. This list feeds the collector, docs/metrics.md and the check of rules and panels."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from dask_vitals.model import GC_BUCKETS, PEAK_WINDOW_SECONDS, PHASE_PEAK_WINDOW_SECONDS, STALL_BUCKETS
+
+PREFIX = "dask_vitals_"
+CLUSTER_LABEL = "dask_cluster"
+NOTICE_LABELS = ("kind", "cause", "severity", "part_of")
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    help: str
+    labels: tuple[str, ...] = ()
+    buckets: tuple[float, ...] = ()
+
+    @property
+    def type(self) -> str:
+        return "histogram" if self.buckets else "counter" if self.name.endswith("_total") else "gauge"
+
+
+SECTIONS: dict[str, tuple[Metric, ...]] = {
+    "Scheduler": (
+        Metric("scheduler_up", "1 while the scheduler lives, frozen or not; 0 once it has closed or died."),
+        Metric("scheduler_state", "0 closed, 1 running, 2 frozen, 3 dead."),
+        Metric("scheduler_info", "Always 1.", ("address", "distributed", "shared_process")),
+        Metric("cpu_seconds_total", "CPU time of the scheduler's process."),
+        Metric("open_fds", "Open file descriptors."),
+        Metric("max_fds", "The limit on open file descriptors."),
+        Metric("tasks", "Tasks by state.", ("state",)),
+        Metric("tasks_finished_total", "Tasks that workers reported as finished."),
+        Metric("tasks_erred_total", "Tasks that workers reported as failed."),
+        Metric("task_prefixes", "Task names that the scheduler remembers."),
+        Metric("workers", "Connected workers."),
+        Metric("clients", "Connected clients."),
+    ),
+    "Memory and phases": (
+        Metric("memory_resident_bytes", "Resident memory now."),
+        Metric("memory_peak_bytes", f"Highest resident memory in the last {PEAK_WINDOW_SECONDS} s."),
+        Metric("memory_limit_bytes", "vitals.memory-limit, or the tightest of the cgroup and the host."),
+        Metric("memory_held_bytes", "Estimated memory in things that the scheduler keeps.", ("holder",)),
+        Metric("phase_active", "1 while the phase is under way. Phases may overlap.", ("phase",)),
+        Metric("phase_seconds_total", "Time in the phase, including the part in progress.", ("phase",)),
+        Metric(
+            "phase_memory_growth_bytes_total",
+            "Rises in resident memory, by the phase behind them.",
+            ("phase",),
+        ),
+        Metric(
+            "phase_memory_peak_bytes",
+            f"Highest resident memory in the last {PHASE_PEAK_WINDOW_SECONDS} s while the phase led; else 0.",
+            ("phase",),
+        ),
+        Metric("phase_inflight_bytes", "Size of the messages now in the phase.", ("phase",)),
+        Metric(
+            "phase_bytes_total",
+            "Graph, scatter and result bytes. Results under 64 KiB are left out.",
+            ("phase",),
+        ),
+    ),
+    "Graphs": (
+        Metric("graphs_total", "Graphs submitted."),
+        Metric("graph_tasks_total", "Tasks in those graphs."),
+        Metric("graph_last_bytes", "Size of the last graph, as sent."),
+        Metric("graph_last_tasks", "Tasks in the last graph."),
+        Metric("graph_step_seconds_total", "Time in each step of a submission.", ("step",)),
+    ),
+    "Garbage collection": (
+        Metric("gc_pause_seconds", "Pauses of finished collections.", ("generation",), GC_BUCKETS),
+        Metric("gc_seconds_total", "Time in collections, including the one in progress."),
+        Metric("gc_in_progress_seconds", "How long the present collection has run; 0 if there is none."),
+        Metric("gc_collections_total", "Finished collections.", ("generation",)),
+        Metric("gc_objects_collected_total", "Objects freed by collections.", ("generation",)),
+        Metric("gc_objects_uncollectable_total", "Objects that could not be freed.", ("generation",)),
+        Metric("objects", "Estimated Python objects: 1.3 to 2 times those that the collector visits."),
+        Metric("objects_per_task", "That estimate for each task; 0 below 1,000 tasks."),
+    ),
+    "Event loop": (
+        Metric("event_loop_lag_seconds", "How long the loop has been blocked, right now."),
+        Metric(
+            "event_loop_blocked_seconds_total", "Time in blocks of 0.1 s or more, including the present one."
+        ),
+        Metric("event_loop_blocked_by_cause_seconds_total", "That time, by where it went.", ("cause",)),
+        Metric("event_loop_stall_seconds", "Finished blocks of 0.1 s or more.", (), STALL_BUCKETS),
+        Metric("event_loop_cpu_seconds_total", "CPU time of the loop's thread. A rate near 1 is saturation."),
+        Metric("handler_seconds_total", "Loop time in a fixed set of handlers.", ("handler",)),
+    ),
+    "Incidents": (
+        Metric("incidents_total", "Incidents, by the cause first reported.", ("kind", "cause")),
+        Metric(
+            "last_incident_timestamp_seconds",
+            "When the last such incident began; kept 30 min.",
+            NOTICE_LABELS,
+        ),
+        Metric("last_incident_peak_bytes", "Its peak memory; 0 if it has none.", NOTICE_LABELS),
+        Metric("last_incident_payload_bytes", "The bytes that it moved; 0 if none.", NOTICE_LABELS),
+        Metric("last_incident_duration_seconds", "How long it lasted.", NOTICE_LABELS),
+        Metric(
+            "last_incident_description",
+            "Its text, in labels. The value is its start, plus 1 ms for each revision.",
+            (*NOTICE_LABELS, "incident", "client", "headline", "evidence"),
+        ),
+    ),
+    "Health of the monitoring": (
+        Metric("probe_hook_active", "0 if the hook failed and switched itself off.", ("hook",)),
+        Metric("recording_errors_total", "Writes to the recording that failed."),
+    ),
+}
+CATALOG = {metric.name: metric for section in SECTIONS.values() for metric in section}
+# The only metric without a cluster label.
+UNREADABLE = Metric("exporter_unreadable_recordings", "Files in the folder that the exporter cannot read.")

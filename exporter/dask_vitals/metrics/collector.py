@@ -1,0 +1,121 @@
+"""Turns the fleet into metric families. ``refresh`` does all the reading, so a scrape changes no state."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import accumulate
+from weakref import WeakKeyDictionary
+
+from prometheus_client.core import GaugeMetricFamily, Metric, Sample
+from prometheus_client.registry import Collector
+
+from dask_vitals.diagnosis.advice import ADVICE
+from dask_vitals.metrics import catalog
+from dask_vitals.metrics.catalog import CATALOG, CLUSTER_LABEL, PREFIX
+from dask_vitals.metrics.readings import Numbers, Readings
+from dask_vitals.model import Histogram
+from dask_vitals.observe.board import Board, Notice
+from dask_vitals.observe.fleet import Fleet, Member
+from dask_vitals.text import client_name, printable
+
+_MOST_NOTICES = 16
+# Counters start at zero, so that a rate sees the first incident. Deaths have too many causes to list.
+_NO_INCIDENTS = {
+    (kind, cause): 0
+    for kind, causes in ADVICE.items()
+    for cause in causes
+    if kind not in ("death", "oom_kill") or cause == "unknown"
+}
+
+
+@dataclass(frozen=True)
+class ClusterView:
+    name: str
+    numbers: Numbers
+    histograms: dict[str, dict[str, Histogram]]
+    notices: tuple[Notice, ...]
+    counts: tuple[dict[tuple[str, str], int], ...]
+
+
+class FleetCollector(Collector):
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self._readings: WeakKeyDictionary[Board, Readings] = WeakKeyDictionary()
+        self._views: tuple[ClusterView, ...] = ()
+        self._unreadable = 0
+
+    def refresh(self) -> None:
+        self._fleet.poll()
+        runs_by_name: defaultdict[str, list[Member]] = defaultdict(list)
+        for member in self._fleet.members.values():
+            runs_by_name[member.cluster].append(member)
+        self._views = tuple(self._view(name, runs) for name, runs in runs_by_name.items())
+        self._unreadable = len(self._fleet.unreadable)
+
+    def _view(self, name: str, runs: list[Member]) -> ClusterView:
+        """A restarted scheduler keeps its name: numbers come from the newest run, incidents from all."""
+        newest = max(runs, key=lambda member: (not member.observed.over, member.observed.run.started))
+        readings = self._readings.get(newest.board) or self._readings.setdefault(newest.board, Readings())
+        status = newest.observed.recording.status
+        return ClusterView(
+            name=name,
+            numbers=readings.update(newest.observed),
+            histograms=status.histograms if status and not newest.observed.over else {},
+            notices=tuple(notice for member in runs for notice in member.board.notices),
+            counts=tuple(dict(member.board.counts) for member in runs),
+        )
+
+    def collect(self) -> Iterator[Metric]:
+        views = self._views
+        numbers = [view.numbers | _incident_numbers(view) for view in views]
+        for metric in CATALOG.values():
+            name, label_names = PREFIX + metric.name, (CLUSTER_LABEL, *metric.labels)
+            family = Metric(name.removesuffix("_total"), metric.help, metric.type)
+            for view, found in zip(views, numbers, strict=True):
+                if metric.buckets:
+                    family.samples += _histogram_samples(metric, view)
+                else:
+                    family.samples += [
+                        Sample(name, dict(zip(label_names, (view.name, *labels), strict=True)), value)
+                        for labels, value in found.get(metric.name, {}).items()
+                    ]
+            yield family
+        yield GaugeMetricFamily(PREFIX + catalog.UNREADABLE.name, catalog.UNREADABLE.help, self._unreadable)
+
+
+def _histogram_samples(metric: catalog.Metric, view: ClusterView) -> Iterator[Sample]:
+    name, bounds = PREFIX + metric.name, [*map(str, metric.buckets), "+Inf"]
+    for label, histogram in list(view.histograms.get(metric.name, {}).items())[: 3 if metric.labels else 1]:
+        if len(histogram.counts) == len(bounds):
+            labels = {CLUSTER_LABEL: view.name} | dict.fromkeys(metric.labels, printable(label))
+            for bound, count in zip(bounds, accumulate(histogram.counts), strict=True):
+                yield Sample(f"{name}_bucket", labels | {"le": bound}, count)
+            yield Sample(f"{name}_count", labels, sum(histogram.counts))
+            yield Sample(f"{name}_sum", labels, histogram.total)
+
+
+def _incident_numbers(view: ClusterView) -> Numbers:
+    counts = Counter(_NO_INCIDENTS)
+    for of_one_run in view.counts:
+        counts.update(of_one_run)
+    latest = {
+        (notice.incident.kind, notice.incident.cause, notice.incident.severity, notice.part_of): notice
+        for notice in sorted(view.notices, key=lambda notice: notice.timestamp)
+    }
+    ranked = sorted(
+        latest.items(), key=lambda item: (item[1].incident.severity == "info", -item[1].timestamp)
+    )
+    numbers: Numbers = defaultdict(dict)
+    numbers["incidents_total"].update(counts.items())
+    for labels, notice in ranked[:_MOST_NOTICES]:
+        incident = notice.incident
+        client = client_name(incident.client) if incident.client else ""
+        text = str(notice.number), client, incident.headline, incident.evidence
+        numbers["last_incident_timestamp_seconds"][labels] = notice.timestamp
+        numbers["last_incident_peak_bytes"][labels] = incident.peak_bytes or 0
+        numbers["last_incident_payload_bytes"][labels] = incident.payload_bytes or 0
+        numbers["last_incident_duration_seconds"][labels] = incident.duration_seconds
+        numbers["last_incident_description"][(*labels, *text)] = (notice.number + notice.revision) / 1000
+    return numbers

@@ -1,0 +1,99 @@
+"""The exporter's routes and its polling loop."""
+
+from __future__ import annotations
+
+import hmac
+import ssl
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from prometheus_client import CollectorRegistry, make_wsgi_app
+
+from dask_vitals.host.network import listen_problem
+from dask_vitals.metrics import manual
+from dask_vitals.metrics.collector import FleetCollector
+from dask_vitals.metrics.web import WebServer, reply
+from dask_vitals.model import VitalsError
+from dask_vitals.observe.fleet import Fleet
+from dask_vitals.settings import Settings
+
+_STUCK_SECONDS = 30.0
+
+
+def read_token(path: Path | None) -> str | None:
+    if path is None:
+        return None
+    try:
+        token = path.read_text(encoding="utf-8-sig").strip()
+    except (OSError, ValueError) as error:
+        raise VitalsError(f"Cannot read vitals.token-file: {error}. Point it at a readable file.") from None
+    if not token:
+        raise VitalsError(f"vitals.token-file ({path}) is empty. Put a long random token in it.")
+    return token
+
+
+def _tls_context(settings: Settings) -> ssl.SSLContext | None:
+    if settings.tls_cert is None and settings.tls_key is None:
+        return None
+    if settings.tls_cert is None:
+        raise VitalsError("vitals.tls.key is set without vitals.tls.cert. Set both.")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    try:
+        context.load_cert_chain(settings.tls_cert, settings.tls_key, password="")
+    except OSError as error:
+        raise VitalsError(
+            f"Cannot load vitals.tls.cert ({settings.tls_cert}) and vitals.tls.key: {error}. "
+            "Point them at a PEM certificate and its unencrypted key."
+        ) from None
+    return context
+
+
+class Exporter:
+    def __init__(self, fleet: Fleet, host: str, port: int, settings: Settings) -> None:
+        self.fleet = fleet
+        self._token = read_token(settings.token_file)
+        self._collector = FleetCollector(fleet)
+        registry = CollectorRegistry(auto_describe=False)
+        registry.register(self._collector)
+        self._metrics = make_wsgi_app(registry, disable_compression=True)
+        tls = _tls_context(settings)
+        self.refresh()  # So that the very first scrape is complete.
+        try:
+            self._server = WebServer(host, port, self._route, tls)
+        except (OSError, UnicodeError) as error:
+            problem = listen_problem(host, port, "--port or vitals.port")
+            raise VitalsError(
+                problem or f"Cannot listen on port {port}: {error}. Try another --port."
+            ) from None
+
+    def refresh(self) -> float:
+        """Read the recordings, and return how long to wait before doing so again."""
+        self._collector.refresh()
+        self._refreshed = time.monotonic()
+        return 0.1 if len(self.fleet.members) <= 20 else 0.25
+
+    def _route(self, environ: dict[str, Any], start: Any) -> Iterable[bytes]:
+        path = environ["PATH_INFO"]
+        if environ["REQUEST_METHOD"] != "GET":
+            return reply(start, "405 Method Not Allowed", "Only GET is served.\n")
+        if path in ("/metrics", "/health") and time.monotonic() - self._refreshed > _STUCK_SECONDS:
+            return reply(
+                start, "503 Service Unavailable", "Reading the recordings hangs. Check their disk.\n"
+            )
+        if path == "/health":
+            return reply(start, "200 OK", "ok\n")
+        if path == "/metrics":
+            offered = environ.get("HTTP_AUTHORIZATION", "").encode("latin-1")
+            if self._token and not hmac.compare_digest(offered, f"Bearer {self._token}".encode()):
+                return reply(start, "401 Unauthorized", "Send the token as Authorization: Bearer TOKEN.\n")
+            return self._metrics(environ, start)  # type: ignore[no-any-return]
+        if path.startswith("/docs/") and (found := manual.page(path.removeprefix("/docs/"))):
+            return reply(start, "200 OK", *found)
+        status = "200 OK" if path == "/" else "404 Not Found"
+        return reply(start, status, "dask-vitals serves /metrics, /health and /docs/.\n")
+
+    def close(self) -> None:
+        self._server.stop()
+        self.fleet.close()

@@ -1,0 +1,42 @@
+"""Serves the docs, so that a runbook link opens without the internet."""
+
+from __future__ import annotations
+
+import html
+from functools import cache
+from pathlib import Path
+
+from dask_vitals.assets import asset
+
+_STYLE = (
+    "body{font:16px/1.55 system-ui,sans-serif;max-width:52rem;margin:2rem auto;padding:0 1rem}"
+    "pre{background:#8882;padding:.8rem;overflow:auto}td,th{border:1px solid #8886;padding:.3rem .6rem}"
+    "table{border-collapse:collapse}img{max-width:100%}:root{color-scheme:light dark}"
+)
+
+
+@cache
+def _files() -> dict[str, Path]:
+    """Requests are looked up here, never joined to a path."""
+    root = asset("docs")
+    files = [path for path in root.rglob("*") if path.suffix in (".md", ".png")]
+    return {path.relative_to(root).as_posix().removesuffix(".md"): path for path in files}
+
+
+def page(name: str) -> tuple[bytes, str] | None:
+    """The body and content type of a page such as ``runbooks/DaskSchedulerDied``; "" is the index."""
+    from markdown_it import MarkdownIt
+
+    path = _files().get(name.removesuffix(".md"))
+    if path is not None and path.suffix == ".png":
+        return path.read_bytes(), "image/png"
+    if path is not None:
+        text = path.read_text(encoding="utf-8")
+    elif not name:
+        text = "# dask-vitals\n\n" + "\n".join(f"- [{n}]({n})" for n in sorted(_files()) if "." not in n)
+    else:
+        return None
+    body = MarkdownIt("js-default").render(text)
+    title = html.escape(text.partition("\n")[0].lstrip("# "))
+    document = f"<!doctype html><meta charset=utf-8><title>{title}</title><style>{_STYLE}</style>{body}"
+    return document.encode(), "text/html; charset=utf-8"

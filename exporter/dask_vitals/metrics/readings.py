@@ -1,0 +1,135 @@
+"""One run's numbers as of now: the probe's last report, carried forward through its silence."""
+
+from __future__ import annotations
+
+import time
+from collections import deque
+
+from dask_vitals.diagnosis import stalls
+from dask_vitals.metrics.catalog import CATALOG
+from dask_vitals.model import PEAK_WINDOW_SECONDS, PHASES, Status
+from dask_vitals.observe.run import ObservedRun
+from dask_vitals.text import printable
+
+Labels = tuple[str, ...]
+Numbers = dict[str, dict[Labels, float]]  # By metric name, then by label values.
+
+_MOST_LABEL_VALUES = 24
+_CLOSED, _RUNNING, _FROZEN, _DEAD = range(4)
+
+
+def _from_status(status: Status) -> Numbers:
+    """Only what the catalog knows, in the shape that it gives, whatever the file holds."""
+    numbers: Numbers = {}
+    for name, value in status.values.items():
+        if name in CATALOG and not CATALOG[name].labels and not CATALOG[name].buckets:
+            numbers[name] = {(): value}
+    for name, table in status.tables.items():
+        if name in CATALOG and len(CATALOG[name].labels) == 1 and not CATALOG[name].buckets:
+            numbers[name] = {
+                (printable(label),): value for label, value in list(table.items())[:_MOST_LABEL_VALUES]
+            }
+    return numbers
+
+
+class Readings:
+    def __init__(self) -> None:
+        self._status: Status | None = None
+        self._reported: Numbers = {}
+        self._counted: Numbers = {}
+        self._peaks: deque[tuple[float, int]] = deque()
+
+    def update(self, observed: ObservedRun) -> Numbers:
+        """The result shares its tables with earlier results, so none may be changed in place."""
+        recording, sighting, run = observed.recording, observed.sighting, observed.run
+        if not sighting.alive:
+            return {"scheduler_up": {(): 0}, "scheduler_state": {(): _CLOSED if recording.closed else _DEAD}}
+        if recording.status is not None and recording.status is not self._status:
+            self._status = recording.status
+            self._reported = _from_status(recording.status)
+            self._never_fall(self._reported)
+        moment, collection = recording.moment, recording.collection
+        lag = stalls.lag(moment, sighting.silence)
+        collecting = 0.0
+        if moment and collection and collection.running:
+            collecting = max(0.001, moment.time + sighting.silence - collection.started)
+        shared = str(bool(self._status and self._status.shared_process)).lower()
+        fresh: Numbers = {
+            "scheduler_up": {(): 1},
+            "scheduler_state": {(): _FROZEN if lag >= run.stall_threshold else _RUNNING},
+            "scheduler_info": {
+                (printable(run.address, 100), printable(run.versions.get("distributed", "")), shared): 1
+            },
+            "cpu_seconds_total": {(): sighting.cpu_seconds or (moment.cpu_seconds if moment else 0.0)},
+            "memory_resident_bytes": {(): observed.rss},
+            "memory_peak_bytes": {(): max(self._peak(observed.rss), self._value("memory_peak_bytes"))},
+            "memory_limit_bytes": {(): run.memory_limit},
+            "event_loop_lag_seconds": {(): max(lag, collecting)},
+            "gc_in_progress_seconds": {(): collecting},
+        }
+        if sighting.silence >= stalls.SILENT_SECONDS:
+            fresh |= self._carried_forward(observed)
+        self._never_fall(fresh)
+        return self._reported | fresh
+
+    def _value(self, name: str) -> float:
+        return self._reported.get(name, {}).get((), 0.0)
+
+    def _peak(self, rss: int) -> int:
+        now, peaks = time.monotonic(), self._peaks
+        while peaks and peaks[-1][1] <= rss:
+            peaks.pop()
+        peaks.append((now, rss))
+        while peaks[0][0] < now - PEAK_WINDOW_SECONDS:
+            peaks.popleft()
+        return peaks[0][1]
+
+    def _carried_forward(self, observed: ObservedRun) -> Numbers:
+        """Time counters go on counting in a freeze, or it would draw as nothing followed by a spike."""
+        if self._status is None:
+            return {}
+        base, silence = _from_status(self._status), observed.sighting.silence
+        blocked = stalls.lag(observed.recording.moment, silence) - stalls.lag(observed.recording.moment, 0)
+        numbers: Numbers = {}
+
+        def add(name: str, labels: Labels, seconds: float) -> None:
+            table = numbers.setdefault(name, dict(base.get(name, {})))
+            table[labels] = table.get(labels, 0.0) + seconds
+
+        add("event_loop_blocked_seconds_total", (), blocked)
+        for share in stalls.silent_shares(observed.recording, observed.sighting):
+            add(
+                "event_loop_blocked_by_cause_seconds_total", (share.place,), share.seconds * blocked / silence
+            )
+            if share.place == "gc":
+                add("gc_seconds_total", (), share.seconds)
+        active = {phase for (phase,), on in base.get("phase_active", {}).items() if on}
+        inflight = dict.fromkeys(PHASES, 0.0)
+        for activity in observed.recording.moment.activities if observed.recording.moment else ():
+            if phase := activity.phase:
+                active = active - {"idle"} | {phase}
+                inflight[phase] += activity.payload_bytes
+                if activity.source == "graph":
+                    add("graph_step_seconds_total", (activity.step,), silence)
+        for phase in active:
+            add("phase_seconds_total", (phase,), silence)
+        leading = max(
+            sorted(active), key=lambda phase: (inflight.get(phase, 0), phase != "compute"), default="idle"
+        )
+        numbers["phase_active"] = {(phase,): float(phase in active) for phase in PHASES}
+        numbers["phase_inflight_bytes"] = {(phase,): nbytes for phase, nbytes in inflight.items()}
+        peaks = base.get("phase_memory_peak_bytes", {})
+        numbers["phase_memory_peak_bytes"] = peaks | {(leading,): max(observed.rss, peaks.get((leading,), 0))}
+        return numbers
+
+    def _never_fall(self, numbers: Numbers) -> None:
+        """An estimate may overshoot, and Prometheus would read the step back as a restart."""
+        for name, table in numbers.items():
+            if name.endswith("_total"):
+                before = self._counted.get(name, {})
+                numbers[name] = {
+                    labels: max(value, before.get(labels, 0.0)) for labels, value in table.items()
+                }
+                self._counted[name] = numbers[name]
+                if name in self._reported:
+                    self._reported[name] = numbers[name]

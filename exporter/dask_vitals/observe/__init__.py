@@ -1,0 +1,1 @@
+"""Follows recordings, and adds what only an outsider can see: silence, process state and death."""

@@ -1,0 +1,157 @@
+"""One scheduler run, seen from outside."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from dask_vitals.diagnosis import diagnose
+from dask_vitals.diagnosis.stalls import SILENT_SECONDS
+from dask_vitals.host import cgroup, process
+from dask_vitals.model import Incident, Recording, Rise, Sighting, Witness
+from dask_vitals.recording import folder
+from dask_vitals.recording.reader import Reader
+
+_LONGEST_TRUSTED_GAP = 2.0  # Between two polls. Any longer, and we were suspended ourselves.
+_OOM_WINDOW_SECONDS = 5.0
+_WAIT_FOR_A_BETTER_WITNESS = 1.0
+_RISES_KEPT = 20
+
+
+class ObservedRun:
+    """``patience`` is how long a run on another machine may be silent before it counts as dead."""
+
+    def __init__(self, path: Path, patience: float, witness_folder: Path | None = None) -> None:
+        self.reader = Reader(path)
+        self.run = self.reader.run
+        self.recording = Recording(self.run)
+        self.sighting = Sighting(alive=True)
+        self.rss = 0
+        self.suspensions: list[tuple[float, float]] = []
+        self._patience = patience
+        self._witness_folder = witness_folder
+        self._same_kernel = self.run.boot_id == process.boot_id()
+        self._process = process.OtherProcess(self.run)
+        self._oom_counter = cgroup.oom_counter(self.run.cgroup) if self._same_kernel else None
+        self._oom_kills: int | None = None
+        self._oom_seen_at: float | None = None
+        self._polled: tuple[float, float] | None = None
+        self._silence = 0.0
+        self._silence_alive: float | None = None  # The silence when it was last known to live.
+        self._ended_rises: list[Rise] = []
+        self._diagnosed: object = None
+
+    @property
+    def over(self) -> bool:
+        return not self.sighting.alive
+
+    def poll(self, timeline: bool = False) -> list[Incident]:
+        """The incidents that are new or have changed since the last call."""
+        if self.over:
+            return []
+        previous, self.recording = self.recording, self.reader.read(timeline)
+        self._measure_silence(changed=self.recording.moment != previous.moment)
+        self.sighting = self._look()
+        if self.over and not self.recording.closed:
+            # It may have closed, and let go of its lock, just after the read above.
+            again = self.reader.read()
+            ended = {e.id: e for e in (*self.recording.episodes, *again.episodes)}
+            self.recording = replace(again, episodes=tuple(ended.values()), pulses=self.recording.pulses)
+        if self.over and not self.recording.closed:
+            witness = self._witness()
+            self.sighting = Sighting(alive=False, silence=witness.silence, witness=witness)
+        return self._diagnose()
+
+    def _diagnose(self) -> list[Incident]:
+        recording, sighting = self.recording, self.sighting
+        state = recording.episodes, sighting.alive, sighting.silence >= SILENT_SECONDS and sighting.silence
+        if state == self._diagnosed:
+            return []
+        self._diagnosed = state
+        # A death may be due to memory that earlier rises left behind.
+        earlier = tuple(self._ended_rises) if sighting.witness else ()
+        self._ended_rises += [e for e in recording.episodes if isinstance(e, Rise) and not e.ongoing]
+        del self._ended_rises[:-_RISES_KEPT]
+        return diagnose(replace(recording, episodes=earlier + recording.episodes), sighting)
+
+    def _measure_silence(self, changed: bool) -> None:
+        """By our own clock after the first look, so that skew and suspension do not count."""
+        now, wall = time.monotonic(), time.time()
+        if self._polled is None:
+            age = max(0.0, wall - self.recording.last_heard)
+            self._silence = age if self._same_kernel or age > self._patience else 0.0
+        elif max(now - self._polled[0], wall - self._polled[1]) > _LONGEST_TRUSTED_GAP:
+            self.suspensions = [*self.suspensions[-9:], (self._polled[1], wall)]
+        else:
+            self._silence += now - self._polled[0]
+        if changed and self._polled is not None:
+            self._silence = 0.0
+        self._polled = now, wall
+
+    def _look(self) -> Sighting:
+        if self.recording.closed:
+            return Sighting(alive=False)
+        moment, silent = self.recording.moment, self._silence >= SILENT_SECONDS
+        self._watch_oom_counter(hurry=self._silence > 0)
+        if not silent and self._silence_alive is not None:
+            self.rss = moment.rss if moment else 0
+            self._silence_alive = 0.0
+            return Sighting(alive=True, silence=self._silence)
+        locked = self.reader.is_locked()
+        glance = self._process.glance()
+        if locked or (locked is None and glance is not None):
+            self._silence_alive = self._silence
+        elif self._same_kernel and locked is not None:
+            if not self._should_wait_for_witness():
+                return Sighting(alive=False)
+            return Sighting(alive=True)
+        elif self._silence > self._patience:
+            return Sighting(alive=False)
+        # A dying process is seen with its memory already gone.
+        self.rss = glance.rss if glance and glance.rss else self.rss or (moment.rss if moment else 0)
+        if glance is None:
+            return Sighting(alive=True, silence=self._silence)
+        return Sighting(True, self._silence, glance.stopped, glance.cpu_seconds)
+
+    def _should_wait_for_witness(self) -> bool:
+        """From a container we cannot see the cgroup, but the scheduler's own exporter may."""
+        if self._oom_counter is not None or self._silence_alive is None:
+            return False
+        return self._silence - self._silence_alive < SILENT_SECONDS + _WAIT_FOR_A_BETTER_WITNESS
+
+    def _watch_oom_counter(self, hurry: bool) -> None:
+        # A container's cgroup is removed moments after its death, so look early while memory is short.
+        short = self.rss > self.run.memory_limit / 2 or bool(
+            self.recording.moment and self.recording.moment.activities
+        )
+        if self._oom_kills is None or self._silence >= SILENT_SECONDS or (hurry and short):
+            kills = cgroup.oom_kills(self._oom_counter)
+            if kills is not None and kills != self._oom_kills:
+                self._oom_seen_at = None if self._oom_kills is None else time.monotonic()
+                self._oom_kills = kills
+
+    def _was_oom_killed(self) -> bool:
+        status, moment = self.recording.status, self.recording.moment
+        self._watch_oom_counter(hurry=True)
+        if status is None or status.oom_kills is None or (self._oom_kills or 0) <= status.oom_kills:
+            return False
+        if self._silence_alive is not None:
+            return (
+                self._oom_seen_at is not None and time.monotonic() - self._oom_seen_at < _OOM_WINDOW_SECONDS
+            )
+        # Found long after: the kill may have been another process's, unless this one was near the limit.
+        wanted = moment.rss + sum(a.payload_bytes for a in moment.activities) if moment else 0
+        return wanted >= 0.7 * self.run.memory_limit
+
+    def _witness(self) -> Witness:
+        path = self.reader.path
+        for place in (folder.witness_path(path), folder.witness_path(path, self._witness_folder)):
+            if known := folder.read_witness(place):
+                return known
+        witness = Witness(time.time(), self._was_oom_killed(), self.rss, self._silence_alive or 0.0)
+        if self._witness_folder is not None:
+            with contextlib.suppress(OSError):
+                folder.write_witness(folder.witness_path(path, self._witness_folder), witness)
+        return witness

@@ -1,0 +1,55 @@
+"""A timer on the event loop. How late it runs is the loop's lag."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import time
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Callable
+from time import monotonic
+
+from dask_vitals.model import STALL_BUCKETS, Histogram, Status
+
+BEAT_SECONDS = 0.1
+BLOCKED_SECONDS = 0.1  # A shorter delay is an ordinary busy loop.
+
+
+class Heartbeat:
+    def __init__(self, on_beat: Callable[[float], object]) -> None:
+        self.due = monotonic() + BEAT_SECONDS
+        self.gaps: deque[tuple[float, float]] = deque(maxlen=1000)
+        self.cpu_seconds = 0.0
+        self._loop = asyncio.get_running_loop()
+        self._on_beat = on_beat
+        self._counts = [0] * (len(STALL_BUCKETS) + 1)
+        self._blocked = 0.0
+        self._cpu_before = time.thread_time()
+        self._timer = self._loop.call_later(BEAT_SECONDS, self._beat, context=contextvars.Context())
+
+    def _beat(self) -> None:
+        now = monotonic()
+        due, self.due = self.due, now + BEAT_SECONDS
+        if now - due >= BLOCKED_SECONDS:
+            self.gaps.append((due, now))
+            self._blocked += now - due
+            self._counts[bisect_left(STALL_BUCKETS, now - due)] += 1
+        self._timer = self._loop.call_later(BEAT_SECONDS, self._beat)
+        self.cpu_seconds = time.thread_time() - self._cpu_before
+        self._on_beat(now)
+
+    def lag(self) -> float:
+        return max(0.0, monotonic() - self.due)
+
+    def loop_is_gone(self) -> bool:
+        return not self._loop.is_running()
+
+    def stop(self) -> None:
+        self._timer.cancel()
+
+    def report(self, status: Status) -> None:
+        blocked, lag = self._blocked, self.lag()
+        status.values["event_loop_blocked_seconds_total"] = blocked + (lag if lag >= BLOCKED_SECONDS else 0)
+        status.values["event_loop_cpu_seconds_total"] = self.cpu_seconds
+        status.histograms["event_loop_stall_seconds"] = {"": Histogram(tuple(self._counts), blocked)}

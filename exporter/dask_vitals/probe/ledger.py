@@ -1,0 +1,151 @@
+"""What the scheduler is doing right now. The event loop writes it and the watcher thread reads it."""
+
+from __future__ import annotations
+
+import time
+from collections import deque
+from collections.abc import Callable
+from contextvars import ContextVar
+from time import monotonic
+
+from dask_vitals.model import PHASES, STEP_PHASES, Activity, MiB
+from dask_vitals.text import shorten
+
+NOTABLE_BYTES = 8 * MiB
+NOTABLE_TASKS = 2000
+Key = tuple[str, str | None]  # source, client
+
+
+class Work:
+    """One transfer, graph or call. It holds sizes and names, never the payload."""
+
+    # Class-level defaults keep creating one cheap, which happens twice for every submit().result().
+    client: str | None = None
+    subject: str | None = None
+    site: str | None = None
+    step = ""
+    phase: str | None = None
+    nbytes = 0
+    tasks: int | None = None
+    rss_before = 0
+    unpacked_bytes = 0  # RSS growth measured around deserialisation.
+    tasks_running = False
+    ended: float | None = None
+    # The watcher's own bookkeeping.
+    counted_bytes = 0
+    counted_tasks = 0
+    counted_unpacked = 0
+    counted_as: Key | None = None
+
+    def __init__(self, source: str, now: float) -> None:
+        self.source = source
+        self.started = self.step_started = now
+
+    @property
+    def notable(self) -> bool:
+        return self.nbytes >= NOTABLE_BYTES or (self.tasks or 0) >= NOTABLE_TASKS
+
+    def activity(self) -> Activity:
+        return Activity(
+            source=self.source,
+            started=wall_time(self.started),
+            step=self.step,
+            client=brief(self.client),
+            payload_bytes=self.nbytes,
+            tasks=self.tasks,
+            subject=brief(self.subject, 80),
+            site=self.site,
+            rss_before=self.rss_before,
+        )
+
+
+# The work of the running asyncio task. A gather's fetches inherit it, which ties replies to their gather.
+current_work: ContextVar[Work | None] = ContextVar("dask_vitals_work", default=None)
+
+
+def wall_time(moment: float) -> float:
+    return round(time.time() - (monotonic() - moment), 3)
+
+
+def brief(name: object, limit: int = 200) -> str | None:
+    return None if name is None else shorten(str(name), limit)
+
+
+class PhaseClock:
+    """Time during which at least one piece of work was in a phase."""
+
+    def __init__(self) -> None:
+        self.depth = 0
+        self.since = 0.0
+        self.total = 0.0
+
+    def seconds(self, now: float) -> float:
+        return self.total + (max(0.0, now - self.since) if self.depth else 0.0)
+
+
+class Ledger:
+    def __init__(self, rss: Callable[[], int], publish: Callable[[int], None]) -> None:
+        self.rss = rss
+        self.open: dict[Work, None] = {}
+        self.closed: deque[Work] = deque(maxlen=20_000)
+        self.edge_rss: deque[int] = deque(maxlen=1000)
+        self.clocks = {phase: PhaseClock() for phase in PHASES}
+        self.step_seconds = dict.fromkeys(STEP_PHASES, 0.0)
+        self._publish = publish
+
+    def begin(self, source: str, step: str = "", client: str | None = None) -> Work:
+        work = Work(source, now := monotonic())
+        work.client = client
+        self._enter(work, step, now)
+        self.open[work] = None
+        return work
+
+    def advance(self, work: Work, step: str) -> None:
+        self._enter(work, step, monotonic())
+        if work.rss_before or work.notable:
+            self.mark(work)
+
+    def end(self, work: Work) -> None:
+        if work.ended is None:
+            last = work.step, work.phase
+            self._enter(work, "", now := monotonic())
+            work.step, work.phase = last
+            work.ended = now
+            self.closed.append(work)
+            del self.open[work]
+            if work.rss_before:
+                self.mark(work)
+
+    def mark(self, work: Work) -> None:
+        """Write down the present moment, because what comes next may freeze or kill the process."""
+        self.edge_rss.append(rss := self.rss())
+        work.rss_before = work.rss_before or rss
+        self._publish(rss)
+
+    def _enter(self, work: Work, step: str, now: float) -> None:
+        if work.phase:
+            self.step_seconds[work.step] += now - work.step_started
+        phase = STEP_PHASES.get(step)
+        if phase != work.phase:
+            if work.phase:
+                clock = self.clocks[work.phase]
+                clock.depth -= 1
+                if not clock.depth:
+                    clock.total += now - clock.since
+            if phase:
+                clock = self.clocks[phase]
+                if not clock.depth:
+                    clock.since = now
+                clock.depth += 1
+        work.step, work.phase, work.step_started = step, phase, now
+
+    def take(self) -> list[Work]:
+        """For the watcher: all work that is open, or has ended since the last call."""
+        works = self.open.copy()
+        while self.closed:
+            works[self.closed.popleft()] = None
+        return list(works)
+
+    def activities(self) -> tuple[Activity, ...]:
+        works = sorted(self.open.copy(), key=lambda work: (not work.rss_before, -work.nbytes, work.started))
+        return tuple(work.activity() for work in works[:6])

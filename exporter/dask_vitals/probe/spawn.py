@@ -1,0 +1,86 @@
+"""Starts an exporter for the folder when there is none, and again if it goes away."""
+
+from __future__ import annotations
+
+import os
+import socket
+import subprocess
+import sys
+from typing import Any
+
+from dask_vitals.host.network import listen_problem
+from dask_vitals.probe.hooks import logger
+from dask_vitals.recording import files, folder
+from dask_vitals.settings import Settings
+
+_CHECK_SECONDS = 10.0
+_MOST_FAILED_STARTS = 3
+
+
+def dashboard_host(scheduler: Any) -> str:
+    """The address on which the scheduler already serves HTTP. The exporter opens no wider."""
+    try:
+        listeners = scheduler.http_server._sockets.values()
+        return str(min(listeners, key=lambda sock: sock.family != socket.AF_INET).getsockname()[0])
+    except (AttributeError, ValueError, OSError):
+        return "127.0.0.1"
+
+
+class Spawner:
+    def __init__(self, settings: Settings, host: str) -> None:
+        self._settings = settings
+        self._host = settings.host or host
+        self._next_check = 0.0
+        self._failed_starts = 0
+        self._complained = False
+        self._launcher: subprocess.Popen[bytes] | None = None
+
+    def tick(self, now: float) -> None:
+        if self._launcher is not None and self._launcher.poll() is not None:
+            self._launcher = None
+        if now < self._next_check:
+            return
+        self._next_check = now + _CHECK_SECONDS
+        directory = self._settings.directory
+        problem = None if folder.is_served(directory) else listen_problem(self._host, self._settings.port)
+        # Asked twice, since another scheduler's exporter may have taken the port in between.
+        if folder.is_served(directory):
+            self._failed_starts = 0
+        elif problem:
+            self._complain(problem)
+        elif self._failed_starts >= _MOST_FAILED_STARTS:
+            self._complain(f"The exporter does not start. See {directory / folder.EXPORTER_LOG}.")
+        elif self._launcher is None and directory.is_dir():
+            self._failed_starts += 1
+            self._start()
+
+    def _complain(self, problem: str) -> None:
+        if not self._complained:
+            self._complained = True
+            logger.warning("dask-vitals: %s Recording goes on, and `dask-vitals explain` works.", problem)
+
+    def _start(self) -> None:
+        settings = self._settings
+        command = [sys.executable, "-m", "dask_vitals", "serve", "--spawned"]
+        command += [
+            "--directory",
+            str(settings.directory),
+            "--host",
+            self._host,
+            "--port",
+            str(settings.port),
+        ]
+        log = files.open_file(settings.directory / folder.EXPORTER_LOG, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+        try:
+            self._launcher = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                cwd=settings.directory,
+                env=os.environ | settings.for_exporter(),
+                start_new_session=True,
+            )
+        finally:
+            os.close(log)
+        logger.info("dask-vitals: starting an exporter on %s, port %d", self._host, settings.port)

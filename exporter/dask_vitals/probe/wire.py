@@ -1,0 +1,193 @@
+"""Sees large messages as they begin. Their memory arrives before any handler runs."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+from dask_vitals.probe.hooks import Hook
+from dask_vitals.probe.ledger import NOTABLE_BYTES, Ledger, Work, current_work
+from dask_vitals.probe.preview import HEAD_BYTES, Preview, preview
+
+LARGE_MESSAGE = 64 * 1024
+# op: (source, step)
+ROUTES = {
+    "update-graph": ("graph", "receive"),
+    "scatter": ("scatter", "scatter"),
+    "publish_put": ("published_data", ""),
+    "queue_put": ("published_data", ""),
+    "variable_set": ("published_data", ""),
+    "task-erred": ("task_errors", ""),
+}
+
+
+class Tap:
+    """Stands in for one stream's read methods. It refers to the stream weakly, to make no cycle."""
+
+    def __init__(self, wire: Wire, comm: Any) -> None:
+        self.wire = wire
+        self.hook = wire.hook
+        self.comm = weakref.ref(comm)
+        self.stream = weakref.ref(comm.stream)
+        self.client: str | None = None
+        self.work: Work | None = None
+        self.received = 0  # Of the present message, including the read under way.
+        self.expected = 0
+        self._read_bytes = type(comm.stream).read_bytes
+        self._read_into = type(comm.stream).read_into
+
+    def read_bytes(self, *args: Any, **kwargs: Any) -> Any:
+        """Dask waits for the next message, so the last one has been handled and answered."""
+        self.received = self.expected = 0
+        if self.work is not None:
+            with self.hook.guarded():
+                self.wire.release(self)
+        return self._read_bytes(self.stream(), *args, **kwargs)
+
+    def read_into(self, buffer: Any, *args: Any, **kwargs: Any) -> Any:
+        stream = self.stream()
+        try:
+            first = not self.received
+            self.received += len(buffer)
+            if first and self.received < LARGE_MESSAGE:
+                # A small first read may announce large buffers. One or two frames cannot.
+                waiting = stream._read_buffer  # type: ignore[union-attr]
+                if waiting and waiting[0] > 2 and self.received > 24:
+                    self.expected = _announced(waiting)
+            if (self.received >= LARGE_MESSAGE or self.expected >= LARGE_MESSAGE) and self.hook.active:
+                self.grew(bytes(stream._read_buffer[:HEAD_BYTES]) if first else b"")  # type: ignore[union-attr]
+        except Exception as error:
+            self.hook.fail(error)
+        return self._read_into(stream, buffer, *args, **kwargs)
+
+    def grew(self, head: bytes) -> None:
+        seen = preview(head)
+        self.expected = max(self.expected, self.received, seen.nbytes)
+        if self.work is None:
+            self.wire.open(self, seen)
+        elif self.expected > self.work.nbytes:
+            self.wire.add(self.work, self.expected - self.work.nbytes)
+
+
+class ReplyTap(Tap):
+    """On a connection to a worker, where a large message is part of someone's gather."""
+
+    counted = 0
+
+    def read_bytes(self, *args: Any, **kwargs: Any) -> Any:
+        self.received = self.expected = self.counted = 0
+        return self._read_bytes(self.stream(), *args, **kwargs)
+
+    def grew(self, head: bytes) -> None:
+        self.expected = max(self.expected, self.received, preview(head).nbytes)
+        work = current_work.get()
+        if work is not None and work.source == "result_gather" and work.ended is None:
+            more, self.counted = self.expected - self.counted, self.expected
+            self.wire.add(work, more)
+
+
+def _announced(head: bytearray) -> int:
+    end = 8 * (head[0] + 1)
+    if head[1] or len(head) < end:
+        return LARGE_MESSAGE if head[1:2] != b"\0" else 0
+    return sum(memoryview(bytes(head[8:end])).cast("Q"))
+
+
+class Wire:
+    def __init__(self, scheduler: Any, ledger: Ledger, hook: Hook) -> None:
+        self.hook = hook
+        self._scheduler = scheduler
+        self._ledger = ledger
+        self._taps: weakref.WeakKeyDictionary[Any, Tap] = weakref.WeakKeyDictionary()
+        self._holding: dict[Work, Tap] = {}
+
+    def install(self) -> None:
+        scheduler, pool = self._scheduler, self._scheduler.rpc
+        handle_comm, connect, tap = scheduler._handle_comm, pool._connect, self.hook.safe(self._tap)
+
+        def _handle_comm(comm: Any, *args: Any, **kwargs: Any) -> Any:
+            tap(comm, Tap)
+            return handle_comm(comm, *args, **kwargs)
+
+        async def _connect(*args: Any, **kwargs: Any) -> Any:
+            comm = await connect(*args, **kwargs)
+            tap(comm, ReplyTap)
+            return comm
+
+        self.hook.on_removal(self._untap)
+        self.hook.put(vars(scheduler), "_handle_comm", _handle_comm)
+        self.hook.put(vars(pool), "_connect", _connect)
+        for comm in scheduler._comms:
+            self._tap(comm, Tap)
+        for comms in (*pool.available.values(), *pool.occupied.values()):
+            for comm in comms:
+                self._tap(comm, ReplyTap)
+
+    def _tap(self, comm: Any, kind: type[Tap]) -> None:
+        stream = getattr(comm, "stream", None)
+        if hasattr(stream, "read_into"):  # Not inproc:// or ws://.
+            self._taps[comm] = tap = kind(self, comm)
+            vars(stream).update(read_bytes=tap.read_bytes, read_into=tap.read_into)
+
+    def _untap(self) -> None:
+        for tap in list(self._taps.values()):
+            if (stream := tap.stream()) is not None:
+                del stream.read_bytes, stream.read_into
+
+    def tap_of(self, comm: Any) -> Tap | None:
+        return self._taps.get(comm) if self.hook.active else None
+
+    def open(self, tap: Tap, seen: Preview) -> None:
+        comm = tap.comm()
+        from_client = self._scheduler._comms.get(comm) == "register-client"
+        if from_client and tap.client is None:
+            streams = self._scheduler.client_comms.items()
+            tap.client = next((client for client, batched in streams if batched.comm is comm), None)
+        op = next((op for op in seen.ops if op in ROUTES), next(iter(seen.ops), None))
+        if op is None and from_client:
+            op = "update-graph"  # The only message in which a client's stream carries data.
+        if seen.client in self._scheduler.client_comms:
+            tap.client = seen.client
+        work = self._ledger.begin(*ROUTES.get(op or "", ("other", "")), client=tap.client)
+        work.subject = op if work.source == "other" else None
+        self.hold(tap, work)
+        current_work.set(work)
+        self.add(work, tap.expected)
+
+    def add(self, work: Work, nbytes: int) -> None:
+        before = work.nbytes
+        work.nbytes += nbytes
+        if work.nbytes // NOTABLE_BYTES > before // NOTABLE_BYTES:
+            self._ledger.mark(work)
+
+    def hold(self, tap: Tap, work: Work) -> None:
+        """Keep work open until its connection has answered, since a reply holds memory until it is sent."""
+        if tap.work is not None:
+            self.release(tap)
+        tap.work = work
+        self._holding[work] = tap
+
+    def release(self, tap: Tap) -> None:
+        work, tap.work, stream = tap.work, None, tap.stream()
+        if work is None:
+            return
+        if work.source == "result_gather" and stream is not None and not stream.closed() and stream.writing():
+            if work.notable:
+                self._ledger.mark(work)
+            end = self.hook.safe(self._end)
+            stream.write(b"").add_done_callback(lambda _: end(work))
+        else:
+            self._end(work)
+
+    def _end(self, work: Work) -> None:
+        self._holding.pop(work, None)
+        self._ledger.end(work)
+
+    def sweep(self) -> None:
+        """End work whose connection has gone, or all of it once this hook is off."""
+        for work, tap in list(self._holding.items()):
+            stream = tap.stream()
+            if stream is None or stream.closed() or not self.hook.active:
+                tap.work = None
+                if work.step not in ("materialize", "order"):  # Those go on without their client.
+                    self._end(work)

@@ -1,0 +1,84 @@
+"""Records to and from JSON. Decoding checks every type, since a file can come from anywhere."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import types
+import zlib
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+
+from dask_vitals.model import Episode, MiB
+
+Record = TypeVar("Record")
+_Check = Callable[[Any], Any]
+_LARGEST_NUMBER = 2**64
+
+
+def _fields(record: Any) -> dict[str, Any]:
+    fields: dict[str, Any] = vars(record)
+    return {"type": type(record).__name__, **fields} if isinstance(record, Episode) else fields
+
+
+_to_json = json.JSONEncoder(default=_fields, separators=(",", ":"), check_circular=False).encode
+
+
+def encode(record: object, room: int = MiB) -> bytes:
+    body = _to_json(record).encode()
+    if len(body) > room:
+        body = zlib.compress(body)
+    if len(body) > room:
+        raise ValueError(f"a {type(record).__name__} of {len(body)} bytes does not fit in {room}")
+    return body
+
+
+def decode(body: bytes, kind: type[Record]) -> Record:
+    """Raise ValueError unless the body is a valid record. Unknown fields are ignored."""
+    try:
+        text = body if body.startswith(b"{") else zlib.decompressobj().decompress(body, MiB)
+        record: Record = _check_for(kind)(json.loads(text))  # type: ignore[arg-type]
+    except (zlib.error, TypeError, KeyError, AttributeError, RecursionError) as error:
+        raise ValueError(f"not a valid {kind.__name__}: {error!r}") from None
+    return record
+
+
+def _number(value: Any) -> Any:
+    if type(value) not in (int, float) or not -_LARGEST_NUMBER < value < _LARGEST_NUMBER:
+        raise TypeError("not a usable number")
+    return value
+
+
+def _exactly(kind: type) -> _Check:
+    def check(value: Any) -> Any:
+        if type(value) is not kind:
+            raise TypeError(f"not a {kind.__name__}")
+        return value
+
+    return check
+
+
+@cache
+def _check_for(kind: Any) -> _Check:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin is types.UnionType:
+        present = _check_for(arguments[0])
+        return lambda value: None if value is None else present(value)
+    if origin is tuple:
+        item, a_list = _check_for(arguments[0]), _exactly(list)
+        return lambda value: tuple(map(item, a_list(value)))
+    if origin is dict:
+        item = _check_for(arguments[1])
+        return lambda value: {key: item(entry) for key, entry in value.items()}
+    if kind is Episode:
+        by_name = {subclass.__name__: subclass for subclass in Episode.__subclasses__()}
+        return lambda value: _check_for(by_name[value["type"]])(value)
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        checks = {name: _check_for(hint) for name, hint in get_type_hints(kind).items()}
+        return lambda value: kind(
+            **{name: checks[name](raw) for name, raw in value.items() if name in checks}
+        )
+    if kind is int:
+        return lambda value: int(_number(value))
+    return _number if kind is float else _exactly(kind)

@@ -1,0 +1,89 @@
+"""The folder of recordings: keeping it private, listing it, and expiring old runs."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import stat
+import time
+from pathlib import Path
+
+from dask_vitals.model import VitalsError, Witness
+from dask_vitals.recording import codec, files, layout
+
+EXPORTER_LOCK = "exporter.lock"
+EXPORTER_LOG = "exporter.log"
+_WITNESS_SUFFIX = ".witness"
+_TOO_FRESH_TO_EXPIRE = 600
+_FIX = "Set vitals.directory (DASK_VITALS__DIRECTORY) to a folder of your own."
+
+
+def prepare(directory: Path) -> None:
+    """Create the folder if need be, and refuse one in which someone else could plant or read files."""
+    try:
+        if not directory.is_symlink():
+            directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        facts = directory.lstat()
+    except OSError as error:
+        raise VitalsError(f"Cannot create the folder {directory}: {error.strerror}. {_FIX}") from None
+    if stat.S_ISLNK(facts.st_mode):
+        raise VitalsError(f"The folder {directory} is a link, which could lead anywhere. {_FIX}")
+    if hasattr(os, "geteuid") and facts.st_uid != os.geteuid():
+        raise VitalsError(f"The folder {directory} belongs to another user (uid {facts.st_uid}). {_FIX}")
+    if not os.access(directory, os.W_OK | os.X_OK):
+        raise VitalsError(f"The folder {directory} is not writable. {_FIX}")
+
+
+def recordings(directory: Path) -> list[Path]:
+    try:
+        with os.scandir(directory) as entries:
+            return sorted(
+                Path(entry.path)
+                for entry in entries
+                if entry.name.endswith(layout.SUFFIX) and entry.is_file(follow_symlinks=False)
+            )
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def is_served(directory: Path) -> bool:
+    """Whether an exporter holds the folder's lock."""
+    try:
+        fd = files.open_file(directory / EXPORTER_LOCK, os.O_RDWR)
+    except OSError:
+        return False
+    try:
+        return bool(files.is_locked(fd, shared=False))
+    finally:
+        os.close(fd)
+
+
+def witness_path(recording: Path, directory: Path | None = None) -> Path:
+    return (directory or recording.parent) / (recording.stem + _WITNESS_SUFFIX)
+
+
+def read_witness(path: Path) -> Witness | None:
+    try:
+        with open(files.open_file(path), "rb") as file:
+            return codec.decode(file.read(4096), Witness)
+    except (OSError, ValueError):
+        return None
+
+
+def write_witness(path: Path, witness: Witness) -> None:
+    with open(files.open_file(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), "wb") as file:
+        file.write(codec.encode(witness))
+
+
+def expire(directory: Path, keep_runs: int, keep_age: float) -> None:
+    """Delete ended runs past the count or the age. Files that we did not write are left alone."""
+    ended = []
+    for path in recordings(directory):
+        with contextlib.suppress(OSError), open(files.open_file(path), "rb") as file:
+            if file.read(len(layout.MAGIC)) == layout.MAGIC and not files.is_locked(file.fileno()):
+                ended.append((time.time() - path.stat().st_mtime, path))
+    for rank, (age, path) in enumerate(sorted(ended)):
+        if age > keep_age or (rank >= keep_runs and age > _TOO_FRESH_TO_EXPIRE):
+            with contextlib.suppress(OSError):
+                path.unlink()
+                witness_path(path).unlink()

@@ -1,0 +1,89 @@
+"""Writes a recording. Safe from any thread and inside a GC callback, because it takes no lock."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+
+from dask_vitals.model import Run
+from dask_vitals.recording import codec, files, folder, layout
+from dask_vitals.recording.layout import Track
+
+
+class Writer:
+    """Uses pwrite, not a map: a mapped file that someone truncates kills its writer with SIGBUS."""
+
+    def __init__(self, directory: Path, run: Run, on_error: Callable[[Exception], None]) -> None:
+        self.path = directory / f"{re.sub(r'[^A-Za-z0-9_-]+', '_', run.cluster)}-{run.id}{layout.SUFFIX}"
+        self.errors = 0
+        self._run = run
+        self._on_error = on_error
+        self._sequences: defaultdict[str, itertools.count[int]] = defaultdict(itertools.count)
+        self._fd: int | None = self._create()
+
+    def _opening(self) -> bytes:
+        """Everything before the rings, in full, so that a disk that fills later still takes the slots."""
+        opening = bytearray(layout.OPEN.end)
+        layout.PREAMBLE.pack_into(opening, 0, layout.MAGIC, layout.VERSION)
+        for sequence in range(layout.RUN.cell_count):
+            body = codec.encode(self._run, layout.RUN.cell_size - layout.CELL_HEAD.size)
+            cell, at = layout.frame(sequence, body), layout.RUN.position(sequence)
+            opening[at : at + len(cell)] = cell
+        return bytes(opening)
+
+    def _create(self) -> int:
+        folder.prepare(self.path.parent)
+        fd = files.open_file(self.path, os.O_RDWR | os.O_CREAT)
+        try:
+            # The kernel drops this lock at death, which tells a dead scheduler from a frozen one.
+            with contextlib.suppress(OSError):
+                files.try_lock(fd)
+            _write_all(fd, self._opening(), 0)
+        except OSError:
+            os.close(fd)
+            self.path.unlink(missing_ok=True)
+            raise
+        return fd
+
+    def write(self, track: Track, record: object) -> None:
+        try:
+            body = codec.encode(record, track.cell_size - layout.CELL_HEAD.size)
+            sequence = next(self._sequences[track.name])
+            if (fd := self._fd) is not None:
+                _write_all(fd, layout.frame(sequence, body), track.position(sequence))
+        except (OSError, ValueError) as error:
+            self._failed(error)
+
+    def mend(self) -> None:
+        """Start the file again if someone deleted or truncated it."""
+        if (fd := self._fd) is None:
+            return
+        try:
+            if not self.path.exists():
+                # Other threads may be about to use the descriptor, so its number must stay ours.
+                os.dup2(fresh := self._create(), fd, inheritable=False)
+                os.close(fresh)
+            elif files.read_at(fd, len(layout.MAGIC), 0) != layout.MAGIC:
+                _write_all(fd, self._opening(), 0)
+        except Exception as error:
+            self._failed(error)
+
+    def _failed(self, error: Exception) -> None:
+        self.errors += 1
+        if self.errors == 1:
+            self._on_error(error)
+
+    def close(self) -> None:
+        fd, self._fd = self._fd, None
+        if fd is not None:
+            os.close(fd)
+
+
+def _write_all(fd: int, data: bytes, offset: int) -> None:
+    if files.write_at(fd, data, offset) != len(data):
+        raise OSError(0, "No space left on device")

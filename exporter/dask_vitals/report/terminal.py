@@ -1,0 +1,30 @@
+"""Incidents as text. Everything goes through ``Text``, so that no name is read as markup."""
+
+from __future__ import annotations
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from dask_vitals.model import Incident
+from dask_vitals.text import clock, printable
+
+COLOURS = {"info": "cyan", "warning": "yellow", "critical": "red"}
+
+
+def render(incident: Incident) -> RenderableType:
+    title = Text(
+        f"{printable(incident.cluster)}: {incident.headline}", style=f"bold {COLOURS[incident.severity]}"
+    )
+    tags = [
+        clock(incident.started, "%Y-%m-%d %H:%M:%S UTC"),
+        incident.kind,
+        incident.cause,
+        incident.severity,
+    ]
+    body = [
+        Text(" · ".join([*tags, "ongoing"] if incident.ongoing else tags), style="dim"),
+        Text(incident.evidence),
+        Text.assemble(("Fix: ", "bold"), incident.advice),
+        *(Text(f"  {printable(line, 120)}", style="dim") for line in incident.stack[-6:]),
+    ]
+    return Group(title, *body, Text())

@@ -1,0 +1,157 @@
+"""The ``vitals.*`` settings from Dask's config, parsed and checked once."""
+
+from __future__ import annotations
+
+import difflib
+import getpass
+import math
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import dask.config
+from dask.utils import parse_bytes, parse_timedelta
+
+from dask_vitals.model import MiB
+from dask_vitals.text import printable
+
+FOLDER_PREFIX = "dask-vitals-"
+
+
+def default_directory() -> Path:
+    # /var/tmp is local and survives a reboot, and Compose can mount it without creating anything.
+    parent = "/var/tmp" if os.access("/var/tmp", os.W_OK) else tempfile.gettempdir()
+    return Path(parent, f"{FOLDER_PREFIX}{os.getuid() if hasattr(os, 'getuid') else getpass.getuser()}")
+
+
+@dataclass(frozen=True)
+class Settings:
+    directory: Path = field(default_factory=default_directory)
+    cluster: str | None = None
+    spawn_exporter: bool = True
+    host: str | None = None
+    port: int = 9786
+    linger: float = 90.0
+    memory_limit: int | None = None
+    spike_threshold: int = 128 * MiB
+    stall_threshold: float = 3.0
+    keep_runs: int = 50
+    keep_age: float = 14 * 86400.0
+    token_file: Path | None = None
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+
+    def for_exporter(self) -> dict[str, str]:
+        """As environment variables, since a setting may have been made in this process alone."""
+        chosen = {
+            "linger": self.linger,
+            "token-file": self.token_file,
+            "tls.cert": self.tls_cert,
+            "tls.key": self.tls_key,
+        }
+        return {variable_for(name): str(value) for name, value in chosen.items() if value is not None}
+
+
+def _positive(number: float) -> float:
+    if isinstance(number, bool) or not 0 < number < math.inf:
+        raise ValueError(number)
+    return number
+
+
+def _size(value: Any) -> int:
+    # parse_bytes reads a bare unit, and an empty string, as one of that unit.
+    if isinstance(value, bool) or not any(char.isdigit() for char in str(value)):
+        raise ValueError(value)
+    return int(_positive(parse_bytes(value)))
+
+
+def _time(value: Any) -> float:
+    if isinstance(value, bool) or not any(char.isdigit() for char in str(value)):
+        raise ValueError(value)
+    return float(_positive(parse_timedelta(value)))
+
+
+def _count(value: Any) -> int:
+    return int(_positive(int(str(value))))
+
+
+def _port(value: Any) -> int:
+    if (port := _count(value)) > 65535:
+        raise ValueError(value)
+    return port
+
+
+def _switch(value: Any) -> bool:
+    word = str(value).lower()
+    if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        raise ValueError(value)
+    return word in ("true", "yes", "on", "1")
+
+
+def _word(value: Any) -> str:
+    if isinstance(value, Mapping | list | tuple) or not str(value).strip():
+        raise ValueError(value)
+    return str(value).strip()
+
+
+def _path(value: Any) -> Path:
+    return Path(_word(value)).expanduser().absolute()
+
+
+_SIZE = (_size, "a size such as 512MiB or 2GB")
+_TIME = (_time, "a time such as 3s or 10m")
+_SWITCH = (_switch, "true or false")
+PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
+    "directory": (_path, "the path of a folder"),
+    "cluster": (lambda value: printable(_word(value)), "a short name"),
+    "spawn-exporter": _SWITCH,
+    "host": (_word, "an address such as 127.0.0.1"),
+    "port": (_port, "a port from 1 to 65535"),
+    "linger": _TIME,
+    "memory-limit": _SIZE,
+    "spike-threshold": _SIZE,
+    "stall-threshold": _TIME,
+    "keep-runs": (_count, "a whole number above 0"),
+    "keep-age": _TIME,
+    "token-file": (_path, "the path of a file that holds the token"),
+    "tls.cert": (_path, "the path of a PEM certificate"),
+    "tls.key": (_path, "the path of a PEM key"),
+}
+
+
+def _flatten(config: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in config.items():
+        name = prefix + str(key).replace("_", "-")
+        if isinstance(value, Mapping) and name not in PARSERS:
+            yield from _flatten(value, f"{name}.")
+        elif value is not None and value != "":
+            yield name, value
+
+
+def variable_for(name: str) -> str:
+    return "DASK_VITALS__" + name.upper().replace(".", "__").replace("-", "_")
+
+
+def load() -> tuple[Settings, list[str]]:
+    """Return the settings, with defaults in place of wrong ones, and a message for each of those."""
+    config = dask.config.get("vitals", None) or {}
+    if not isinstance(config, Mapping):
+        return Settings(), ["vitals must be a section of settings. Write, for example, vitals.port: 9786."]
+    parsed, problems = {}, []
+    for name, value in _flatten(config):
+        if name not in PARSERS:
+            close = difflib.get_close_matches(name, PARSERS, n=1)
+            fix = f"Did you mean vitals.{close[0]}?" if close else f"The settings are: {', '.join(PARSERS)}."
+            problems.append(f"vitals.{printable(name)} is not a setting. {fix}")
+            continue
+        parse, expected = PARSERS[name]
+        try:
+            parsed[name.replace("-", "_").replace(".", "_")] = parse(value)
+        except (ValueError, TypeError, KeyError, IndexError, AttributeError, OverflowError, RuntimeError):
+            problems.append(
+                f"vitals.{name} ({variable_for(name)}) is {printable(repr(value))}. Set it to {expected}."
+            )
+    return Settings(**parsed), problems

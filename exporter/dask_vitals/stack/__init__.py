@@ -1,0 +1,1 @@
+"""Prometheus, Alertmanager and Grafana around the exporter, under Compose or as plain processes."""

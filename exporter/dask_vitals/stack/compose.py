@@ -1,0 +1,48 @@
+"""What runs in Compose's exporter container: the exporter, the targets and the inbox."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from contextlib import closing
+from pathlib import Path
+
+from dask_vitals.metrics.exporter import Exporter
+from dask_vitals.observe.fleet import Fleet
+from dask_vitals.settings import FOLDER_PREFIX, Settings
+from dask_vitals.stack import targets
+from dask_vitals.stack.environment import DEFAULT_PORTS, Environment
+from dask_vitals.stack.inbox import Inbox
+from dask_vitals.stack.site import Site
+
+logger = logging.getLogger(__name__)
+
+_MOUNTS = (Path("/recordings/host"), Path("/recordings/demo"))
+
+
+def _folders() -> list[Path]:
+    """Each mount, and every user's folder in it."""
+    per_user = [
+        path for mount in _MOUNTS for path in mount.glob(f"{FOLDER_PREFIX}*") if not path.is_symlink()
+    ]
+    return [*_MOUNTS, *per_user]
+
+
+def run(stop: threading.Event) -> None:
+    environment = Environment.load()
+    port = DEFAULT_PORTS["VITALS_DOCS_PORT"]
+    remote, problems = targets.parse(environment.get("VITALS_TARGETS"), "VITALS_TARGETS")
+    for problem in problems:
+        logger.warning("%s", problem)
+    fixed = {targets.Target(f"exporter:{port}"), *remote}
+    site = Site(Path("/site"), "alertmanager:9093", environment.get("VITALS_TOKEN"), fixed, Path("/targets"))
+    fleet = Fleet(_folders, state_folder=Path("/state"))
+    with (
+        closing(Inbox("0.0.0.0", DEFAULT_PORTS["VITALS_INBOX_PORT"])),
+        closing(Exporter(fleet, "0.0.0.0", port, Settings())) as exporter,
+    ):
+        logger.info(
+            "Watching this host's schedulers, and %d remote exporters from VITALS_TARGETS.", len(remote)
+        )
+        while not stop.wait(exporter.refresh()):
+            site.refresh()

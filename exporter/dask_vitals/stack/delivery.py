@@ -1,0 +1,102 @@
+"""Sends a test alert through Alertmanager, and finds out what became of it."""
+
+from __future__ import annotations
+
+import json
+import time
+import urllib.error
+import urllib.request
+import uuid
+from datetime import datetime, timedelta, timezone
+from typing import Any
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from dask_vitals.model import VitalsError
+from dask_vitals.stack.processes import direct
+from dask_vitals.text import printable
+
+_PATIENCE_SECONDS = 30
+_TITLE = "this is a test, and alerts reach you"
+
+
+def _json_request(url: str, body: Any) -> urllib.request.Request:
+    return urllib.request.Request(url, json.dumps(body).encode(), {"Content-Type": "application/json"})
+
+
+def _ask(alertmanager: str, path: str, body: Any = None) -> str:
+    try:
+        url = alertmanager + path
+        with direct.open(url if body is None else _json_request(url, body), timeout=10) as answer:
+            return str(answer.read().decode())
+    except (OSError, ValueError) as error:
+        raise VitalsError(
+            f"Alertmanager does not answer at {alertmanager} ({error}). Start the stack with "
+            "`docker compose up` or `dask-vitals up`, or set ALERTMANAGER_PORT."
+        ) from None
+
+
+def has_webhook(alertmanager: str) -> bool:
+    """alerts/start-alertmanager.sh names the URL's file after where it leads."""
+    return "inbox.url" not in _ask(alertmanager, "/api/v2/status")
+
+
+def _attempts(alertmanager: str) -> tuple[float, float]:
+    """Requests to Slack so far, and how many of them failed."""
+    totals = {
+        "alertmanager_notification_requests_total": 0.0,
+        "alertmanager_notification_requests_failed_total": 0.0,
+    }
+    for family in text_string_to_metric_families(_ask(alertmanager, "/metrics")):
+        for sample in family.samples:
+            if sample.name in totals and sample.labels.get("integration") == "slack":
+                totals[sample.name] += sample.value
+    made, failed = totals.values()
+    return made, failed
+
+
+def _reason(webhook: str) -> str:
+    """Alertmanager keeps Slack's answer to itself, so ask again. No error here may quote the URL."""
+    if not webhook:
+        return "Alertmanager's log has the reason."
+    try:
+        with urllib.request.urlopen(_json_request(webhook, {"text": f"dask-vitals: {_TITLE}"}), timeout=10):
+            return "It works from here, so Alertmanager has another URL or no route to it."
+    except urllib.error.HTTPError as error:
+        return f"It answered {error.code} {printable(error.read(200).decode(errors='replace'))}."
+    except (OSError, ValueError) as error:
+        return f"It cannot be reached ({type(getattr(error, 'reason', error)).__name__})."
+
+
+def send_test(alertmanager: str, webhook: str) -> None:
+    """Return once Slack has accepted the message; otherwise raise VitalsError."""
+    made, failed = _attempts(alertmanager)
+    alert = {
+        "labels": {
+            "alertname": "DaskVitalsTest",
+            "severity": "warning",
+            "cause": f"test-{uuid.uuid4().hex[:8]}",
+        },
+        "annotations": {
+            "summary": f"dask-vitals: {_TITLE}",
+            "description": "Someone ran `dask-vitals test-alert`.",
+        },
+        "endsAt": (datetime.now(timezone.utc) + timedelta(seconds=_PATIENCE_SECONDS)).isoformat(),
+    }
+    _ask(alertmanager, "/api/v2/alerts", [alert])
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while _attempts(alertmanager)[0] == made:
+        if time.monotonic() > deadline:
+            raise VitalsError(
+                "Alertmanager took the alert but sent nothing. Look for a silence that matches it."
+            )
+        time.sleep(0.3)
+    if _attempts(alertmanager)[1] > failed:
+        raise VitalsError(
+            f"The webhook rejected the message. {_reason(webhook)} Check SLACK_WEBHOOK_URL, then restart the stack."
+        )
+    if not has_webhook(alertmanager):
+        raise VitalsError(
+            "The message went to the stack's own Messages page, because SLACK_WEBHOOK_URL is not set. "
+            "Set it in .env, then restart the stack."
+        )

@@ -1,0 +1,65 @@
+"""The stack's settings, from the environment and a ``.env`` file."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from dotenv import dotenv_values
+
+from dask_vitals.model import VitalsError
+from dask_vitals.text import printable
+
+DEFAULT_PORTS = {
+    "PROMETHEUS_PORT": 9090,
+    "ALERTMANAGER_PORT": 9093,
+    "GRAFANA_PORT": 3000,
+    "VITALS_DOCS_PORT": 9787,
+    "VITALS_INBOX_PORT": 9788,
+}
+
+
+def read_text(path: Path) -> str:
+    """A file that someone typed, in any encoding that an editor or PowerShell saves by default."""
+    try:
+        data = path.read_bytes()
+        return data.decode(
+            "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace"
+        )
+    except OSError as error:
+        raise VitalsError(f"Cannot read {path}: {error.strerror}. Make it readable, or remove it.") from None
+
+
+@dataclass(frozen=True, repr=False)  # No repr, since it holds the webhook.
+class Environment:
+    values: Mapping[str, str]
+
+    @classmethod
+    def load(cls, dotenv: Path = Path(".env")) -> Environment:
+        """As in Compose, the environment wins over the file."""
+        text = read_text(dotenv) if dotenv.is_file() else ""
+        from_file = dotenv_values(stream=io.StringIO(text, newline=None))
+        return cls({name: value or "" for name, value in from_file.items()} | dict(os.environ))
+
+    def get(self, name: str, default: str = "") -> str:
+        return self.values.get(name, "").strip() or default
+
+    def port(self, name: str) -> int:
+        text = self.get(name, str(DEFAULT_PORTS[name]))
+        if not (text.isascii() and text.isdigit() and 0 < int(text) < 65536):
+            raise VitalsError(f"{name} is {printable(text)!r}. Set it to a port from 1 to 65535.")
+        return int(text)
+
+    def url(self, name: str, default: str = "") -> str:
+        """Errors never quote the value, which may be a secret."""
+        url = self.get(name, default).strip("\"'<>")
+        if url and (not url.startswith(("http://", "https://")) or any(char.isspace() for char in url)):
+            raise VitalsError(f"{name} is not a URL. Set it to one that starts with https:// or http://.")
+        return url
+
+    def local_url(self, port_name: str) -> str:
+        bind = self.get("VITALS_BIND", "127.0.0.1")
+        return f"http://{'127.0.0.1' if bind == '0.0.0.0' else bind}:{self.port(port_name)}"

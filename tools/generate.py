@@ -1,0 +1,64 @@
+"""Writes every generated file. Run `make generate`; a test fails while any is stale."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from alerts.rules import GROUPS
+from dask_vitals.metrics import catalog
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        return self.represent_scalar("tag:yaml.org,2002:str", data, style="|" if "\n" in data else None)
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)
+
+
+def _rules(document: Any) -> str:
+    body = yaml.dump(document, Dumper=_Dumper, sort_keys=False, width=120, allow_unicode=True)
+    return f"# Generated from alerts/rules.py by `make generate`.\n{body}"
+
+
+def _metrics_page() -> str:
+    lines = [
+        "# Metrics",
+        "",
+        f"Each name starts with `{catalog.PREFIX}`, and each series has a `{catalog.CLUSTER_LABEL}` label. A scheduler",
+        "has fewer than 500 series, whatever its size. Once it has ended, only its state and incidents remain.",
+        f"`{catalog.UNREADABLE.name}`, which has no labels, counts the files that the exporter cannot read.",
+        "",
+        "This page is generated from `metrics/catalog.py`.",
+    ]
+    for title, metrics in catalog.SECTIONS.items():
+        lines += ["", f"## {title}", "", "| Name | Type | Labels | Meaning |", "|---|---|---|---|"]
+        lines += [f"| `{m.name}` | {m.type} | {', '.join(m.labels)} | {m.help} |" for m in metrics]
+    return "\n".join(lines) + "\n"
+
+
+def generated() -> dict[str, str]:
+    operator = {
+        "apiVersion": "monitoring.coreos.com/v1",
+        "kind": "PrometheusRule",
+        "metadata": {"name": "dask-vitals"},
+    }
+    return {
+        "alerts/rules.yml": _rules({"groups": GROUPS}),
+        "docs/kubernetes/prometheusrule.yaml": _rules(operator | {"spec": {"groups": GROUPS}}),
+        "docs/metrics.md": _metrics_page(),
+    }
+
+
+if __name__ == "__main__":
+    for name, content in generated().items():
+        (ROOT / name).parent.mkdir(parents=True, exist_ok=True)
+        (ROOT / name).write_text(content, encoding="utf-8")
