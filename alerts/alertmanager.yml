@@ -27,6 +27,9 @@ inhibit_rules:
   - source_matchers: ['alertname=~"DaskScheduler.*Spike"', 'severity="critical"']
     target_matchers: ['alertname="DaskSchedulerMemoryHigh"']
     equal: [dask_cluster]
+  - source_matchers: ['alertname="DaskNoWorkers"']
+    target_matchers: ['alertname="DaskWorkersMissing"']
+    equal: [dask_cluster]
 
 receivers:
   - name: nobody

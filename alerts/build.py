@@ -9,9 +9,7 @@ from dask_vitals.metrics.catalog import CLUSTER_LABEL, NOTICE_LABELS, PREFIX
 
 Rule = dict[str, Any]
 CLUSTER = "{{ $labels.dask_cluster }}"
-SCHEDULER, STALLS, WORKERS, FLEET = (
-    f"dask-vitals-{name}" for name in ("scheduler", "stalls", "workers", "fleet")
-)
+SCHEDULER, STALLS, WORKERS, FLEET = (f"dask-vitals-{name}" for name in ("scheduler", "stalls", "workers", "fleet"))
 
 _EVENT_LABELS = (CLUSTER_LABEL, *NOTICE_LABELS)
 
@@ -56,7 +54,8 @@ def event(name: str, kinds: list[str], dashboard: str, causes: list[str] | None 
     # Over a range, since a plain lookup turns empty once the exporter is gone.
     same = ",".join(f"{label}=%q" for label in _EVENT_LABELS)
     values = " ".join(f"$labels.{label}" for label in _EVENT_LABELS)
-    described = f'{{{{ with printf "topk(1, max_over_time({PREFIX}last_incident_description{{{same}}}[10m]))" {values} | query }}}}'
+    newest = f"topk(1, max_over_time({PREFIX}last_incident_description{{{same}}}[10m]))"
+    described = f'{{{{ with printf "{newest}" {values} | query }}}}'
     advice = "".join(
         f'{{{{ if and (eq $labels.kind "{kind}") (eq $labels.cause "{cause}") }}}}{text}{{{{ end }}}}'
         for kind in kinds

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from alerts.build import CLUSTER, FLEET, SCHEDULER, STALLS, Rule, event, lookup, now, rate, state
+from alerts.build import CLUSTER, FLEET, SCHEDULER, STALLS, WORKERS, Rule, event, lookup, now, rate, state
 from dask_vitals.diagnosis.advice import ADVICE
 
 _GRAPH_CAUSES = ["graph_data", "graph_tasks"]
@@ -12,9 +12,7 @@ _EXPORTERS = 'up{job=~".*dask-vitals.*"}'
 
 
 def _last(metric: str, divisor: int = 1, form: str = "%.0f") -> str:
-    return lookup(
-        f"max(last_over_time(dask_vitals_{metric}{{CLUSTER}}[15m])) / {divisor}", f'value | printf "{form}"'
-    )
+    return lookup(f"max(last_over_time(dask_vitals_{metric}{{CLUSTER}}[15m])) / {divisor}", f'value | printf "{form}"')
 
 
 _MEMORY = f"{_last('memory_resident_bytes', 2**20)} MiB of {_last('memory_limit_bytes', 2**20)} MiB"
@@ -25,6 +23,7 @@ _LAST_PHASE = lookup(
     " + last_over_time(dask_vitals_phase_active{CLUSTER}[15m]))",
     'label "phase"',
 )
+_SPILLED = lookup('max(dask_vitals_worker_memory_bytes{CLUSTER,type="spilled"}) / 2^20', 'value | printf "%.0f"')
 _BUSIEST = lookup("topk(1, rate(dask_vitals_handler_seconds_total{CLUSTER}[5m]))", 'label "handler"')
 
 SCHEDULER_RULES: list[Rule] = [
@@ -34,6 +33,7 @@ SCHEDULER_RULES: list[Rule] = [
     event("DaskSchedulerStalled", ["stall"], STALLS),
     event("DaskSchedulerDied", ["oom_kill", "death"], SCHEDULER),
     event("DaskSchedulerMemoryLeak", ["memory_leak"], SCHEDULER),
+    event("DaskSchedulerCrashPrevented", ["guard"], SCHEDULER),
     state(
         "DaskSchedulerMemoryHigh",
         f"{now('memory_resident_bytes')} / {now('memory_limit_bytes')} >= 0.85",
@@ -82,6 +82,43 @@ SCHEDULER_RULES: list[Rule] = [
     ),
 ]
 
+_WAITING = 'sum by (dask_cluster) (max by (dask_cluster, state) (dask_vitals_tasks{state=~"no-worker|queued"}))'
+
+CLUSTER_RULES: list[Rule] = [
+    event("DaskWorkersOutOfMemory", ["worker_loss"], WORKERS, ["memory_all_tasks", "memory_skewed_task"]),
+    event("DaskWorkersLost", ["worker_loss"], WORKERS, ["many_at_once", "unknown"]),
+    event("DaskTasksAllFailing", ["task_failure"], WORKERS),
+    event("DaskQueueStarved", ["starvation"], WORKERS),
+    event("DaskClientSlow", ["slow_client"], SCHEDULER),
+    state(
+        "DaskWorkersMissing",
+        f"{now('workers')} < {now('workers_requested')}",
+        "10m",
+        f"{CLUSTER}: only {_last('workers')} of {_last('workers_requested')} requested workers are connected",
+        "It has been short of workers for 10 minutes.",
+        "Check the batch queue or pending pods, then the logs of the workers that did not start.",
+        WORKERS,
+    ),
+    state(
+        "DaskNoWorkers",
+        f"{_WAITING} > 0\nand {now('workers')} == 0",
+        "5m",
+        f"{CLUSTER}: work is waiting, and there are no workers",
+        'For 5 minutes, {{ printf "%.0f" $value }} tasks have been ready with nowhere to run.',
+        "Call `cluster.scale(n)`, or check why the workers cannot start or reach the scheduler.",
+        WORKERS,
+    ),
+    state(
+        "DaskWorkersMemoryPressure",
+        f"{now('workers_paused')} > 0\nor {rate('worker_spilled_bytes_total', '1m')} > 0",
+        "5m",
+        f"{CLUSTER}: workers have been spilling or paused for 5 minutes",
+        f"{_last('workers_paused')} of {_last('workers')} are paused, and {_SPILLED} MiB is on disk.",
+        "Persist less, use smaller partitions or fewer threads per worker, or add workers.",
+        WORKERS,
+    ),
+]
+
 MONITORING_RULES: list[Rule] = [
     # Remembers for good that an exporter once answered, since exporters are meant to come and go.
     {
@@ -119,5 +156,6 @@ MONITORING_RULES: list[Rule] = [
 
 GROUPS = [
     {"name": "dask-vitals", "rules": SCHEDULER_RULES},
+    {"name": "dask-vitals-cluster", "rules": CLUSTER_RULES},
     {"name": "dask-vitals-monitoring", "interval": "30s", "rules": MONITORING_RULES},
 ]

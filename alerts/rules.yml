@@ -84,15 +84,16 @@ groups:
         $labels.dask_cluster $labels.kind $labels.cause $labels.severity $labels.part_of | query }}{{ . | first | label "evidence"
         }}{{ end }}'
       advice: '{{ if and (eq $labels.kind "stall") (eq $labels.cause "gc") }}A full collection visits every object, and most
-        belong to tasks. Use larger chunks or submit the work in parts.{{ end }}{{ if and (eq $labels.kind "stall") (eq $labels.cause
-        "graph_build") }}Use larger chunks or partitions, so that there are fewer tasks, or submit the work in parts.{{ end
-        }}{{ if and (eq $labels.kind "stall") (eq $labels.cause "handler") }}Keep slow code out of `run_on_scheduler` and
-        scheduler plugins. Cancelling or releasing a graph takes time for each task, so use fewer tasks.{{ end }}{{ if and
-        (eq $labels.kind "stall") (eq $labels.cause "dashboard") }}Close open Dask dashboard tabs, above all Graph and Groups,
-        and point health checks at `/health`, not `/status`.{{ end }}{{ if and (eq $labels.kind "stall") (eq $labels.cause
-        "not_running") }}Check whether the process was stopped or its machine is swapping, and give it a CPU limit of at least
-        one whole core.{{ end }}{{ if and (eq $labels.kind "stall") (eq $labels.cause "unknown") }}Run `dask-vitals explain`
-        on the scheduler''s machine; it shows the stack if one was caught.{{ end }}'
+        belong to tasks. Use larger chunks or submit the work in parts. `vitals.gc-relief` keeps a large graph out of these
+        collections.{{ end }}{{ if and (eq $labels.kind "stall") (eq $labels.cause "graph_build") }}Use larger chunks or partitions,
+        so that there are fewer tasks, or submit the work in parts.{{ end }}{{ if and (eq $labels.kind "stall") (eq $labels.cause
+        "handler") }}Keep slow code out of `run_on_scheduler` and scheduler plugins. Cancelling or releasing a graph takes
+        time for each task, so use fewer tasks.{{ end }}{{ if and (eq $labels.kind "stall") (eq $labels.cause "dashboard")
+        }}Close open Dask dashboard tabs, above all Graph and Groups, and point health checks at `/health`, not `/status`.{{
+        end }}{{ if and (eq $labels.kind "stall") (eq $labels.cause "not_running") }}Check whether the process was stopped
+        or its machine is swapping, and give it a CPU limit of at least one whole core.{{ end }}{{ if and (eq $labels.kind
+        "stall") (eq $labels.cause "unknown") }}Run `dask-vitals explain` on the scheduler''s machine; it shows the stack
+        if one was caught.{{ end }}'
       dashboard: dask-vitals-stalls
       dashboard_range: '{{ with printf "topk(1, max_over_time(dask_vitals_last_incident_description{dask_cluster=%q,kind=%q,cause=%q,severity=%q,part_of=%q}[10m]))"
         $labels.dask_cluster $labels.kind $labels.cause $labels.severity $labels.part_of | query }}from={{ printf "(%f + -300)
@@ -120,45 +121,46 @@ groups:
         events to fewer topics with `log_event`, or lower `distributed.admin.low-level-log-length`.{{ end }}{{ if and (eq
         $labels.kind "oom_kill") (eq $labels.cause "unknown") }}Give the scheduler more memory, and check what else shares
         its memory limit.{{ end }}{{ if and (eq $labels.kind "oom_kill") (eq $labels.cause "gc") }}A full collection visits
-        every object, and most belong to tasks. Use larger chunks or submit the work in parts.{{ end }}{{ if and (eq $labels.kind
-        "oom_kill") (eq $labels.cause "graph_build") }}Use larger chunks or partitions, so that there are fewer tasks, or
-        submit the work in parts.{{ end }}{{ if and (eq $labels.kind "oom_kill") (eq $labels.cause "handler") }}Keep slow
-        code out of `run_on_scheduler` and scheduler plugins. Cancelling or releasing a graph takes time for each task, so
-        use fewer tasks.{{ end }}{{ if and (eq $labels.kind "oom_kill") (eq $labels.cause "dashboard") }}Close open Dask dashboard
-        tabs, above all Graph and Groups, and point health checks at `/health`, not `/status`.{{ end }}{{ if and (eq $labels.kind
-        "oom_kill") (eq $labels.cause "not_running") }}Check whether the process was stopped or its machine is swapping, and
-        give it a CPU limit of at least one whole core.{{ end }}{{ if and (eq $labels.kind "oom_kill") (eq $labels.cause "graph_data")
-        }}Load the data on the workers, with `dd.read_parquet`, `da.from_zarr` or a task that reads it, instead of passing
-        it in from the client.{{ end }}{{ if and (eq $labels.kind "oom_kill") (eq $labels.cause "graph_tasks") }}Use larger
-        chunks or partitions, so that there are fewer tasks. If you need this many, run the scheduler on a memory-optimised
-        machine.{{ end }}{{ if and (eq $labels.kind "oom_kill") (eq $labels.cause "result_gather") }}Reduce before `.compute()`,
-        or write to storage with `.to_parquet()` or `.to_zarr()`. If you need it all locally, use `client.gather(futures,
-        direct=True)`.{{ end }}{{ if and (eq $labels.kind "oom_kill") (eq $labels.cause "scatter") }}Use `client.scatter(data,
-        direct=True)`, or let the workers load the data themselves.{{ end }}{{ if and (eq $labels.kind "death") (eq $labels.cause
-        "published_data") }}Datasets, queues and variables live in the scheduler. Put futures or paths in them instead of
-        data, and remove what you no longer need.{{ end }}{{ if and (eq $labels.kind "death") (eq $labels.cause "task_errors")
-        }}The scheduler keeps each failed task''s exception. Keep data out of exceptions, and release failed futures.{{ end
-        }}{{ if and (eq $labels.kind "death") (eq $labels.cause "task_history") }}The scheduler never forgets a task name
-        or a span. Reuse a few names, and put what is unique after a dash, as in `load-123`.{{ end }}{{ if and (eq $labels.kind
-        "death") (eq $labels.cause "logs") }}Send smaller events to fewer topics with `log_event`, or lower `distributed.admin.low-level-log-length`.{{
-        end }}{{ if and (eq $labels.kind "death") (eq $labels.cause "unknown") }}Look for who ended it: the scheduler''s log,
-        `dmesg`, `kubectl describe pod` or `sacct`. A walltime, an eviction and a failed liveness check all look like this.{{
-        end }}{{ if and (eq $labels.kind "death") (eq $labels.cause "gc") }}A full collection visits every object, and most
-        belong to tasks. Use larger chunks or submit the work in parts.{{ end }}{{ if and (eq $labels.kind "death") (eq $labels.cause
-        "graph_build") }}Use larger chunks or partitions, so that there are fewer tasks, or submit the work in parts.{{ end
-        }}{{ if and (eq $labels.kind "death") (eq $labels.cause "handler") }}Keep slow code out of `run_on_scheduler` and
-        scheduler plugins. Cancelling or releasing a graph takes time for each task, so use fewer tasks.{{ end }}{{ if and
-        (eq $labels.kind "death") (eq $labels.cause "dashboard") }}Close open Dask dashboard tabs, above all Graph and Groups,
-        and point health checks at `/health`, not `/status`.{{ end }}{{ if and (eq $labels.kind "death") (eq $labels.cause
-        "not_running") }}Check whether the process was stopped or its machine is swapping, and give it a CPU limit of at least
-        one whole core.{{ end }}{{ if and (eq $labels.kind "death") (eq $labels.cause "graph_data") }}Load the data on the
-        workers, with `dd.read_parquet`, `da.from_zarr` or a task that reads it, instead of passing it in from the client.{{
-        end }}{{ if and (eq $labels.kind "death") (eq $labels.cause "graph_tasks") }}Use larger chunks or partitions, so that
-        there are fewer tasks. If you need this many, run the scheduler on a memory-optimised machine.{{ end }}{{ if and (eq
-        $labels.kind "death") (eq $labels.cause "result_gather") }}Reduce before `.compute()`, or write to storage with `.to_parquet()`
+        every object, and most belong to tasks. Use larger chunks or submit the work in parts. `vitals.gc-relief` keeps a
+        large graph out of these collections.{{ end }}{{ if and (eq $labels.kind "oom_kill") (eq $labels.cause "graph_build")
+        }}Use larger chunks or partitions, so that there are fewer tasks, or submit the work in parts.{{ end }}{{ if and (eq
+        $labels.kind "oom_kill") (eq $labels.cause "handler") }}Keep slow code out of `run_on_scheduler` and scheduler plugins.
+        Cancelling or releasing a graph takes time for each task, so use fewer tasks.{{ end }}{{ if and (eq $labels.kind "oom_kill")
+        (eq $labels.cause "dashboard") }}Close open Dask dashboard tabs, above all Graph and Groups, and point health checks
+        at `/health`, not `/status`.{{ end }}{{ if and (eq $labels.kind "oom_kill") (eq $labels.cause "not_running") }}Check
+        whether the process was stopped or its machine is swapping, and give it a CPU limit of at least one whole core.{{
+        end }}{{ if and (eq $labels.kind "oom_kill") (eq $labels.cause "graph_data") }}Load the data on the workers, with
+        `dd.read_parquet`, `da.from_zarr` or a task that reads it, instead of passing it in from the client.{{ end }}{{ if
+        and (eq $labels.kind "oom_kill") (eq $labels.cause "graph_tasks") }}Use larger chunks or partitions, so that there
+        are fewer tasks. If you need this many, run the scheduler on a memory-optimised machine.{{ end }}{{ if and (eq $labels.kind
+        "oom_kill") (eq $labels.cause "result_gather") }}Reduce before `.compute()`, or write to storage with `.to_parquet()`
         or `.to_zarr()`. If you need it all locally, use `client.gather(futures, direct=True)`.{{ end }}{{ if and (eq $labels.kind
-        "death") (eq $labels.cause "scatter") }}Use `client.scatter(data, direct=True)`, or let the workers load the data
-        themselves.{{ end }}'
+        "oom_kill") (eq $labels.cause "scatter") }}Use `client.scatter(data, direct=True)`, or let the workers load the data
+        themselves.{{ end }}{{ if and (eq $labels.kind "death") (eq $labels.cause "published_data") }}Datasets, queues and
+        variables live in the scheduler. Put futures or paths in them instead of data, and remove what you no longer need.{{
+        end }}{{ if and (eq $labels.kind "death") (eq $labels.cause "task_errors") }}The scheduler keeps each failed task''s
+        exception. Keep data out of exceptions, and release failed futures.{{ end }}{{ if and (eq $labels.kind "death") (eq
+        $labels.cause "task_history") }}The scheduler never forgets a task name or a span. Reuse a few names, and put what
+        is unique after a dash, as in `load-123`.{{ end }}{{ if and (eq $labels.kind "death") (eq $labels.cause "logs") }}Send
+        smaller events to fewer topics with `log_event`, or lower `distributed.admin.low-level-log-length`.{{ end }}{{ if
+        and (eq $labels.kind "death") (eq $labels.cause "unknown") }}Look for who ended it: the scheduler''s log, `dmesg`,
+        `kubectl describe pod` or `sacct`. A walltime, an eviction and a failed liveness check all look like this.{{ end }}{{
+        if and (eq $labels.kind "death") (eq $labels.cause "gc") }}A full collection visits every object, and most belong
+        to tasks. Use larger chunks or submit the work in parts. `vitals.gc-relief` keeps a large graph out of these collections.{{
+        end }}{{ if and (eq $labels.kind "death") (eq $labels.cause "graph_build") }}Use larger chunks or partitions, so that
+        there are fewer tasks, or submit the work in parts.{{ end }}{{ if and (eq $labels.kind "death") (eq $labels.cause
+        "handler") }}Keep slow code out of `run_on_scheduler` and scheduler plugins. Cancelling or releasing a graph takes
+        time for each task, so use fewer tasks.{{ end }}{{ if and (eq $labels.kind "death") (eq $labels.cause "dashboard")
+        }}Close open Dask dashboard tabs, above all Graph and Groups, and point health checks at `/health`, not `/status`.{{
+        end }}{{ if and (eq $labels.kind "death") (eq $labels.cause "not_running") }}Check whether the process was stopped
+        or its machine is swapping, and give it a CPU limit of at least one whole core.{{ end }}{{ if and (eq $labels.kind
+        "death") (eq $labels.cause "graph_data") }}Load the data on the workers, with `dd.read_parquet`, `da.from_zarr` or
+        a task that reads it, instead of passing it in from the client.{{ end }}{{ if and (eq $labels.kind "death") (eq $labels.cause
+        "graph_tasks") }}Use larger chunks or partitions, so that there are fewer tasks. If you need this many, run the scheduler
+        on a memory-optimised machine.{{ end }}{{ if and (eq $labels.kind "death") (eq $labels.cause "result_gather") }}Reduce
+        before `.compute()`, or write to storage with `.to_parquet()` or `.to_zarr()`. If you need it all locally, use `client.gather(futures,
+        direct=True)`.{{ end }}{{ if and (eq $labels.kind "death") (eq $labels.cause "scatter") }}Use `client.scatter(data,
+        direct=True)`, or let the workers load the data themselves.{{ end }}'
       dashboard: dask-vitals-scheduler
       dashboard_range: '{{ with printf "topk(1, max_over_time(dask_vitals_last_incident_description{dask_cluster=%q,kind=%q,cause=%q,severity=%q,part_of=%q}[10m]))"
         $labels.dask_cluster $labels.kind $labels.cause $labels.severity $labels.part_of | query }}from={{ printf "(%f + -300)
@@ -186,6 +188,28 @@ groups:
         "logs") }}Send smaller events to fewer topics with `log_event`, or lower `distributed.admin.low-level-log-length`.{{
         end }}{{ if and (eq $labels.kind "memory_leak") (eq $labels.cause "unknown") }}Run `dask-vitals census ADDRESS` twice,
         some minutes apart, to see which types grow. Check scheduler plugins and preloads.{{ end }}'
+      dashboard: dask-vitals-scheduler
+      dashboard_range: '{{ with printf "topk(1, max_over_time(dask_vitals_last_incident_description{dask_cluster=%q,kind=%q,cause=%q,severity=%q,part_of=%q}[10m]))"
+        $labels.dask_cluster $labels.kind $labels.cause $labels.severity $labels.part_of | query }}from={{ printf "(%f + -300)
+        * 1000" (. | first | value) | query | first | value | printf "%.0f" }}&to={{ printf "(%f + 300) * 1000" (. | first
+        | value) | query | first | value | printf "%.0f" }}{{ end }}'
+  - alert: DaskSchedulerCrashPrevented
+    expr: |-
+      (max by (dask_cluster, kind, cause, severity, part_of) (max_over_time(dask_vitals_last_incident_timestamp_seconds{kind=~"guard",severity=~"warning|critical"}[5m])) > 0)
+      unless
+      (max by (dask_cluster, kind, cause, severity, part_of) (max_over_time(dask_vitals_last_incident_timestamp_seconds{kind=~"guard",severity=~"warning|critical"}[5m]))
+       <= max by (dask_cluster, kind, cause, severity, part_of) (max_over_time(dask_vitals_last_incident_timestamp_seconds{kind=~"guard",severity=~"warning|critical"}[1h] offset 5m)))
+    annotations:
+      summary: '{{ $labels.dask_cluster }}: {{ with printf "topk(1, max_over_time(dask_vitals_last_incident_description{dask_cluster=%q,kind=%q,cause=%q,severity=%q,part_of=%q}[10m]))"
+        $labels.dask_cluster $labels.kind $labels.cause $labels.severity $labels.part_of | query }}{{ . | first | label "headline"
+        }}{{ end }}'
+      description: '{{ with printf "topk(1, max_over_time(dask_vitals_last_incident_description{dask_cluster=%q,kind=%q,cause=%q,severity=%q,part_of=%q}[10m]))"
+        $labels.dask_cluster $labels.kind $labels.cause $labels.severity $labels.part_of | query }}{{ . | first | label "evidence"
+        }}{{ end }}'
+      advice: '{{ if and (eq $labels.kind "guard") (eq $labels.cause "result_gather") }}Reduce before `.compute()`, or write
+        to storage with `.to_parquet()` or `.to_zarr()`. If you need it all locally, use `client.gather(futures, direct=True)`.{{
+        end }}{{ if and (eq $labels.kind "guard") (eq $labels.cause "graph_tasks") }}Use larger chunks or partitions, so that
+        there are fewer tasks. If you need this many, run the scheduler on a memory-optimised machine.{{ end }}'
       dashboard: dask-vitals-scheduler
       dashboard_range: '{{ with printf "topk(1, max_over_time(dask_vitals_last_incident_description{dask_cluster=%q,kind=%q,cause=%q,severity=%q,part_of=%q}[10m]))"
         $labels.dask_cluster $labels.kind $labels.cause $labels.severity $labels.part_of | query }}from={{ printf "(%f + -300)
@@ -221,6 +245,7 @@ groups:
       description: It holds {{ with printf "sum(max by (state) (dask_vitals_tasks{dask_cluster=%[1]q}))" $labels.dask_cluster
         | query }}{{ . | first | value | printf "%.0f" }}{{ end }} tasks, and workers get no new work during a collection.
       advice: A full collection visits every object, and most belong to tasks. Use larger chunks or submit the work in parts.
+        `vitals.gc-relief` keeps a large graph out of these collections.
       dashboard: dask-vitals-stalls
       dashboard_range: from={{ printf "(%f + -900) * 1000" (query "time()" | first | value) | query | first | value | printf
         "%.0f" }}&to={{ printf "(%f + 300) * 1000" (query "time()" | first | value) | query | first | value | printf "%.0f"
@@ -275,6 +300,162 @@ groups:
       advice: Look for a `dask-vitals` line at the end of the scheduler's log. If its folder survived, run `dask-vitals explain`
         on it.
       dashboard: dask-vitals-scheduler
+      dashboard_range: from={{ printf "(%f + -900) * 1000" (query "time()" | first | value) | query | first | value | printf
+        "%.0f" }}&to={{ printf "(%f + 300) * 1000" (query "time()" | first | value) | query | first | value | printf "%.0f"
+        }}
+- name: dask-vitals-cluster
+  rules:
+  - alert: DaskWorkersOutOfMemory
+    expr: |-
+      (max by (dask_cluster, kind, cause, severity, part_of) (max_over_time(dask_vitals_last_incident_timestamp_seconds{kind=~"worker_loss",severity=~"warning|critical",cause=~"memory_all_tasks|memory_skewed_task"}[5m])) > 0)
+      unless
+      (max by (dask_cluster, kind, cause, severity, part_of) (max_over_time(dask_vitals_last_incident_timestamp_seconds{kind=~"worker_loss",severity=~"warning|critical",cause=~"memory_all_tasks|memory_skewed_task"}[5m]))
+       <= max by (dask_cluster, kind, cause, severity, part_of) (max_over_time(dask_vitals_last_incident_timestamp_seconds{kind=~"worker_loss",severity=~"warning|critical",cause=~"memory_all_tasks|memory_skewed_task"}[1h] offset 5m)))
+    annotations:
+      summary: '{{ $labels.dask_cluster }}: {{ with printf "topk(1, max_over_time(dask_vitals_last_incident_description{dask_cluster=%q,kind=%q,cause=%q,severity=%q,part_of=%q}[10m]))"
+        $labels.dask_cluster $labels.kind $labels.cause $labels.severity $labels.part_of | query }}{{ . | first | label "headline"
+        }}{{ end }}'
+      description: '{{ with printf "topk(1, max_over_time(dask_vitals_last_incident_description{dask_cluster=%q,kind=%q,cause=%q,severity=%q,part_of=%q}[10m]))"
+        $labels.dask_cluster $labels.kind $labels.cause $labels.severity $labels.part_of | query }}{{ . | first | label "evidence"
+        }}{{ end }}'
+      advice: '{{ if and (eq $labels.kind "worker_loss") (eq $labels.cause "memory_all_tasks") }}Run fewer workers or threads
+        with more memory each, or use smaller partitions and read fewer columns.{{ end }}{{ if and (eq $labels.kind "worker_loss")
+        (eq $labels.cause "memory_skewed_task") }}Raise the per-worker memory limit, even past each worker''s share of the
+        machine, since only one needs it at a time. Or repartition, so that the partitions are even.{{ end }}'
+      dashboard: dask-vitals-workers
+      dashboard_range: '{{ with printf "topk(1, max_over_time(dask_vitals_last_incident_description{dask_cluster=%q,kind=%q,cause=%q,severity=%q,part_of=%q}[10m]))"
+        $labels.dask_cluster $labels.kind $labels.cause $labels.severity $labels.part_of | query }}from={{ printf "(%f + -300)
+        * 1000" (. | first | value) | query | first | value | printf "%.0f" }}&to={{ printf "(%f + 300) * 1000" (. | first
+        | value) | query | first | value | printf "%.0f" }}{{ end }}'
+  - alert: DaskWorkersLost
+    expr: |-
+      (max by (dask_cluster, kind, cause, severity, part_of) (max_over_time(dask_vitals_last_incident_timestamp_seconds{kind=~"worker_loss",severity=~"warning|critical",cause=~"many_at_once|unknown"}[5m])) > 0)
+      unless
+      (max by (dask_cluster, kind, cause, severity, part_of) (max_over_time(dask_vitals_last_incident_timestamp_seconds{kind=~"worker_loss",severity=~"warning|critical",cause=~"many_at_once|unknown"}[5m]))
+       <= max by (dask_cluster, kind, cause, severity, part_of) (max_over_time(dask_vitals_last_incident_timestamp_seconds{kind=~"worker_loss",severity=~"warning|critical",cause=~"many_at_once|unknown"}[1h] offset 5m)))
+    annotations:
+      summary: '{{ $labels.dask_cluster }}: {{ with printf "topk(1, max_over_time(dask_vitals_last_incident_description{dask_cluster=%q,kind=%q,cause=%q,severity=%q,part_of=%q}[10m]))"
+        $labels.dask_cluster $labels.kind $labels.cause $labels.severity $labels.part_of | query }}{{ . | first | label "headline"
+        }}{{ end }}'
+      description: '{{ with printf "topk(1, max_over_time(dask_vitals_last_incident_description{dask_cluster=%q,kind=%q,cause=%q,severity=%q,part_of=%q}[10m]))"
+        $labels.dask_cluster $labels.kind $labels.cause $labels.severity $labels.part_of | query }}{{ . | first | label "evidence"
+        }}{{ end }}'
+      advice: '{{ if and (eq $labels.kind "worker_loss") (eq $labels.cause "many_at_once") }}This may be a batch walltime,
+        preemption or the network; the scheduler cannot tell which. Check the job or pod events. For a walltime, use `--lifetime`
+        with `--lifetime-stagger`.{{ end }}{{ if and (eq $labels.kind "worker_loss") (eq $labels.cause "unknown") }}Read the
+        workers'' logs, and `dmesg` on their machines for kills by the kernel.{{ end }}'
+      dashboard: dask-vitals-workers
+      dashboard_range: '{{ with printf "topk(1, max_over_time(dask_vitals_last_incident_description{dask_cluster=%q,kind=%q,cause=%q,severity=%q,part_of=%q}[10m]))"
+        $labels.dask_cluster $labels.kind $labels.cause $labels.severity $labels.part_of | query }}from={{ printf "(%f + -300)
+        * 1000" (. | first | value) | query | first | value | printf "%.0f" }}&to={{ printf "(%f + 300) * 1000" (. | first
+        | value) | query | first | value | printf "%.0f" }}{{ end }}'
+  - alert: DaskTasksAllFailing
+    expr: |-
+      (max by (dask_cluster, kind, cause, severity, part_of) (max_over_time(dask_vitals_last_incident_timestamp_seconds{kind=~"task_failure",severity=~"warning|critical"}[5m])) > 0)
+      unless
+      (max by (dask_cluster, kind, cause, severity, part_of) (max_over_time(dask_vitals_last_incident_timestamp_seconds{kind=~"task_failure",severity=~"warning|critical"}[5m]))
+       <= max by (dask_cluster, kind, cause, severity, part_of) (max_over_time(dask_vitals_last_incident_timestamp_seconds{kind=~"task_failure",severity=~"warning|critical"}[1h] offset 5m)))
+    annotations:
+      summary: '{{ $labels.dask_cluster }}: {{ with printf "topk(1, max_over_time(dask_vitals_last_incident_description{dask_cluster=%q,kind=%q,cause=%q,severity=%q,part_of=%q}[10m]))"
+        $labels.dask_cluster $labels.kind $labels.cause $labels.severity $labels.part_of | query }}{{ . | first | label "headline"
+        }}{{ end }}'
+      description: '{{ with printf "topk(1, max_over_time(dask_vitals_last_incident_description{dask_cluster=%q,kind=%q,cause=%q,severity=%q,part_of=%q}[10m]))"
+        $labels.dask_cluster $labels.kind $labels.cause $labels.severity $labels.part_of | query }}{{ . | first | label "evidence"
+        }}{{ end }}'
+      advice: '{{ if and (eq $labels.kind "task_failure") (eq $labels.cause "all_tasks") }}Run a small piece with `.compute(scheduler="synchronous")`
+        to get a plain traceback. If that works, compare the workers'' packages and files with yours.{{ end }}'
+      dashboard: dask-vitals-workers
+      dashboard_range: '{{ with printf "topk(1, max_over_time(dask_vitals_last_incident_description{dask_cluster=%q,kind=%q,cause=%q,severity=%q,part_of=%q}[10m]))"
+        $labels.dask_cluster $labels.kind $labels.cause $labels.severity $labels.part_of | query }}from={{ printf "(%f + -300)
+        * 1000" (. | first | value) | query | first | value | printf "%.0f" }}&to={{ printf "(%f + 300) * 1000" (. | first
+        | value) | query | first | value | printf "%.0f" }}{{ end }}'
+  - alert: DaskQueueStarved
+    expr: |-
+      (max by (dask_cluster, kind, cause, severity, part_of) (max_over_time(dask_vitals_last_incident_timestamp_seconds{kind=~"starvation",severity=~"warning|critical"}[5m])) > 0)
+      unless
+      (max by (dask_cluster, kind, cause, severity, part_of) (max_over_time(dask_vitals_last_incident_timestamp_seconds{kind=~"starvation",severity=~"warning|critical"}[5m]))
+       <= max by (dask_cluster, kind, cause, severity, part_of) (max_over_time(dask_vitals_last_incident_timestamp_seconds{kind=~"starvation",severity=~"warning|critical"}[1h] offset 5m)))
+    annotations:
+      summary: '{{ $labels.dask_cluster }}: {{ with printf "topk(1, max_over_time(dask_vitals_last_incident_description{dask_cluster=%q,kind=%q,cause=%q,severity=%q,part_of=%q}[10m]))"
+        $labels.dask_cluster $labels.kind $labels.cause $labels.severity $labels.part_of | query }}{{ . | first | label "headline"
+        }}{{ end }}'
+      description: '{{ with printf "topk(1, max_over_time(dask_vitals_last_incident_description{dask_cluster=%q,kind=%q,cause=%q,severity=%q,part_of=%q}[10m]))"
+        $labels.dask_cluster $labels.kind $labels.cause $labels.severity $labels.part_of | query }}{{ . | first | label "evidence"
+        }}{{ end }}'
+      advice: '{{ if and (eq $labels.kind "starvation") (eq $labels.cause "priority_inversion") }}Start the scheduler with
+        `distributed.scheduler.worker-saturation: inf`. That turns queuing off, so other graphs may load all their inputs
+        at once and use more memory.{{ end }}'
+      dashboard: dask-vitals-workers
+      dashboard_range: '{{ with printf "topk(1, max_over_time(dask_vitals_last_incident_description{dask_cluster=%q,kind=%q,cause=%q,severity=%q,part_of=%q}[10m]))"
+        $labels.dask_cluster $labels.kind $labels.cause $labels.severity $labels.part_of | query }}from={{ printf "(%f + -300)
+        * 1000" (. | first | value) | query | first | value | printf "%.0f" }}&to={{ printf "(%f + 300) * 1000" (. | first
+        | value) | query | first | value | printf "%.0f" }}{{ end }}'
+  - alert: DaskClientSlow
+    expr: |-
+      (max by (dask_cluster, kind, cause, severity, part_of) (max_over_time(dask_vitals_last_incident_timestamp_seconds{kind=~"slow_client",severity=~"warning|critical"}[5m])) > 0)
+      unless
+      (max by (dask_cluster, kind, cause, severity, part_of) (max_over_time(dask_vitals_last_incident_timestamp_seconds{kind=~"slow_client",severity=~"warning|critical"}[5m]))
+       <= max by (dask_cluster, kind, cause, severity, part_of) (max_over_time(dask_vitals_last_incident_timestamp_seconds{kind=~"slow_client",severity=~"warning|critical"}[1h] offset 5m)))
+    annotations:
+      summary: '{{ $labels.dask_cluster }}: {{ with printf "topk(1, max_over_time(dask_vitals_last_incident_description{dask_cluster=%q,kind=%q,cause=%q,severity=%q,part_of=%q}[10m]))"
+        $labels.dask_cluster $labels.kind $labels.cause $labels.severity $labels.part_of | query }}{{ . | first | label "headline"
+        }}{{ end }}'
+      description: '{{ with printf "topk(1, max_over_time(dask_vitals_last_incident_description{dask_cluster=%q,kind=%q,cause=%q,severity=%q,part_of=%q}[10m]))"
+        $labels.dask_cluster $labels.kind $labels.cause $labels.severity $labels.part_of | query }}{{ . | first | label "evidence"
+        }}{{ end }}'
+      advice: '{{ if and (eq $labels.kind "slow_client") (eq $labels.cause "graph_build") }}Use fewer partitions, and select
+        rows and columns as early as you can, in the call that reads them.{{ end }}'
+      dashboard: dask-vitals-scheduler
+      dashboard_range: '{{ with printf "topk(1, max_over_time(dask_vitals_last_incident_description{dask_cluster=%q,kind=%q,cause=%q,severity=%q,part_of=%q}[10m]))"
+        $labels.dask_cluster $labels.kind $labels.cause $labels.severity $labels.part_of | query }}from={{ printf "(%f + -300)
+        * 1000" (. | first | value) | query | first | value | printf "%.0f" }}&to={{ printf "(%f + 300) * 1000" (. | first
+        | value) | query | first | value | printf "%.0f" }}{{ end }}'
+  - alert: DaskWorkersMissing
+    expr: max by (dask_cluster) (dask_vitals_workers) < max by (dask_cluster) (dask_vitals_workers_requested)
+    for: 10m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.dask_cluster }}: only {{ with printf "max(last_over_time(dask_vitals_workers{dask_cluster=%[1]q}[15m]))
+        / 1" $labels.dask_cluster | query }}{{ . | first | value | printf "%.0f" }}{{ end }} of {{ with printf "max(last_over_time(dask_vitals_workers_requested{dask_cluster=%[1]q}[15m]))
+        / 1" $labels.dask_cluster | query }}{{ . | first | value | printf "%.0f" }}{{ end }} requested workers are connected'
+      description: It has been short of workers for 10 minutes.
+      advice: Check the batch queue or pending pods, then the logs of the workers that did not start.
+      dashboard: dask-vitals-workers
+      dashboard_range: from={{ printf "(%f + -900) * 1000" (query "time()" | first | value) | query | first | value | printf
+        "%.0f" }}&to={{ printf "(%f + 300) * 1000" (query "time()" | first | value) | query | first | value | printf "%.0f"
+        }}
+  - alert: DaskNoWorkers
+    expr: |-
+      sum by (dask_cluster) (max by (dask_cluster, state) (dask_vitals_tasks{state=~"no-worker|queued"})) > 0
+      and max by (dask_cluster) (dask_vitals_workers) == 0
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.dask_cluster }}: work is waiting, and there are no workers'
+      description: For 5 minutes, {{ printf "%.0f" $value }} tasks have been ready with nowhere to run.
+      advice: Call `cluster.scale(n)`, or check why the workers cannot start or reach the scheduler.
+      dashboard: dask-vitals-workers
+      dashboard_range: from={{ printf "(%f + -900) * 1000" (query "time()" | first | value) | query | first | value | printf
+        "%.0f" }}&to={{ printf "(%f + 300) * 1000" (query "time()" | first | value) | query | first | value | printf "%.0f"
+        }}
+  - alert: DaskWorkersMemoryPressure
+    expr: |-
+      max by (dask_cluster) (dask_vitals_workers_paused) > 0
+      or max by (dask_cluster) (rate(dask_vitals_worker_spilled_bytes_total[1m])) > 0
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.dask_cluster }}: workers have been spilling or paused for 5 minutes'
+      description: '{{ with printf "max(last_over_time(dask_vitals_workers_paused{dask_cluster=%[1]q}[15m])) / 1" $labels.dask_cluster
+        | query }}{{ . | first | value | printf "%.0f" }}{{ end }} of {{ with printf "max(last_over_time(dask_vitals_workers{dask_cluster=%[1]q}[15m]))
+        / 1" $labels.dask_cluster | query }}{{ . | first | value | printf "%.0f" }}{{ end }} are paused, and {{ with printf
+        "max(dask_vitals_worker_memory_bytes{dask_cluster=%[1]q,type=\"spilled\"}) / 2^20" $labels.dask_cluster | query }}{{
+        . | first | value | printf "%.0f" }}{{ end }} MiB is on disk.'
+      advice: Persist less, use smaller partitions or fewer threads per worker, or add workers.
+      dashboard: dask-vitals-workers
       dashboard_range: from={{ printf "(%f + -900) * 1000" (query "time()" | first | value) | query | first | value | printf
         "%.0f" }}&to={{ printf "(%f + 300) * 1000" (query "time()" | first | value) | query | first | value | printf "%.0f"
         }}

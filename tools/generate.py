@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import json
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from alerts.rules import GROUPS
+from dashboards import fleet, scheduler, stalls, workers
 from dask_vitals.metrics import catalog
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -51,7 +53,11 @@ def generated() -> dict[str, str]:
         "kind": "PrometheusRule",
         "metadata": {"name": "dask-vitals"},
     }
+    boards = {"fleet": fleet, "scheduler": scheduler, "stalls": stalls, "workers": workers}
     return {
+        **{
+            f"dashboards/json/{name}.json": json.dumps(board.build(), indent=1) + "\n" for name, board in boards.items()
+        },
         "alerts/rules.yml": _rules({"groups": GROUPS}),
         "docs/kubernetes/prometheusrule.yaml": _rules(operator | {"spec": {"groups": GROUPS}}),
         "docs/metrics.md": _metrics_page(),

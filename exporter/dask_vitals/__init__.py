@@ -1,4 +1,4 @@
-"""Monitoring for the Dask scheduler: ``dask scheduler --preload dask_vitals``.
+"""Monitoring for the Dask scheduler: ``dask scheduler --preload dask_vitals``, or ``watch(client)``.
 
 Every ``dask`` command imports this module, so it imports the rest only when asked.
 """
@@ -8,18 +8,22 @@ from __future__ import annotations
 import logging
 from typing import Any
 
-__all__ = ["dask_setup", "dask_teardown"]
+__all__ = ["dask_setup", "dask_teardown", "unwatch", "watch"]
 
 
 def dask_setup(server: Any) -> None:
-    """Dask's preload entry point. It never raises: monitoring must not stop a cluster."""
+    """Dask's preload entry point, for a scheduler or a client. It never raises."""
     try:
-        from distributed import Scheduler
+        from distributed import Client, Scheduler
 
         if isinstance(server, Scheduler):
             from dask_vitals.probe import lifecycle
 
             lifecycle.start(server)
+        elif isinstance(server, Client):
+            from dask_vitals.client import reporter
+
+            reporter.install(server)
     except Exception as error:
         logging.getLogger("distributed.vitals").warning("dask-vitals is off, and Dask carries on. %s", error)
 
@@ -31,3 +35,21 @@ def dask_teardown(server: Any) -> None:
         from dask_vitals.probe import lifecycle
 
         lifecycle.stop(server)
+
+
+def watch(client: Any, cluster: str | None = None) -> Any:
+    """Start watching the client's scheduler, and this client's own graph building. Twice is harmless.
+
+    Returns the cluster's name; with an asynchronous client, await it. ``cluster`` sets that name, unless
+    the scheduler is watched already. Raises ``dask_vitals.model.VitalsError`` if the probe cannot start.
+    """
+    from dask_vitals.client import watching
+
+    return watching.checked(client).sync(watching.watch, client, cluster)
+
+
+def unwatch(client: Any) -> Any:
+    """Undo everything that ``watch`` or the preload hooked. Returns whether the scheduler was watched."""
+    from dask_vitals.client import watching
+
+    return watching.checked(client).sync(watching.unwatch, client)

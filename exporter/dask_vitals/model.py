@@ -11,6 +11,16 @@ from dataclasses import dataclass, field
 KiB, MiB, GiB = 2**10, 2**20, 2**30
 
 PHASES = ("idle", "client_build", "graph_receive", "graph_build", "compute", "result_gather", "scatter")
+# Okabe and Ito's palette, which colour-blind readers can tell apart. Used by every chart.
+PHASE_COLOURS = {
+    "idle": "#999999",
+    "client_build": "#F0E442",
+    "graph_receive": "#E69F00",
+    "graph_build": "#D55E00",
+    "compute": "#009E73",
+    "result_gather": "#56B4E9",
+    "scatter": "#CC79A7",
+}
 GRAPH_STEPS = ("receive", "deserialize", "materialize", "order", "task_states")
 BUILD_STEPS = GRAPH_STEPS[1:]
 STEP_PHASES = dict.fromkeys(BUILD_STEPS, "graph_build") | {
@@ -23,6 +33,10 @@ TASK_STATES = ("released", "waiting", "no-worker", "queued", "processing", "memo
 HOLDERS = ("published_data", "task_errors", "task_history", "logs")
 # Sources whose bytes leave the scheduler again when the transfer ends.
 RELAYED = ("result_gather", "scatter")
+
+REMOVAL_REASONS = ("retired", "closed", "memory", "signal", "timeout", "unknown")
+CLIENT_TOPIC = "dask-vitals"  # Where watched clients log their events.
+SITE_FIELD = "dask_vitals_site"  # Added to a graph's span metadata.
 
 GC_BUCKETS = (0.001, 0.01, 0.1, 0.5, 1.0, 3.0, 10.0, 30.0, 60.0)
 STALL_BUCKETS = (0.25, 0.5, 1.0, 3.0, 10.0, 30.0, 60.0, 300.0)
@@ -152,7 +166,6 @@ class Contribution:
     step: str = ""  # Set while a graph is still being received or built.
     subject: str | None = None
     site: str | None = None
-    tasks_running: bool = False
 
 
 @dataclass(frozen=True)
@@ -202,6 +215,61 @@ class Climb(Episode):
     first: Floor
     last: Floor
     shared_process: bool = False
+
+
+@dataclass(frozen=True)
+class Departures(Episode):
+    """Workers that left unasked. Those that passed their memory limit are never mixed with the rest."""
+
+    reasons: dict[str, int]
+    workers_before: int
+    most_at_once: int
+    lost_work: bool
+    killed_tasks: int = 0
+    prefix: str | None = None  # Of the tasks that most of them were running.
+    tasks_total: int = 0
+    tasks_done: int = 0
+    tasks_involved: int = 0
+    most_deaths_of_one_task: int = 0
+    worker_limit: int = 0
+    worker_threads: int = 0
+    client: str | None = None
+
+
+@dataclass(frozen=True)
+class Failures(Episode):
+    tasks: int
+    mean_error_bytes: int
+    prefix: str | None = None
+    client: str | None = None
+
+
+@dataclass(frozen=True)
+class Starvation(Episode):
+    starved_seconds: float
+    queued_prefix: str
+    running_prefix: str
+    under_pressure: bool = False
+    shuffling: bool = False
+
+
+@dataclass(frozen=True)
+class ClientWait(Episode):
+    client: str | None = None
+    site: str | None = None
+    growth_bytes: int = 0
+    peak_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Refusal(Episode):
+    cause: str
+    wanted: int  # Bytes of a result, or tasks of a graph.
+    allowed: int
+    refused: bool
+    client: str | None = None
+    subject: str | None = None
+    site: str | None = None
 
 
 @dataclass(frozen=True)

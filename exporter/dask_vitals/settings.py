@@ -40,6 +40,11 @@ class Settings:
     stall_threshold: float = 3.0
     keep_runs: int = 50
     keep_age: float = 14 * 86400.0
+    expected_workers: int | None = None
+    guard_max_result_size: int | str | None = None  # A size, or "auto".
+    guard_max_tasks: int | None = None
+    guard_action: str = "refuse"
+    gc_relief: bool = False
     token_file: Path | None = None
     tls_cert: Path | None = None
     tls_key: Path | None = None
@@ -75,7 +80,9 @@ def _time(value: Any) -> float:
 
 
 def _count(value: Any) -> int:
-    return int(_positive(int(str(value))))
+    if (number := float(str(value))) != int(number):
+        raise ValueError(value)
+    return int(_positive(number))
 
 
 def _port(value: Any) -> int:
@@ -97,6 +104,20 @@ def _word(value: Any) -> str:
     return str(value).strip()
 
 
+def _or_off(parse: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda value: None if str(value).lower() in ("off", "false") else parse(value)
+
+
+def _result_size(value: Any) -> int | str:
+    return "auto" if str(value).lower() == "auto" else _size(value)
+
+
+def _action(value: Any) -> str:
+    if (action := str(value).lower()) not in ("refuse", "warn"):
+        raise ValueError(value)
+    return action
+
+
 def _path(value: Any) -> Path:
     return Path(_word(value)).expanduser().absolute()
 
@@ -116,6 +137,11 @@ PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "stall-threshold": _TIME,
     "keep-runs": (_count, "a whole number above 0"),
     "keep-age": _TIME,
+    "expected-workers": (_count, "a whole number above 0"),
+    "guard.max-result-size": (_or_off(_result_size), "a size such as 2GiB, auto or off"),
+    "guard.max-tasks": (_or_off(_count), "a whole number above 0, or off"),
+    "guard.action": (_action, "refuse or warn"),
+    "gc-relief": _SWITCH,
     "token-file": (_path, "the path of a file that holds the token"),
     "tls.cert": (_path, "the path of a PEM certificate"),
     "tls.key": (_path, "the path of a PEM key"),
@@ -151,7 +177,5 @@ def load() -> tuple[Settings, list[str]]:
         try:
             parsed[name.replace("-", "_").replace(".", "_")] = parse(value)
         except (ValueError, TypeError, KeyError, IndexError, AttributeError, OverflowError, RuntimeError):
-            problems.append(
-                f"vitals.{name} ({variable_for(name)}) is {printable(repr(value))}. Set it to {expected}."
-            )
+            problems.append(f"vitals.{name} ({variable_for(name)}) is {printable(repr(value))}. Set it to {expected}.")
     return Settings(**parsed), problems

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from dask_vitals.cli import explain, serve, stack
+from dask_vitals.cli import explain, scheduler, serve, stack
 from dask_vitals.cli.common import Commands
 
 
@@ -18,4 +18,6 @@ def main() -> None:
 
 
 for command in (serve.serve, explain.explain, stack.up, stack.compose, stack.demo, stack.test_alert):
+    main.add_command(command)
+for command in (scheduler.attach, scheduler.detach, scheduler.census, scheduler.doctor):
     main.add_command(command)

@@ -11,9 +11,7 @@ from dask_vitals.cli.common import load_settings, stop_on_signals
 @click.argument("path", required=False, type=click.Path(exists=True, path_type=Path))
 @click.option("--json", "as_json", is_flag=True, help="Print JSON; with --follow, one object a line.")
 @click.option("--follow", is_flag=True, help="Keep watching, and print incidents as they happen.")
-@click.option(
-    "--html", "page", type=click.Path(dir_okay=False, path_type=Path), help="Write a report to this file."
-)
+@click.option("--html", "page", type=click.Path(dir_okay=False, path_type=Path), help="Write a report to this file.")
 def explain(path: Path | None, as_json: bool, follow: bool, page: Path | None) -> None:
     """Print the incidents in a recording, or in a folder of them [vitals.directory]."""
     from rich.console import Console
@@ -37,9 +35,9 @@ def explain(path: Path | None, as_json: bool, follow: bool, page: Path | None) -
         click.echo(printable(problem, 1000), err=True)
     if as_json:
         click.echo(data.as_json(findings.incidents))
-    if findings.problems and not findings.recordings:
+    if findings.problems and not findings.runs:
         raise SystemExit(1)
-    if not findings.recordings:
+    if not findings.runs:
         message = f"No recordings in {path}. Start one with: dask scheduler --preload dask_vitals"
         if page:
             raise click.ClickException(message)
@@ -47,11 +45,9 @@ def explain(path: Path | None, as_json: bool, follow: bool, page: Path | None) -
     elif page:
         from dask_vitals.report import html
 
-        html.write(page, findings.recordings, findings.incidents)
+        html.write(page, findings.runs)
         click.echo(f"Wrote {page}", err=as_json)
     elif not as_json:
         for incident in findings.incidents:
             console.print(terminal.render(incident))
-        console.print(
-            f"{count(len(findings.incidents), 'incident')} in {count(len(findings.recordings), 'recording')}."
-        )
+        console.print(f"{count(len(findings.incidents), 'incident')} in {count(len(findings.runs), 'recording')}.")

@@ -24,9 +24,7 @@ def _show(message: Message) -> None:
 
 
 @click.command()
-@click.option(
-    "--target", "listed", multiple=True, metavar="HOST:PORT", help="A remote exporter; repeat as needed."
-)
+@click.option("--target", "listed", multiple=True, metavar="HOST:PORT", help="A remote exporter; repeat as needed.")
 @click.option(
     "--data-dir",
     type=click.Path(file_okay=False, path_type=Path),
@@ -72,9 +70,7 @@ def compose() -> None:
 
 
 @click.command()
-@click.option(
-    "--endless", is_flag=True, help="Keep provoking incidents, for a stack that is already running."
-)
+@click.option("--endless", is_flag=True, help="Keep provoking incidents, for a stack that is already running.")
 def demo(endless: bool) -> None:
     """Start a small cluster, provoke three incidents and show the verdicts."""
     from rich.console import Console

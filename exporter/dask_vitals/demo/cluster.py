@@ -26,9 +26,7 @@ class DemoCluster:
         dask = [sys.executable, "-m", "dask"]
         local = ["--scheduler-file", str(self._file), "--host", "127.0.0.1", "--no-dashboard"]
         local += ["--dashboard-address", "127.0.0.1:0"]
-        processes.start(
-            "scheduler", [*dask, "scheduler", *local, "--port", "0", "--preload", "dask_vitals"], env
-        )
+        processes.start("scheduler", [*dask, "scheduler", *local, "--port", "0", "--preload", "dask_vitals"], env)
         for number in (1, 2):
             options = ["--nthreads", "1", "--no-nanny", "--memory-limit", "0"]
             processes.start(f"worker-{number}", [*dask, "worker", *local, *options], env)

@@ -14,7 +14,7 @@ from rich.panel import Panel
 from rich.text import Text
 
 from dask_vitals.demo.cluster import DemoCluster
-from dask_vitals.demo.mishaps import MISHAPS
+from dask_vitals.demo.mishaps import MISHAPS, Mishap
 from dask_vitals.host.network import free_port
 from dask_vitals.model import Incident
 from dask_vitals.observe.fleet import Fleet
@@ -38,9 +38,7 @@ def once(console: Console, stop: threading.Event) -> None:
             console.print("Starting Prometheus, Alertmanager and a stand-in for Slack.")
             # Not the user's environment: the demo must never post to their real webhook.
             ports = Environment({name: str(free_port()) for name in DEFAULT_PORTS})
-            stack = native.NativeStack(
-                ports, Settings(recordings), scratch / "stack", stop, with_grafana=False
-            )
+            stack = native.NativeStack(ports, Settings(recordings), scratch / "stack", stop, with_grafana=False)
             cleanup.callback(stack.close)
             stack.start(set(), scratch / "targets", messages.append)
         console.print("Starting a scheduler with --preload dask_vitals, and two workers.\n")
@@ -53,21 +51,20 @@ def once(console: Console, stop: threading.Event) -> None:
         def pump() -> bool:
             if stack:
                 stack.tick()
-            verdicts.extend(
-                incident for incident in fleet.poll() if incident.key not in {v.key for v in verdicts}
-            )
+            verdicts.extend(incident for incident in fleet.poll() if incident.key not in {v.key for v in verdicts})
             return True
 
-        for mishap in MISHAPS:
+        def play(mishap: Mishap) -> None:
             console.rule(mishap.story, align="left")
             seen, running = len(verdicts), background.submit(cluster.provoke, mishap)
-            processes.wait_until(lambda: pump() and running.done(), "the workload")  # noqa: B023
+            processes.wait_until(lambda: pump() and running.done(), "the workload")
             running.result()
-            processes.wait_until(
-                lambda: pump() and any(v.kind == mishap.kind for v in verdicts[seen:]), "a verdict", 30
-            )  # noqa: B023
+            processes.wait_until(lambda: pump() and mishap.kind in [v.kind for v in verdicts[seen:]], "a verdict")
             for verdict in verdicts[seen:]:
                 console.print(terminal.render(verdict))
+
+        for mishap in MISHAPS:
+            play(mishap)
         if stack is None:
             console.print(
                 f"To see the Slack messages too, install Prometheus and Alertmanager. {native.HOW_TO_INSTALL}"
@@ -87,7 +84,5 @@ def endlessly(console: Console, stop: threading.Event, recordings: Path) -> None
         for number, mishap in enumerate(itertools.cycle(MISHAPS)):
             console.print(mishap.story)
             cluster.provoke(mishap)
-            if stop.wait(
-                5 if number < len(MISHAPS) - 1 else _PAUSE_SECONDS * (3 if number < len(MISHAPS) else 1)
-            ):
+            if stop.wait(5 if number < len(MISHAPS) - 1 else _PAUSE_SECONDS * (3 if number < len(MISHAPS) else 1)):
                 return

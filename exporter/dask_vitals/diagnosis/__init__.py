@@ -9,13 +9,32 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from dask_vitals.diagnosis import deaths, leaks, spikes, stalls
-from dask_vitals.model import Climb, Episode, Incident, Recording, Rise, Run, Sighting, Stall
+from dask_vitals.diagnosis import deaths, leaks, refusals, spikes, stalls, waiting, workers
+from dask_vitals.model import (
+    ClientWait,
+    Climb,
+    Departures,
+    Episode,
+    Failures,
+    Incident,
+    Recording,
+    Refusal,
+    Rise,
+    Run,
+    Sighting,
+    Stall,
+    Starvation,
+)
 
 _DIAGNOSERS: dict[type[Episode], Callable[[Run, Any], list[Incident]]] = {
     Rise: spikes.diagnose,
     Stall: stalls.diagnose,
     Climb: leaks.diagnose,
+    Departures: workers.diagnose,
+    Failures: workers.diagnose_failures,
+    Starvation: waiting.diagnose_starvation,
+    ClientWait: waiting.diagnose_client,
+    Refusal: refusals.diagnose,
 }
 
 
@@ -23,9 +42,7 @@ def diagnose(recording: Recording, sighting: Sighting) -> list[Incident]:
     """The recording's incidents, oldest first."""
     episodes = stalls.with_silence(recording, sighting)
     died = not sighting.alive and not recording.closed
-    incidents = [
-        incident for episode in episodes for incident in _DIAGNOSERS[type(episode)](recording.run, episode)
-    ]
+    incidents = [incident for episode in episodes for incident in _DIAGNOSERS[type(episode)](recording.run, episode)]
     if not sighting.alive:
         incidents = [replace(incident, ongoing=False, settled=True) for incident in incidents]
     if died:

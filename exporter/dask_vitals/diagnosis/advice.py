@@ -21,8 +21,7 @@ _MEMORY = {
         "and remove what you no longer need."
     ),
     "task_errors": (
-        "The scheduler keeps each failed task's exception. Keep data out of exceptions, and release failed "
-        "futures."
+        "The scheduler keeps each failed task's exception. Keep data out of exceptions, and release failed futures."
     ),
 }
 _LEAK = {
@@ -33,8 +32,7 @@ _LEAK = {
         "a dash, as in `load-123`."
     ),
     "logs": (
-        "Send smaller events to fewer topics with `log_event`, or lower "
-        "`distributed.admin.low-level-log-length`."
+        "Send smaller events to fewer topics with `log_event`, or lower `distributed.admin.low-level-log-length`."
     ),
     "unknown": (
         "Run `dask-vitals census ADDRESS` twice, some minutes apart, to see which types grow. Check scheduler "
@@ -44,7 +42,7 @@ _LEAK = {
 _STALL = {
     "gc": (
         "A full collection visits every object, and most belong to tasks. Use larger chunks or submit the "
-        "work in parts."
+        "work in parts. `vitals.gc-relief` keeps a large graph out of these collections."
     ),
     "graph_build": "Use larger chunks or partitions, so that there are fewer tasks, or submit the work in parts.",
     "handler": (
@@ -72,6 +70,36 @@ ADVICE: dict[str, dict[str, str]] = {
     },
     "stall": _STALL,
     "memory_leak": _LEAK,
+    "worker_loss": {
+        "memory_all_tasks": (
+            "Run fewer workers or threads with more memory each, or use smaller partitions and read fewer columns."
+        ),
+        "memory_skewed_task": (
+            "Raise the per-worker memory limit, even past each worker's share of the machine, since only one "
+            "needs it at a time. Or repartition, so that the partitions are even."
+        ),
+        "many_at_once": (
+            "This may be a batch walltime, preemption or the network; the scheduler cannot tell which. Check the "
+            "job or pod events. For a walltime, use `--lifetime` with `--lifetime-stagger`."
+        ),
+        "unknown": "Read the workers' logs, and `dmesg` on their machines for kills by the kernel.",
+    },
+    "task_failure": {
+        "all_tasks": (
+            'Run a small piece with `.compute(scheduler="synchronous")` to get a plain traceback. If that works, '
+            "compare the workers' packages and files with yours."
+        )
+    },
+    "starvation": {
+        "priority_inversion": (
+            "Start the scheduler with `distributed.scheduler.worker-saturation: inf`. That turns queuing off, so "
+            "other graphs may load all their inputs at once and use more memory."
+        )
+    },
+    "slow_client": {
+        "graph_build": "Use fewer partitions, and select rows and columns early, in the call that reads them."
+    },
+    "guard": {cause: _MEMORY[cause] for cause in ("result_gather", "graph_tasks")},
     "oom_kill": _LEAK
     | _STALL
     | _MEMORY

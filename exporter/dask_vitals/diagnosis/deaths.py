@@ -34,9 +34,7 @@ class Push:
 
     def describe(self) -> str:
         tasks = count(self.tasks, "task") if self.tasks else "more tasks than it could count"
-        return _DOING[self.cause].format(
-            amount=size(self.payload), tasks=tasks, who=phrases.client(self.client)
-        )
+        return _DOING[self.cause].format(amount=size(self.payload), tasks=tasks, who=phrases.client(self.client))
 
 
 def _push_of(activity: Activity, peak: int, shared_process: bool) -> Push | None:
@@ -50,9 +48,7 @@ def _push_of(activity: Activity, peak: int, shared_process: bool) -> Push | None
     if cause not in _DOING:
         return None
     rss_before = activity.rss_before or peak
-    return Push(
-        cause, weight, rss_before, activity.client, activity.payload_bytes, activity.tasks, activity.site
-    )
+    return Push(cause, weight, rss_before, activity.client, activity.payload_bytes, activity.tasks, activity.site)
 
 
 def _pushes(recording: Recording, peak: int, shared_process: bool, short_of_memory: bool) -> list[Push]:
@@ -87,9 +83,7 @@ def _holders(recording: Recording, rss: int) -> dict[str, float]:
     for rise in sorted((e for e in recording.episodes if isinstance(e, Rise)), key=lambda e: -e.started):
         if tasks and not rise.ongoing and low >= rise.baseline_bytes + rise.growth_bytes / 2:
             found = spikes.culprits(recording.run, rise)[0]
-            held["graph_data"] = held.get("graph_data", 0) + sum(
-                s.payload for s in found if s.cause == "graph_data"
-            )
+            held["graph_data"] = held.get("graph_data", 0) + sum(s.payload for s in found if s.cause == "graph_data")
         low = min(low, rise.baseline_bytes)
     return held
 
@@ -108,11 +102,7 @@ def diagnose(recording: Recording, sighting: Sighting) -> Incident:
 
     big_enough = min(run.spike_threshold, spikes.SENT_SHARE * run.memory_limit)
     blamed = push if push and push.weight >= max(big_enough, before / 3) else None
-    if (
-        short_of_memory
-        and held >= peak / 2
-        and (blamed is None or (held > blamed.weight and holder != blamed.cause))
-    ):
+    if short_of_memory and held >= peak / 2 and (blamed is None or (held > blamed.weight and holder != blamed.cause)):
         cause, blamed = holder, None
     else:
         cause = blamed.cause if blamed else frozen.cause if frozen and not oom else "unknown"
@@ -132,17 +122,13 @@ def diagnose(recording: Recording, sighting: Sighting) -> Incident:
     kind = "oom_kill" if oom else "death"
     filler = _FILLERS.get(cause) if cause != "unknown" else None
     if oom:
-        headline = (
-            f"{filler or 'something unidentified'} ran the scheduler out of memory, and the kernel killed it"
-        )
+        headline = f"{filler or 'something unidentified'} ran the scheduler out of memory, and the kernel killed it"
     elif filler:
         headline = f"the scheduler died as {filler} filled its memory"
     else:
         headline = "the scheduler died while frozen" if frozen else "the scheduler died"
     # Scripts and notebook kernels are ended by signals all the time, and take their LocalCluster with them.
-    routine = (
-        shared and not short_of_memory and not (blamed and before + 2 * blamed.weight > run.memory_limit)
-    )
+    routine = shared and not short_of_memory and not (blamed and before + 2 * blamed.weight > run.memory_limit)
     culprit = blamed or (frozen if frozen and cause == frozen.cause else None)
     return Incident(
         kind=kind,

@@ -34,7 +34,7 @@ def diagnose(run: Run, climb: Climb) -> list[Incident]:
         cluster=run.cluster,
         started=climb.started,
         duration_seconds=round(climb.duration, 3),
-        headline=f"the scheduler is leaking {size(rate * 3600)} an hour, and would reach its limit in {span(remaining)}",
+        headline=f"the scheduler is leaking {size(rate * 3600)} an hour, and will hit its limit in {span(remaining)}",
         evidence=(
             f"Its lowest memory rose from {size(first.rss)} to {size(last.rss)} ({phrases.of_limit(last.rss, run)}) "
             f"in {span(climb.duration)} from {clock(climb.started)}; {holding}."

@@ -88,9 +88,7 @@ def culprits(run: Run, rise: Rise) -> tuple[list[Suspect], int]:
     """Those who account for the rise, and the growth that is left as a spike of unknown cause."""
     suspects = [s for facts in rise.contributions if (s := _suspect(facts, rise.shared_process))]
     explained = sum(suspect.accounted for suspect in suspects)
-    growth = (
-        explained if rise.shared_process else rise.growth_bytes - min(rise.import_bytes, _ORDINARY_IMPORTS)
-    )
+    growth = explained if rise.shared_process else rise.growth_bytes - min(rise.import_bytes, _ORDINARY_IMPORTS)
     if large := [suspect for suspect in suspects if suspect.weight >= run.spike_threshold]:
         rest = growth - explained
         return large, rest if rest >= max(run.spike_threshold, sum(s.weight for s in large)) else 0
@@ -165,9 +163,7 @@ def _evidence(suspect: Suspect) -> str:
             tasks = f" of {count(facts.tasks, 'task')}" if facts.tasks else ""
             did = f"{who} sent {amount} inside {graphs}{tasks} {when}. Results are not the cause"
         case "graph_tasks":
-            tasks = (
-                f"of {count(facts.tasks, 'task')}" if facts.tasks else "whose tasks are still being counted"
-            )
+            tasks = f"of {count(facts.tasks, 'task')}" if facts.tasks else "whose tasks are still being counted"
             did = f"{who} submitted {graphs} {tasks} {when}, only {amount} as sent. Results are not the cause"
         case "result_gather":
             what = f"of {code(facts.subject)}" if facts.subject else "of results"
@@ -186,7 +182,9 @@ def _evidence(suspect: Suspect) -> str:
 
 
 def _no_evidence(rise: Rise, growth: int) -> str:
-    evidence = f"Memory rose by {size(growth)} at {clock(rise.started)}. No one graph, result or upload accounts for that."
+    evidence = (
+        f"Memory rose by {size(growth)} at {clock(rise.started)}. No one graph, result or upload accounts for that."
+    )
     if rise.import_bytes > growth / 3:
         evidence += " Python modules were being imported."
     for facts in rise.contributions:

@@ -45,11 +45,7 @@ def silent_shares(recording: Recording, sighting: Sighting) -> tuple[Share, ...]
     if sighting.stopped:
         return (Share("not_running", seconds),)
     in_call = any(activity.source == "handler" for activity in moment.activities)
-    if (
-        sighting.cpu_seconds is not None
-        and sighting.cpu_seconds - moment.cpu_seconds < seconds / 10
-        and not in_call
-    ):
+    if sighting.cpu_seconds is not None and sighting.cpu_seconds - moment.cpu_seconds < seconds / 10 and not in_call:
         return (Share("not_running", seconds),)
     collecting = 0.0
     if collection is not None and collection.running:
@@ -141,9 +137,7 @@ def diagnose(run: Run, stall: Stall) -> list[Incident]:
         evidence += " The scheduler shares a process with your own code, which can freeze it."
     evidence += " The scheduler is alive." if stall.ongoing else " The scheduler is alive and has recovered."
 
-    severity = (
-        "critical" if stall.duration >= CRITICAL_SECONDS else "info" if place == "imports" else "warning"
-    )
+    severity = "critical" if stall.duration >= CRITICAL_SECONDS else "info" if place == "imports" else "warning"
     incident = Incident(
         kind="stall",
         cause=cause,

@@ -28,9 +28,7 @@ def listen_problem(
             return f"Port {port} is already in use. Set {setting} to a free port."
         if number == errno.EACCES:
             return f"This user may not listen on port {port}. Set {setting} to a port above 1023."
-        return (
-            f"Cannot listen on {printable(host)}: {error}. Set {host_setting} to an address of this machine."
-        )
+        return f"Cannot listen on {printable(host)}: {error}. Set {host_setting} to an address of this machine."
     return None
 
 

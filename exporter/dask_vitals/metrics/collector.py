@@ -104,9 +104,7 @@ def _incident_numbers(view: ClusterView) -> Numbers:
         (notice.incident.kind, notice.incident.cause, notice.incident.severity, notice.part_of): notice
         for notice in sorted(view.notices, key=lambda notice: notice.timestamp)
     }
-    ranked = sorted(
-        latest.items(), key=lambda item: (item[1].incident.severity == "info", -item[1].timestamp)
-    )
+    ranked = sorted(latest.items(), key=lambda item: (item[1].incident.severity == "info", -item[1].timestamp))
     numbers: Numbers = defaultdict(dict)
     numbers["incidents_total"].update(counts.items())
     for labels, notice in ranked[:_MOST_NOTICES]:

@@ -64,9 +64,7 @@ class Exporter:
             self._server = WebServer(host, port, self._route, tls)
         except (OSError, UnicodeError) as error:
             problem = listen_problem(host, port, "--port or vitals.port")
-            raise VitalsError(
-                problem or f"Cannot listen on port {port}: {error}. Try another --port."
-            ) from None
+            raise VitalsError(problem or f"Cannot listen on port {port}: {error}. Try another --port.") from None
 
     def refresh(self) -> float:
         """Read the recordings, and return how long to wait before doing so again."""
@@ -79,9 +77,7 @@ class Exporter:
         if environ["REQUEST_METHOD"] != "GET":
             return reply(start, "405 Method Not Allowed", "Only GET is served.\n")
         if path in ("/metrics", "/health") and time.monotonic() - self._refreshed > _STUCK_SECONDS:
-            return reply(
-                start, "503 Service Unavailable", "Reading the recordings hangs. Check their disk.\n"
-            )
+            return reply(start, "503 Service Unavailable", "Reading the recordings hangs. Check their disk.\n")
         if path == "/health":
             return reply(start, "200 OK", "ok\n")
         if path == "/metrics":

@@ -26,9 +26,7 @@ def _from_status(status: Status) -> Numbers:
             numbers[name] = {(): value}
     for name, table in status.tables.items():
         if name in CATALOG and len(CATALOG[name].labels) == 1 and not CATALOG[name].buckets:
-            numbers[name] = {
-                (printable(label),): value for label, value in list(table.items())[:_MOST_LABEL_VALUES]
-            }
+            numbers[name] = {(printable(label),): value for label, value in list(table.items())[:_MOST_LABEL_VALUES]}
     return numbers
 
 
@@ -98,9 +96,7 @@ class Readings:
 
         add("event_loop_blocked_seconds_total", (), blocked)
         for share in stalls.silent_shares(observed.recording, observed.sighting):
-            add(
-                "event_loop_blocked_by_cause_seconds_total", (share.place,), share.seconds * blocked / silence
-            )
+            add("event_loop_blocked_by_cause_seconds_total", (share.place,), share.seconds * blocked / silence)
             if share.place == "gc":
                 add("gc_seconds_total", (), share.seconds)
         active = {phase for (phase,), on in base.get("phase_active", {}).items() if on}
@@ -113,9 +109,7 @@ class Readings:
                     add("graph_step_seconds_total", (activity.step,), silence)
         for phase in active:
             add("phase_seconds_total", (phase,), silence)
-        leading = max(
-            sorted(active), key=lambda phase: (inflight.get(phase, 0), phase != "compute"), default="idle"
-        )
+        leading = max(sorted(active), key=lambda phase: (inflight.get(phase, 0), phase != "compute"), default="idle")
         numbers["phase_active"] = {(phase,): float(phase in active) for phase in PHASES}
         numbers["phase_inflight_bytes"] = {(phase,): nbytes for phase, nbytes in inflight.items()}
         peaks = base.get("phase_memory_peak_bytes", {})
@@ -127,9 +121,7 @@ class Readings:
         for name, table in numbers.items():
             if name.endswith("_total"):
                 before = self._counted.get(name, {})
-                numbers[name] = {
-                    labels: max(value, before.get(labels, 0.0)) for labels, value in table.items()
-                }
+                numbers[name] = {labels: max(value, before.get(labels, 0.0)) for labels, value in table.items()}
                 self._counted[name] = numbers[name]
                 if name in self._reported:
                     self._reported[name] = numbers[name]

@@ -42,9 +42,7 @@ def serve(settings: Settings, stop: threading.Event, spawned: bool = False) -> N
         return
     host = settings.host or "127.0.0.1"
     exporter = Exporter(Fleet(lambda: [settings.directory]), host, settings.port, settings)
-    logger.info(
-        "Serving the recordings in %s on %s, port %d, at /metrics", settings.directory, host, settings.port
-    )
+    logger.info("Serving the recordings in %s on %s, port %d, at /metrics", settings.directory, host, settings.port)
     needed = time.monotonic()
     try:
         while not stop.wait(exporter.refresh()):

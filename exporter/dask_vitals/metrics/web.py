@@ -64,9 +64,7 @@ class WebServer(ThreadingWSGIServer):
         self.server_close()
 
 
-def reply(
-    start: Any, status: str, body: str | bytes, content_type: str = "text/plain; charset=utf-8"
-) -> list[bytes]:
+def reply(start: Any, status: str, body: str | bytes, content_type: str = "text/plain; charset=utf-8") -> list[bytes]:
     data = body.encode() if isinstance(body, str) else body
     headers = [("Content-Type", content_type), ("Content-Length", str(len(data)))]
     start(status, [*headers, ("X-Content-Type-Options", "nosniff")])

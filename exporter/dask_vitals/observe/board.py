@@ -10,6 +10,7 @@ from dask_vitals.model import Incident
 EXPIRY_SECONDS = 1800.0  # The alert rules remember an hour, so an incident must be gone well before that.
 _WAIT_SECONDS = 4.0  # For the figures to settle.
 _LONG_WAIT_SECONDS = 10.0  # For a cause to emerge.
+_KILLED_WORKER_SECONDS = 25.0  # For the fourth death, which fails the computation.
 _DEATHS = ("death", "oom_kill")
 _RANKS = {"info": 0, "warning": 1, "critical": 2}
 
@@ -78,11 +79,7 @@ class Board:
         """A stall seen from outside and the probe's own record of it differ a little in their start."""
         if incident.kind == "stall":
             for key, entry in self._entries.items():
-                if (
-                    entry.incident.kind == "stall"
-                    and entry.incident.ongoing
-                    and _overlap(entry.incident, incident)
-                ):
+                if entry.incident.kind == "stall" and entry.incident.ongoing and _overlap(entry.incident, incident):
                     return key
         elif incident.kind == "memory_spike" and incident.key not in self._entries:
             # A better verdict on a rise replaces a provisional one that has not been told.
@@ -105,26 +102,22 @@ class Board:
             if spike is not None and not spike.settled and spike.severity == "info":
                 return False  # It may yet grow into the message that covers this stall.
             return incident.settled or incident.cause != "unknown"
-        return incident.settled or waited >= (
-            _LONG_WAIT_SECONDS if incident.cause == "unknown" else _WAIT_SECONDS
-        )
+        if incident.kind == "worker_loss":
+            return incident.settled or waited >= _KILLED_WORKER_SECONDS
+        return incident.settled or waited >= (_LONG_WAIT_SECONDS if incident.cause == "unknown" else _WAIT_SECONDS)
 
     def _spike_behind(self, stall: Incident) -> Incident | None:
         for entry in self._entries.values():
             spike = entry.incident
-            if spike.kind == "memory_spike" and spike.client == stall.client is not None:
-                if _overlap(spike, stall, slack=2.0) or (spike.ongoing and not spike.settled):
-                    return spike
+            same_client = spike.kind == "memory_spike" and spike.client == stall.client is not None
+            if same_client and (_overlap(spike, stall, slack=2.0) or not spike.settled):
+                return spike
         return None
 
     def _part_of(self, incident: Incident) -> str:
         for entry in self._entries.values():
             death = entry.incident
-            if (
-                death.kind in _DEATHS
-                and death is not incident
-                and incident.ended > death.started - _LONG_WAIT_SECONDS
-            ):
+            if death.kind in _DEATHS and death is not incident and incident.ended > death.started - _LONG_WAIT_SECONDS:
                 return "death" if death.severity != "info" else ""
         if incident.kind == "stall" and incident.severity == "warning":
             spike = self._spike_behind(incident)
@@ -137,9 +130,7 @@ class Board:
         expires = max(timestamp, incident.ended) + EXPIRY_SECONDS
         if before is None:
             self.counts[incident.kind, incident.cause] += 1
-            entry.notice = Notice(
-                incident, round(incident.started * 1000), timestamp, expires, self._part_of(incident)
-            )
+            entry.notice = Notice(incident, round(incident.started * 1000), timestamp, expires, self._part_of(incident))
             return
         if _is_news(incident, before.incident):
             part_of = self._part_of(incident)

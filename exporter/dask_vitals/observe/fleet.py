@@ -31,13 +31,7 @@ class Member:
     @property
     def ended(self) -> float | None:
         witness = self.observed.sighting.witness
-        return (
-            None
-            if not self.observed.over
-            else witness.noticed
-            if witness
-            else self.observed.recording.last_heard
-        )
+        return None if not self.observed.over else witness.noticed if witness else self.observed.recording.last_heard
 
 
 class Fleet:
@@ -83,7 +77,7 @@ class Fleet:
         present: list[Path] = []
         for directory in self._folders():
             try:
-                present += folder.recordings(directory)
+                present += [directory] if directory.is_file() else folder.recordings(directory)
             except OSError as error:
                 self._complain(directory, f"Cannot list {directory}: {error.strerror}. Run as its owner.")
         self._done.intersection_update(present)
@@ -98,11 +92,7 @@ class Fleet:
             else:
                 member.missing_since = member.missing_since or time.monotonic()
         for path in present:
-            if (
-                path not in self.members
-                and path not in self._done
-                and self.unreadable.get(path) != _modified(path)
-            ):
+            if path not in self.members and path not in self._done and self.unreadable.get(path) != _modified(path):
                 self._admit(path)
 
     def _open(self, path: Path) -> ObservedRun | None:

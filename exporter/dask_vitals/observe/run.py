@@ -123,9 +123,7 @@ class ObservedRun:
 
     def _watch_oom_counter(self, hurry: bool) -> None:
         # A container's cgroup is removed moments after its death, so look early while memory is short.
-        short = self.rss > self.run.memory_limit / 2 or bool(
-            self.recording.moment and self.recording.moment.activities
-        )
+        short = self.rss > self.run.memory_limit / 2 or bool(self.recording.moment and self.recording.moment.activities)
         if self._oom_kills is None or self._silence >= SILENT_SECONDS or (hurry and short):
             kills = cgroup.oom_kills(self._oom_counter)
             if kills is not None and kills != self._oom_kills:
@@ -138,9 +136,7 @@ class ObservedRun:
         if status is None or status.oom_kills is None or (self._oom_kills or 0) <= status.oom_kills:
             return False
         if self._silence_alive is not None:
-            return (
-                self._oom_seen_at is not None and time.monotonic() - self._oom_seen_at < _OOM_WINDOW_SECONDS
-            )
+            return self._oom_seen_at is not None and time.monotonic() - self._oom_seen_at < _OOM_WINDOW_SECONDS
         # Found long after: the kill may have been another process's, unless this one was near the limit.
         wanted = moment.rss + sum(a.payload_bytes for a in moment.activities) if moment else 0
         return wanted >= 0.7 * self.run.memory_limit

@@ -1,11 +1,11 @@
-"""Reads recordings once, for ``explain``."""
+"""Reads recordings once, for ``explain`` and ``doctor``."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from dask_vitals.model import Incident, Recording, VitalsError
+from dask_vitals.model import Incident, Recording, Run, VitalsError
 from dask_vitals.observe.run import ObservedRun
 from dask_vitals.recording import folder
 
@@ -14,34 +14,39 @@ _PATIENCE_SECONDS = 2.0
 
 @dataclass
 class Findings:
-    recordings: list[Recording] = field(default_factory=list)
-    incidents: list[Incident] = field(default_factory=list)
+    runs: list[tuple[Recording, list[Incident]]] = field(default_factory=list)
+    alive: list[Run] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 
-
-def recordings_at(path: Path) -> list[Path]:
-    try:
-        return folder.recordings(path) if path.is_dir() else [path]
-    except OSError as error:
-        raise VitalsError(f"Cannot list {path}: {error.strerror}. Run as the scheduler's user.") from None
+    @property
+    def incidents(self) -> list[Incident]:
+        return sorted((incident for _, found in self.runs for incident in found), key=lambda i: i.started)
 
 
 def survey(path: Path, timeline: bool = False) -> Findings:
     """One file, or every recording in a folder. A bad file becomes a problem and spoils no other."""
     findings = Findings()
-    for file in recordings_at(path):
+    try:
+        files = folder.recordings(path) if path.is_dir() else [path]
+    except OSError as error:
+        raise VitalsError(f"Cannot list {path}: {error.strerror}. Run as the scheduler's user.") from None
+    for file in files:
         try:
-            observed = ObservedRun(file, _PATIENCE_SECONDS)
+            _read(file, timeline, findings)
         except VitalsError as error:
             findings.problems.append(str(error))
-            continue
-        try:
-            findings.incidents += observed.poll(timeline)
-            findings.recordings.append(observed.recording)
-            findings.problems += observed.reader.problems(observed.recording)
-        except OSError as error:
-            findings.problems.append(f"Cannot read {file}: {error.strerror}. Copy it again.")
-        finally:
-            observed.reader.close()
-    findings.incidents.sort(key=lambda incident: incident.started)
+        except (OSError, ValueError, ArithmeticError) as error:
+            findings.problems.append(f"Cannot make sense of {file}: {error}. Copy it again, or delete it.")
     return findings
+
+
+def _read(file: Path, timeline: bool, findings: Findings) -> None:
+    observed = ObservedRun(file, _PATIENCE_SECONDS)
+    try:
+        incidents = observed.poll(timeline)
+        findings.runs.append((observed.recording, incidents))
+        findings.problems += observed.reader.problems(observed.recording)
+        if not observed.over:
+            findings.alive.append(observed.run)
+    finally:
+        observed.reader.close()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from dataclasses import replace
 
 from dask_vitals.model import Episode, OpenEpisodes
 from dask_vitals.recording import layout
@@ -22,7 +23,7 @@ class Episodes:
     def put(self, episode: Episode) -> None:
         self._changed[episode.id] = episode
 
-    def flush(self, always: bool = False) -> None:
+    def flush(self) -> None:
         changed = [self._changed.pop(number) for number in self._changed.copy()]
         for episode in changed:
             if episode.ongoing:
@@ -31,5 +32,11 @@ class Episodes:
                 self._open.pop(episode.id, None)
                 self._writer.write(layout.EPISODES, episode)
                 self._ended += 1
-        if changed or always:
+        if changed:
             self._writer.write(layout.OPEN, OpenEpisodes(tuple(self._open.values())[:16], self._ended))
+
+    def end_all(self) -> None:
+        self.flush()
+        for episode in self._open.values():
+            self.put(replace(episode, ongoing=False))
+        self.flush()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from dataclasses import replace
 from itertools import pairwise
 
 from dask_vitals.model import Climb, Floor
@@ -67,6 +68,6 @@ class Floors:
 
     def finish(self) -> None:
         if self._climb:
-            self._episodes.put(Climb(**vars(self._climb) | {"ongoing": False}))
+            self._episodes.put(replace(self._climb, ongoing=False))
             # A slower scale will see the same climb later, and must not report it again.
             self._explained_until, self._climb = self._climb.last.time, None

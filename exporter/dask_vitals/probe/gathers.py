@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import inspect
+from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
@@ -23,6 +25,7 @@ class Gathers:
         self._scheduler = scheduler
         self._ledger = ledger
         self._wire = wire
+        self.check: Callable[[Work, Any], Exception | None] | None = None
 
     def install(self, hook: Hook) -> None:
         original = self._scheduler.handlers["gather"]
@@ -34,7 +37,11 @@ class Gathers:
             if serializers is not None:
                 kwargs["serializers"] = serializers
             try:
-                reply = await original(**kwargs)
+                if not (work and self.check and self.check(work, kwargs["keys"])):
+                    reply = await original(**kwargs)
+                if work is not None and work.refusal is not None:
+                    reply = None  # The log keeps the traceback, and with it this frame.
+                    raise MemoryError(*work.refusal.args)
                 return reply
             finally:
                 if work is not None:
@@ -43,8 +50,9 @@ class Gathers:
                     except Exception as error:
                         hook.fail(error)
 
-        if original != self._scheduler.gather and not hasattr(original, "__wrapped__"):
-            raise TypeError("another extension has replaced the gather handler")
+        parameters = inspect.signature(original).parameters
+        if "comm" in parameters or not {"keys", "serializers"} <= parameters.keys():
+            raise TypeError(f"the gather handler takes {', '.join(parameters)}")
         hook.put(self._scheduler.handlers, "gather", gather)
 
     def _entered(self, comm: Any, message: dict[str, Any]) -> Work:
@@ -54,7 +62,6 @@ class Gathers:
         work = self._ledger.begin("result_gather", "result_gather", client)
         if wanted:
             work.subject = _meaningful_prefix(wanted[0])
-        work.tasks_running = not self._scheduler.is_idle
         current_work.set(work)
         return work
 
@@ -86,7 +93,7 @@ class Gathers:
             work.nbytes = sum(sample) * len(results) // max(1, len(sample))
             if work.notable:
                 self._ledger.mark(work)
-        if tap is not None and work.nbytes >= LARGE_MESSAGE:
+        if tap is not None and work.nbytes >= LARGE_MESSAGE and work.refusal is None:
             self._wire.hold(tap, work)
         else:
             self._ledger.end(work)

@@ -8,32 +8,36 @@ from typing import Any
 
 import distributed.scheduler
 
+from dask_vitals.model import SITE_FIELD, Status
 from dask_vitals.probe.hooks import Hook
-from dask_vitals.probe.ledger import Ledger, Work, current_work
+from dask_vitals.probe.ledger import Ledger, Work, brief, current_work
 from dask_vitals.probe.sizes import frame_bytes
 from dask_vitals.probe.wire import LARGE_MESSAGE
+
+_Listener = Callable[[Any, dict[str, Any]], Exception | None]
 
 
 class _OffloadPatch:
     """``offload`` is a module global, so all probes in a process share one wrapper around it."""
 
     def __init__(self) -> None:
-        self.listeners: list[Callable[[Any, dict[str, Any]], object]] = []
+        self.listeners: list[_Listener] = []
         self._patch = Hook("offload", "")
 
-    def add(self, listener: Callable[[Any, dict[str, Any]], object]) -> None:
+    def add(self, listener: _Listener) -> None:
         if not self.listeners:
             original = distributed.scheduler.offload
 
             def offload(function: Any, /, *args: Any, **kwargs: Any) -> Any:
                 for listener in self.listeners:
-                    listener(function, kwargs)
+                    if refusal := listener(function, kwargs):
+                        raise MemoryError(*refusal.args)
                 return original(function, *args, **kwargs)
 
             self._patch.put(vars(distributed.scheduler), "offload", offload)
         self.listeners.append(listener)
 
-    def discard(self, listener: Callable[[Any, dict[str, Any]], object]) -> None:
+    def discard(self, listener: _Listener) -> None:
         self.listeners.remove(listener)
         if not self.listeners:
             self._patch.remove()
@@ -46,13 +50,19 @@ class Graphs:
     def __init__(self, scheduler: Any, ledger: Ledger) -> None:
         self.count = 0
         self.tasks = 0
+        self.nbytes = 0
         self.last_bytes = 0
         self.last_tasks = 0
+        self.check: Callable[[Work, int], Exception | None] | None = None
         self._scheduler = scheduler
         self._ledger = ledger
         self._rss_at_entry = 0
         # Tasks from earlier graphs of the same message: a client sends its graphs in batches.
         self._earlier_tasks: dict[Work, int] = {}
+
+    @property
+    def building(self) -> bool:
+        return bool(self._earlier_tasks)
 
     def install(self, hook: Hook) -> None:
         original = self._scheduler.stream_handlers["update-graph"]
@@ -79,7 +89,8 @@ class Graphs:
         creating, offloading = hook.safe(self._creating), hook.safe(self._offloading)
 
         def create_task_states(*args: Any, **kwargs: Any) -> Any:
-            creating(kwargs)
+            if refusal := creating(kwargs):
+                raise MemoryError(*refusal.args)
             return original(*args, **kwargs)
 
         hook.put(vars(self._scheduler), "_create_taskstate_from_graph", create_task_states)
@@ -102,29 +113,39 @@ class Graphs:
                 self._ledger.mark(work)
         self._earlier_tasks[work] = work.tasks or 0
         self._rss_at_entry = self._ledger.rss() if nbytes >= LARGE_MESSAGE else 0
+        metadata = message.get("span_metadata")
+        if type(metadata) is dict and SITE_FIELD in metadata:
+            work.site = brief(metadata.pop(SITE_FIELD), 100)
+        work.flagged, work.refusal = False, None
         self.count += 1
+        self.nbytes += nbytes
         self.last_bytes = nbytes
         return work, seen_on_wire
 
-    def _offloading(self, function: Any, arguments: dict[str, Any]) -> None:
+    def _offloading(self, function: Any, arguments: dict[str, Any]) -> Exception | None:
         work = current_work.get()
         if work is None or work not in self._earlier_tasks:
-            return
+            return None
+        if "dsk" in arguments:
+            return self._counted(work, len(arguments["dsk"]), "order")
         if work.step == "deserialize":
             if self._rss_at_entry:
                 work.unpacked_bytes += max(0, self._ledger.rss() - self._rss_at_entry)
             self._ledger.advance(work, "materialize")
-        elif "dsk" in arguments:
-            work.tasks = self._earlier_tasks[work] + len(arguments["dsk"])
-            self._ledger.advance(work, "order")
+        return None
 
-    def _creating(self, arguments: dict[str, Any]) -> None:
+    def _creating(self, arguments: dict[str, Any]) -> Exception | None:
         work = current_work.get()
-        if work is not None and work in self._earlier_tasks:
-            self.last_tasks = len(arguments["dsk"])
-            self.tasks += self.last_tasks
-            work.tasks = self._earlier_tasks[work] + self.last_tasks
-            self._ledger.advance(work, "task_states")
+        if work is None or work not in self._earlier_tasks:
+            return None
+        self.last_tasks = len(arguments["dsk"])
+        self.tasks += self.last_tasks
+        return self._counted(work, self.last_tasks, "task_states")
+
+    def _counted(self, work: Work, tasks: int, step: str) -> Exception | None:
+        work.tasks = self._earlier_tasks[work] + tasks
+        self._ledger.advance(work, step)
+        return self.check(work, tasks) if self.check else None
 
     def _left(self, work: Work, seen_on_wire: bool) -> None:
         del self._earlier_tasks[work]
@@ -132,3 +153,11 @@ class Graphs:
             self._ledger.end(work)
         elif work.ended is None:
             self._ledger.advance(work, "task_states")
+
+    def report(self, status: Status) -> None:
+        status.values.update(
+            graphs_total=self.count,
+            graph_tasks_total=self.tasks,
+            graph_last_bytes=self.last_bytes,
+            graph_last_tasks=self.last_tasks,
+        )

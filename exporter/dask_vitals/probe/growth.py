@@ -95,10 +95,7 @@ class Growth:
         work.counted_as, work.counted_bytes, work.counted_tasks = key, nbytes, tasks
         work.counted_unpacked = unpacked
 
-        if (
-            nbytes + tasks * BYTES_PER_TASK
-            > claim.largest.nbytes + claim.largest.counted_tasks * BYTES_PER_TASK
-        ):
+        if nbytes + tasks * BYTES_PER_TASK > claim.largest.nbytes + claim.largest.counted_tasks * BYTES_PER_TASK:
             claim.largest = work
         claim.notable |= work.notable
         if work.ended is not None:

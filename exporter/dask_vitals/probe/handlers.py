@@ -7,6 +7,7 @@ import inspect
 from time import monotonic
 from typing import Any
 
+from dask_vitals.model import Status
 from dask_vitals.probe.hooks import Hook
 from dask_vitals.probe.ledger import Ledger
 
@@ -65,6 +66,11 @@ class Handlers:
                 yielded()
 
         hook.put(self._scheduler.handlers, "run_function", run_function)
+
+    def report(self, status: Status) -> None:
+        status.values["tasks_finished_total"] = self.timers["task-finished"].calls
+        status.values["tasks_erred_total"] = self.timers["task-erred"].calls
+        status.tables["handler_seconds_total"] = {op: timer.seconds for op, timer in self.timers.items()}
 
 
 def _timed(original: Any, timer: Timer) -> Any:

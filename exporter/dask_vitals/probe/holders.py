@@ -21,9 +21,7 @@ _MOST_ITEMS = 2000
 _EVENTS_PER_TOPIC = 5
 
 
-def _weigh(
-    items: Collection[Any], most: int = _MOST_ITEMS, newest: bool = False
-) -> Generator[None, None, int]:
+def _weigh(items: Collection[Any], most: int = _MOST_ITEMS, newest: bool = False) -> Generator[None, None, int]:
     sample = list(islice(reversed(items) if newest else items, most))  # type: ignore[call-overload]
     scale, total = len(items) / max(1, len(sample)), 0
     for item in sample:

@@ -29,7 +29,9 @@ class Work:
     tasks: int | None = None
     rss_before = 0
     unpacked_bytes = 0  # RSS growth measured around deserialisation.
-    tasks_running = False
+    reserved = 0  # The guard's estimate of a result.
+    flagged = False
+    refusal: Exception | None = None
     ended: float | None = None
     # The watcher's own bookkeeping.
     counted_bytes = 0
@@ -91,6 +93,9 @@ class Ledger:
         self.edge_rss: deque[int] = deque(maxlen=1000)
         self.clocks = {phase: PhaseClock() for phase in PHASES}
         self.step_seconds = dict.fromkeys(STEP_PHASES, 0.0)
+        self.sites: dict[Key, str | None] = {}  # Where watched clients last gathered or scattered from.
+        self.client_growth = 0
+        self.shared_process = False
         self._publish = publish
 
     def begin(self, source: str, step: str = "", client: str | None = None) -> Work:
@@ -110,16 +115,20 @@ class Ledger:
             last = work.step, work.phase
             self._enter(work, "", now := monotonic())
             work.step, work.phase = last
-            work.ended = now
+            work.ended, work.refusal = now, None  # An exception would keep its frames' payloads alive.
             self.closed.append(work)
             del self.open[work]
             if work.rss_before:
                 self.mark(work)
 
+    def site_of(self, work: Work) -> str | None:
+        return work.site or self.sites.get((work.source, work.client))
+
     def mark(self, work: Work) -> None:
         """Write down the present moment, because what comes next may freeze or kill the process."""
         self.edge_rss.append(rss := self.rss())
         work.rss_before = work.rss_before or rss
+        work.site = self.site_of(work)
         self._publish(rss)
 
     def _enter(self, work: Work, step: str, now: float) -> None:

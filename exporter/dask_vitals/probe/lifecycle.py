@@ -9,6 +9,8 @@ import sys
 import threading
 import time
 import uuid
+from dataclasses import replace
+from functools import partial
 from importlib.metadata import PackageNotFoundError, version
 from time import monotonic
 from typing import Any
@@ -18,7 +20,7 @@ import psutil
 
 from dask_vitals import settings as configuration
 from dask_vitals.host import cgroup, process
-from dask_vitals.model import Moment, Run, VitalsError
+from dask_vitals.model import Activity, Moment, Run, VitalsError
 from dask_vitals.probe.episodes import Episodes
 from dask_vitals.probe.hooks import Hooks, logger
 from dask_vitals.probe.ledger import Ledger
@@ -47,8 +49,7 @@ def _describe_run(scheduler: Any, settings: Settings) -> Run:
         cluster=settings.cluster or printable(name),
         address=scheduler.address,
         started=time.time(),
-        memory_limit=settings.memory_limit
-        or min(cgroup.memory_limit(own_cgroup) or host_memory, host_memory),
+        memory_limit=settings.memory_limit or min(cgroup.memory_limit(own_cgroup) or host_memory, host_memory),
         spike_threshold=settings.spike_threshold,
         stall_threshold=settings.stall_threshold,
         pid=os.getpid(),
@@ -73,7 +74,7 @@ class Probe:
         self._scheduler = scheduler
         self._process = process.OwnProcess()
         self._stopping = threading.Event()
-        self._warned_of: float | None = None
+        self._warned_of = 0.0
         self._thread = threading.Thread(target=self._watch, name="dask-vitals", daemon=True)
         try:
             self._assemble()
@@ -85,9 +86,8 @@ class Probe:
         scheduler, hooks, writer = self._scheduler, self.hooks, self.writer
         self.ledger = Ledger(self._process.rss, self._write_moment)
         episodes = Episodes(writer)
-        self.signals = Signals(
-            scheduler, hooks, self.ledger, lambda edge: writer.write(layout.COLLECTION, edge)
-        )
+        announce = partial(writer.write, layout.COLLECTION)
+        self.signals = Signals(scheduler, self.run, self.settings, hooks, self.ledger, episodes, announce)
         self._watcher = Watcher(
             scheduler,
             self.run,
@@ -120,22 +120,18 @@ class Probe:
         if activities and activities[0].rss_before:
             self._warn_if_oversized(activities[0])
 
-    def _warn_if_oversized(self, activity: Any) -> None:
+    def _warn_if_oversized(self, activity: Activity) -> None:
         """One line in the log, since that may be all that survives."""
-        limit = self.run.memory_limit
-        oversized = activity.payload_bytes >= self.run.spike_threshold or activity.payload_bytes > limit / 10
-        if oversized and activity.rss_before + 2 * activity.payload_bytes > limit:
-            if self._warned_of is None or abs(self._warned_of - activity.started) > 0.005:
-                self._warned_of = activity.started
-                logger.warning(
-                    "dask-vitals: a %s transfer of %s for %s has begun with %s of %s in use. "
-                    "It may not fit in the scheduler's memory.",
-                    activity.source,
-                    size(activity.payload_bytes),
-                    printable(activity.client or "an unknown client", 120),
-                    size(activity.rss_before),
-                    size(limit),
-                )
+        limit, nbytes = self.run.memory_limit, activity.payload_bytes
+        large = nbytes >= min(self.run.spike_threshold, limit / 10)
+        if not large or activity.rss_before + 2 * nbytes <= limit or abs(self._warned_of - activity.started) < 0.005:
+            return
+        self._warned_of = activity.started
+        logger.warning(
+            "dask-vitals: a %s transfer of at least %s for %s has begun, with %s of %s in use. It may not fit.",
+            *(activity.source, size(nbytes), printable(activity.client or "an unknown client", 120)),
+            *(size(activity.rss_before), size(limit)),
+        )
 
     def _watch(self) -> None:
         try:
@@ -170,11 +166,13 @@ def probe_of(scheduler: Any) -> Probe | None:
     return _probes.get(scheduler.id)
 
 
-def start(scheduler: Any) -> Probe:
+def start(scheduler: Any, cluster: str | None = None) -> Probe:
     """Call on the scheduler's event loop. Starting twice is harmless."""
     if probe := probe_of(scheduler):
         return probe
     settings, problems = configuration.load()
+    if cluster:
+        settings = replace(settings, cluster=printable(str(cluster)))
     for problem in problems:
         logger.warning("dask-vitals: %s Until then it is ignored.", problem)
     try:

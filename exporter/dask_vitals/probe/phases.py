@@ -60,15 +60,12 @@ class Phases:
         for second, peaks in list(self._peaks)[-PHASE_PEAK_WINDOW_SECONDS - 1 :]:
             for phase, peak in peaks.items() if second >= int(now) - PHASE_PEAK_WINDOW_SECONDS else ():
                 by_phase[phase] = max(by_phase[phase], peak)
-        recent = (
-            max(peaks.values()) for second, peaks in self._peaks if second >= int(now) - PEAK_WINDOW_SECONDS
-        )
+        recent = (max(peaks.values()) for second, peaks in self._peaks if second >= int(now) - PEAK_WINDOW_SECONDS)
         status.values["memory_peak_bytes"] = max(recent, default=0)
         status.tables.update(
             phase_active=active,
-            phase_seconds_total={phase: clock.seconds(now) for phase, clock in clocks.items()}
-            | self._background,
-            phase_memory_growth_bytes_total=self._growth.copy(),
+            phase_seconds_total={phase: clock.seconds(now) for phase, clock in clocks.items()} | self._background,
+            phase_memory_growth_bytes_total=self._growth | {"client_build": self._ledger.client_growth},
             phase_memory_peak_bytes=by_phase,
             phase_inflight_bytes=inflight,
             phase_bytes_total=self._moved.copy(),

@@ -62,7 +62,6 @@ class Tally:
             step=building.step if building else "",
             subject=brief(work.subject, 80),
             site=work.site,
-            tasks_running=work.tasks_running,
         )
 
 
@@ -141,9 +140,7 @@ class Rises:
         return self._growth >= self._threshold
 
     def _is_over(self, now: float, step: Step) -> bool:
-        fell_back = step.rss <= self._baseline + self._growth // 2 and bool(
-            self._reported or self._growth > _NOISE
-        )
+        fell_back = step.rss <= self._baseline + self._growth // 2 and bool(self._reported or self._growth > _NOISE)
         too_slow = now - self._started > _LONGEST_SECONDS and step.high - step.before < _NOISE
         return fell_back or too_slow or now - self._last_change > _QUIET_SECONDS
 

@@ -86,13 +86,9 @@ class Stalls:
             self._account(due, now, before, clocks, works, over=False)
 
     def _cpu_wait(self) -> float:
-        return max(
-            process.run_queue_seconds(self._loop_native_id), cgroup.throttled_seconds(self._cpu_cgroup)
-        )
+        return max(process.run_queue_seconds(self._loop_native_id), cgroup.throttled_seconds(self._cpu_cgroup))
 
-    def _account(
-        self, start: float, end: float, before: Clocks, after: Clocks, works: list[Work], over: bool
-    ) -> None:
+    def _account(self, start: float, end: float, before: Clocks, after: Clocks, works: list[Work], over: bool) -> None:
         if self._current is None or self._current.start != start:
             self._current = Blockage(start, self._cpu_wait())
         blockage = self._current
@@ -101,9 +97,7 @@ class Stalls:
         blockage.cpu += min(cpu, seconds)
         blockage.faults += after.faults - before.faults
 
-        lasting = [
-            work for work in works if (work.ended or end) - max(work.started, end - seconds) > seconds / 2
-        ]
+        lasting = [work for work in works if (work.ended or end) - max(work.started, end - seconds) > seconds / 2]
         graphs = [work for work in lasting if work.source == "graph" and work.step in BUILD_STEPS]
         graph = min(graphs, key=lambda work: (work.step in _OFF_LOOP_STEPS, work.started), default=None)
         in_call = any(work.source == "handler" for work in lasting)
@@ -152,9 +146,7 @@ class Stalls:
             started=blockage.started_wall,
             duration=round(blockage.until - blockage.start, 3),
             ongoing=ongoing,
-            shares=tuple(
-                Share(place, round(s, 3), subject, client) for (place, subject, client), s in ranked if s
-            ),
+            shares=tuple(Share(place, round(s, 3), subject, client) for (place, subject, client), s in ranked if s),
             cpu_seconds=round(blockage.cpu, 3),
             cpu_wait_seconds=round(self._cpu_wait() - blockage.cpu_wait_before, 3),
             major_faults=blockage.faults,
@@ -163,10 +155,6 @@ class Stalls:
             shared_process=self.shared_process,
         )
         self._episodes.put(stall)
-
-    def finish(self) -> None:
-        if self._current and self._current.id:
-            self._report(self._current, ongoing=False)
 
     def report(self, status: Status) -> None:
         status.tables["event_loop_blocked_by_cause_seconds_total"] = self.blocked.copy()

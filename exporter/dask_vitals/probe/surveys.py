@@ -16,7 +16,7 @@ Walk = Iterator[None]  # Yields wherever it may be interrupted.
 _SLICE_SECONDS = 0.0005
 _REST_SECONDS = 0.005
 _LARGEST_SHARE = 0.002  # Of the loop's time, for each survey.
-_LONGEST_PERIOD = 10.0
+_MOST_STRETCH = 10  # Of its period. Waiting for the GIL can make a cheap survey look dear.
 
 
 def batches(items: Sequence[Item], size: int = 50) -> Iterator[Sequence[Item]]:
@@ -29,35 +29,40 @@ class Survey:
     walk: Callable[[], Walk]
     period: float
     due: float = 0.0
-    cost: float = 0.0
 
 
 class Surveys:
     def __init__(self) -> None:
         self._all: list[Survey] = []
-        self._running: tuple[Survey, Walk] | None = None
+        self._running = False
 
     def add(self, hook: Hook, walk: Callable[[], Walk], period: float) -> None:
         self._all.append(Survey(hook, walk, period))
 
     def start_due(self, now: float) -> None:
-        if self._running is None:
-            due = [survey for survey in self._all if survey.due <= now and survey.hook.active]
-            if due:
-                survey = min(due, key=lambda survey: survey.due)
-                survey.cost = 0.0
-                self._running = survey, survey.walk()
-                self._advance(*self._running)
+        if not self._running:
+            self._running = True
+            self._advance(self._walk_all([s for s in self._all if s.due <= now and s.hook.active]))
 
-    def _advance(self, survey: Survey, walk: Walk) -> None:
-        started = monotonic()
-        with survey.hook.guarded():
-            for _ in walk if survey.hook.active else ():
-                if (spent := monotonic() - started) > _SLICE_SECONDS:
-                    survey.cost += spent
-                    asyncio.get_running_loop().call_later(_REST_SECONDS, self._advance, survey, walk)
-                    return
-        now = monotonic()
-        affordable = (survey.cost + now - started) / _LARGEST_SHARE
-        survey.due = now + max(survey.period, min(affordable, _LONGEST_PERIOD))
-        self._running = None
+    def _walk_all(self, due: list[Survey]) -> Walk:
+        for survey in due:
+            cost, resumed = 0.0, monotonic()
+            try:
+                for _ in survey.walk():
+                    cost += monotonic() - resumed
+                    yield
+                    resumed = monotonic()
+                    if not survey.hook.active:
+                        break
+            except Exception as error:
+                survey.hook.fail(error)
+            affordable = (cost + monotonic() - resumed) / _LARGEST_SHARE
+            survey.due = monotonic() + max(survey.period, min(affordable, survey.period * _MOST_STRETCH))
+
+    def _advance(self, walk: Walk) -> None:
+        deadline = monotonic() + _SLICE_SECONDS
+        for _ in walk:
+            if monotonic() > deadline:
+                asyncio.get_running_loop().call_later(_REST_SECONDS, self._advance, walk)
+                return
+        self._running = False

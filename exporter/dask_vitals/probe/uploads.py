@@ -15,6 +15,7 @@ class Uploads:
     def __init__(self, scheduler: Any, ledger: Ledger) -> None:
         self.error_bytes = 0
         self.errors = 0
+        self.last_error: tuple[str | None, str | None] = None, None  # prefix, client
         self._scheduler = scheduler
         self._ledger = ledger
 
@@ -80,3 +81,4 @@ class Uploads:
             work.subject = task.prefix.name
             if len(task.who_wants or ()) == 1:
                 work.client = next(iter(task.who_wants)).client_key
+        self.last_error = work.subject, work.client

@@ -54,7 +54,7 @@ class Watcher:
         self._hooks, self._ledger, self._signals, self._episodes = hooks, ledger, signals, episodes
         self._write_moment = write_moment
         self._now, self._rss, self._highest = monotonic(), process.rss(), process.usage()[0]
-        self._shared_process = threading.current_thread() is not threading.main_thread()
+        ledger.shared_process = threading.current_thread() is not threading.main_thread()
         self._oom_counter = cgroup.oom_counter(run.cgroup)
         self._growth, self._phases, self._objects = Growth(), Phases(ledger), ObjectCount()
         self._rises = Rises(episodes, run.spike_threshold, self._rss, self._now)
@@ -69,9 +69,7 @@ class Watcher:
         )
         self._track_memory = hooks.add("memory", "memory spikes and phases").safe(self._memory_tick)
         self._track_stalls = hooks.add("stalls", "the causes of stalls").safe(self._stalls.tick)
-        self._report_process = hooks.add("process", "leaks, objects and descriptors").safe(
-            self._process_report
-        )
+        self._report_process = hooks.add("process", "leaks, objects and descriptors").safe(self._process_report)
         self._pulse = Pulse(0.0, 0, "idle", 0, 0.0)
         self._phase = "idle"
         self._object_count = 0
@@ -92,11 +90,7 @@ class Watcher:
             self._moment_due = self._now + MOMENT_SECONDS - TICK_SECONDS / 2
             self._write_moment(step.rss)
         self._write_pulse(step.high, lag, moved)
-        if (
-            self._now >= self._status_due
-            or self._phase != phase_before
-            or step.high > self._status_rss + 32 * MiB
-        ):
+        if self._now >= self._status_due or self._phase != phase_before or step.high > self._status_rss + 32 * MiB:
             self._write_status()
 
     def _sample_memory(self) -> tuple[Step, int]:
@@ -115,6 +109,8 @@ class Watcher:
     def _memory_tick(self, since: float, step: Step, works: list[Work]) -> None:
         claims, imported = self._growth.share(works, step.high - step.before, self._now)
         for claim in claims.values():
+            if claim.notable:
+                claim.largest.site = self._ledger.site_of(claim.largest)
             if claim.open_ended and claim.lasting and claim.growth > MiB and not claim.lasting.rss_before:
                 claim.lasting.rss_before = step.before  # A small message that turns out to be a large graph.
         self._rises.tick(self._now, since, step, claims, imported)
@@ -130,9 +126,9 @@ class Watcher:
     def _write_status(self, closed: bool = False) -> None:
         self._status_due, self._status_rss = self._now + _STATUS_SECONDS, self._rss
         self._writer.mend()
-        self._shared_process |= bool(Client._instances or Worker._instances or SpecCluster._instances)
-        self._rises.shared_process = self._stalls.shared_process = self._shared_process
-        status = Status(time.time(), closed, self._shared_process, cgroup.oom_kills(self._oom_counter))
+        self._ledger.shared_process |= bool(Client._instances or Worker._instances or SpecCluster._instances)
+        self._rises.shared_process = self._stalls.shared_process = self._ledger.shared_process
+        status = Status(time.time(), closed, self._ledger.shared_process, cgroup.oom_kills(self._oom_counter))
         self._signals.report(status)
         self._phases.report(status, monotonic())
         self._stalls.report(status)
@@ -148,7 +144,9 @@ class Watcher:
     def _process_report(self, status: Status) -> None:
         tasks = len(self._scheduler.tasks)
         self._floors.add(
-            self._now, Floor(status.time, self._rss, tasks, self._signals.holders.held), self._shared_process
+            self._now,
+            Floor(status.time, self._rss, tasks, self._signals.holders.held),
+            self._ledger.shared_process,
         )
         if self._now >= self._objects_due:
             self._objects_due = self._now + _OBJECTS_SECONDS
@@ -167,9 +165,7 @@ class Watcher:
     def finish(self) -> None:
         try:
             self.tick()
-            for tracker in (self._rises, self._stalls, self._floors):
-                tracker.finish()
-            self._episodes.flush()
+            self._episodes.end_all()
             self._write_status(closed=True)
         except Exception:
             self._writer.write(layout.STATUS, Status(time.time(), closed=True))

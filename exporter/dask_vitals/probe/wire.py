@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
+from collections.abc import Callable
 from typing import Any
+
+import distributed.protocol.utils
 
 from dask_vitals.probe.hooks import Hook
 from dask_vitals.probe.ledger import NOTABLE_BYTES, Ledger, Work, current_work
-from dask_vitals.probe.preview import HEAD_BYTES, Preview, preview
+from dask_vitals.probe.preview import HEAD_BYTES, Preview, announced_bytes, preview
 
 LARGE_MESSAGE = 64 * 1024
 # op: (source, step)
@@ -28,74 +32,83 @@ class Tap:
         self.wire = wire
         self.hook = wire.hook
         self.comm = weakref.ref(comm)
-        self.stream = weakref.ref(comm.stream)
+        self.stream: Any = weakref.ref(comm.stream)
         self.client: str | None = None
         self.work: Work | None = None
         self.received = 0  # Of the present message, including the read under way.
         self.expected = 0
+        self.counted = 0
         self._read_bytes = type(comm.stream).read_bytes
         self._read_into = type(comm.stream).read_into
 
     def read_bytes(self, *args: Any, **kwargs: Any) -> Any:
         """Dask waits for the next message, so the last one has been handled and answered."""
-        self.received = self.expected = 0
+        self.received = self.expected = self.counted = 0
         if self.work is not None:
             with self.hook.guarded():
                 self.wire.release(self)
-        return self._read_bytes(self.stream(), *args, **kwargs)
+        header = self._read_bytes(self.stream(), *args, **kwargs)
+        if self.wire.allocates_early:
+            if header.done():
+                self._on_header(header)
+            else:
+                header.add_done_callback(self._on_header)
+        return header
+
+    def _on_header(self, header: Any) -> None:
+        with self.hook.guarded():
+            if not header.cancelled() and header.exception() is None and self.hook.active:
+                self.expected = int.from_bytes(header.result(), sys.byteorder)
+                if self.expected >= NOTABLE_BYTES:
+                    self.grew(bytes(self.stream()._read_buffer[:HEAD_BYTES]))
 
     def read_into(self, buffer: Any, *args: Any, **kwargs: Any) -> Any:
-        stream = self.stream()
+        stream, refusal = self.stream(), None
         try:
             first = not self.received
             self.received += len(buffer)
             if first and self.received < LARGE_MESSAGE:
-                # A small first read may announce large buffers. One or two frames cannot.
-                waiting = stream._read_buffer  # type: ignore[union-attr]
-                if waiting and waiting[0] > 2 and self.received > 24:
-                    self.expected = _announced(waiting)
+                self.expected = announced_bytes(stream._read_buffer)  # It may announce large buffers.
             if (self.received >= LARGE_MESSAGE or self.expected >= LARGE_MESSAGE) and self.hook.active:
-                self.grew(bytes(stream._read_buffer[:HEAD_BYTES]) if first else b"")  # type: ignore[union-attr]
+                refusal = self.grew(bytes(stream._read_buffer[:HEAD_BYTES]) if first else b"")
         except Exception as error:
             self.hook.fail(error)
+        if refusal is not None:
+            raise MemoryError(*refusal.args)
         return self._read_into(stream, buffer, *args, **kwargs)
 
-    def grew(self, head: bytes) -> None:
+    def grew(self, head: bytes) -> Exception | None:
         seen = preview(head)
         self.expected = max(self.expected, self.received, seen.nbytes)
-        if self.work is None:
-            self.wire.open(self, seen)
-        elif self.expected > self.work.nbytes:
-            self.wire.add(self.work, self.expected - self.work.nbytes)
+        work = self.work or self.wire.open(self, seen)
+        current_work.set(work)
+        self.wire.add(work, self.expected - work.nbytes)
+        return None
 
 
 class ReplyTap(Tap):
     """On a connection to a worker, where a large message is part of someone's gather."""
 
-    counted = 0
-
-    def read_bytes(self, *args: Any, **kwargs: Any) -> Any:
-        self.received = self.expected = self.counted = 0
-        return self._read_bytes(self.stream(), *args, **kwargs)
-
-    def grew(self, head: bytes) -> None:
+    def grew(self, head: bytes) -> Exception | None:
         self.expected = max(self.expected, self.received, preview(head).nbytes)
         work = current_work.get()
-        if work is not None and work.source == "result_gather" and work.ended is None:
-            more, self.counted = self.expected - self.counted, self.expected
+        if work is None or work.source != "result_gather" or work.ended is not None:
+            return None
+        more, self.counted = self.expected - self.counted, self.expected
+        if more and self.wire.check is not None:
+            work.nbytes += more
+            self.wire.check(work)
+            work.nbytes -= more
+        if work.refusal is None:
             self.wire.add(work, more)
-
-
-def _announced(head: bytearray) -> int:
-    end = 8 * (head[0] + 1)
-    if head[1] or len(head) < end:
-        return LARGE_MESSAGE if head[1:2] != b"\0" else 0
-    return sum(memoryview(bytes(head[8:end])).cast("Q"))
+        return work.refusal
 
 
 class Wire:
     def __init__(self, scheduler: Any, ledger: Ledger, hook: Hook) -> None:
         self.hook = hook
+        self.allocates_early = False
+        self.check: Callable[[Work], Exception | None] | None = None
         self._scheduler = scheduler
         self._ledger = ledger
         self._taps: weakref.WeakKeyDictionary[Any, Tap] = weakref.WeakKeyDictionary()
@@ -114,6 +127,8 @@ class Wire:
             tap(comm, ReplyTap)
             return comm
 
+        # Without NumPy, Dask fills its buffer with zeros, and can be killed for that before it reads into it.
+        self.allocates_early = isinstance(distributed.protocol.utils.host_array(1).obj, bytearray)
         self.hook.on_removal(self._untap)
         self.hook.put(vars(scheduler), "_handle_comm", _handle_comm)
         self.hook.put(vars(pool), "_connect", _connect)
@@ -137,7 +152,7 @@ class Wire:
     def tap_of(self, comm: Any) -> Tap | None:
         return self._taps.get(comm) if self.hook.active else None
 
-    def open(self, tap: Tap, seen: Preview) -> None:
+    def open(self, tap: Tap, seen: Preview) -> Work:
         comm = tap.comm()
         from_client = self._scheduler._comms.get(comm) == "register-client"
         if from_client and tap.client is None:
@@ -151,8 +166,7 @@ class Wire:
         work = self._ledger.begin(*ROUTES.get(op or "", ("other", "")), client=tap.client)
         work.subject = op if work.source == "other" else None
         self.hold(tap, work)
-        current_work.set(work)
-        self.add(work, tap.expected)
+        return work
 
     def add(self, work: Work, nbytes: int) -> None:
         before = work.nbytes
@@ -189,5 +203,6 @@ class Wire:
             stream = tap.stream()
             if stream is None or stream.closed() or not self.hook.active:
                 tap.work = None
-                if work.step not in ("materialize", "order"):  # Those go on without their client.
+                # A graph that has arrived is built even if its client has gone.
+                if work.step not in ("materialize", "order"):
                     self._end(work)

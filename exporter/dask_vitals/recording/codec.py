@@ -76,9 +76,7 @@ def _check_for(kind: Any) -> _Check:
         return lambda value: _check_for(by_name[value["type"]])(value)
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
         checks = {name: _check_for(hint) for name, hint in get_type_hints(kind).items()}
-        return lambda value: kind(
-            **{name: checks[name](raw) for name, raw in value.items() if name in checks}
-        )
+        return lambda value: kind(**{name: checks[name](raw) for name, raw in value.items() if name in checks})
     if kind is int:
         return lambda value: int(_number(value))
     return _number if kind is float else _exactly(kind)

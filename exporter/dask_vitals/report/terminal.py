@@ -12,9 +12,7 @@ COLOURS = {"info": "cyan", "warning": "yellow", "critical": "red"}
 
 
 def render(incident: Incident) -> RenderableType:
-    title = Text(
-        f"{printable(incident.cluster)}: {incident.headline}", style=f"bold {COLOURS[incident.severity]}"
-    )
+    title = Text(f"{printable(incident.cluster)}: {incident.headline}", style=f"bold {COLOURS[incident.severity]}")
     tags = [
         clock(incident.started, "%Y-%m-%d %H:%M:%S UTC"),
         incident.kind,

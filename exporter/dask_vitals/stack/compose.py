@@ -22,9 +22,7 @@ _MOUNTS = (Path("/recordings/host"), Path("/recordings/demo"))
 
 def _folders() -> list[Path]:
     """Each mount, and every user's folder in it."""
-    per_user = [
-        path for mount in _MOUNTS for path in mount.glob(f"{FOLDER_PREFIX}*") if not path.is_symlink()
-    ]
+    per_user = [path for mount in _MOUNTS for path in mount.glob(f"{FOLDER_PREFIX}*") if not path.is_symlink()]
     return [*_MOUNTS, *per_user]
 
 
@@ -41,8 +39,6 @@ def run(stop: threading.Event) -> None:
         closing(Inbox("0.0.0.0", DEFAULT_PORTS["VITALS_INBOX_PORT"])),
         closing(Exporter(fleet, "0.0.0.0", port, Settings())) as exporter,
     ):
-        logger.info(
-            "Watching this host's schedulers, and %d remote exporters from VITALS_TARGETS.", len(remote)
-        )
+        logger.info("Watching this host's schedulers, and %d remote exporters from VITALS_TARGETS.", len(remote))
         while not stop.wait(exporter.refresh()):
             site.refresh()

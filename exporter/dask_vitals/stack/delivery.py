@@ -87,9 +87,7 @@ def send_test(alertmanager: str, webhook: str) -> None:
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while _attempts(alertmanager)[0] == made:
         if time.monotonic() > deadline:
-            raise VitalsError(
-                "Alertmanager took the alert but sent nothing. Look for a silence that matches it."
-            )
+            raise VitalsError("Alertmanager took the alert but sent nothing. Look for a silence that matches it.")
         time.sleep(0.3)
     if _attempts(alertmanager)[1] > failed:
         raise VitalsError(

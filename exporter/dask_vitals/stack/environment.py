@@ -26,9 +26,7 @@ def read_text(path: Path) -> str:
     """A file that someone typed, in any encoding that an editor or PowerShell saves by default."""
     try:
         data = path.read_bytes()
-        return data.decode(
-            "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace"
-        )
+        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
     except OSError as error:
         raise VitalsError(f"Cannot read {path}: {error.strerror}. Make it readable, or remove it.") from None
 

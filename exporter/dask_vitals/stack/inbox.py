@@ -33,9 +33,7 @@ class Message:
     color: str
 
     def plain(self) -> tuple[str, str]:
-        return html.unescape(self.title), html.unescape(
-            _LINK.sub(r"\n\2: \1", self.text).replace(" · \n", "\n")
-        )
+        return html.unescape(self.title), html.unescape(_LINK.sub(r"\n\2: \1", self.text).replace(" · \n", "\n"))
 
 
 def _to_html(markup: str) -> str:
@@ -47,9 +45,7 @@ def _to_html(markup: str) -> str:
 
 
 class Inbox:
-    def __init__(
-        self, host: str, port: int, on_message: Callable[[Message], object] = lambda _: None
-    ) -> None:
+    def __init__(self, host: str, port: int, on_message: Callable[[Message], object] = lambda _: None) -> None:
         self.messages: deque[Message] = deque(maxlen=200)
         self._on_message = on_message
         self._server = WebServer(host, port, self._route)
@@ -66,9 +62,7 @@ class Inbox:
             f"<b>{_to_html(message.title)}</b>\n{_to_html(message.text)}</article>"
             for message in newest_first
         )
-        return reply(
-            start, "200 OK", _PAGE.format(articles or "<p>None yet.</p>"), "text/html; charset=utf-8"
-        )
+        return reply(start, "200 OK", _PAGE.format(articles or "<p>None yet.</p>"), "text/html; charset=utf-8")
 
     def _receive(self, environ: dict[str, Any], start: Any) -> Iterable[bytes]:
         try:

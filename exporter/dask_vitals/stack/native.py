@@ -58,11 +58,7 @@ class NativeStack:
     ) -> None:
         prometheus, alertmanager = find_programs()
         if not (prometheus and alertmanager):
-            missing = [
-                name
-                for name, path in (("prometheus", prometheus), ("alertmanager", alertmanager))
-                if not path
-            ]
+            missing = [name for name, path in (("prometheus", prometheus), ("alertmanager", alertmanager)) if not path]
             raise VitalsError(f"Not on PATH: {' and '.join(missing)}. {HOW_TO_INSTALL}")
         self._prometheus, self._alertmanager = prometheus, alertmanager
         self._grafana = _grafana_command() if with_grafana else None
@@ -101,9 +97,7 @@ class NativeStack:
         links["Runbooks"] = f"{self.url('VITALS_DOCS_PORT')}/docs/"
         return links if self.webhook_is_set else links | {"Messages": self.url("VITALS_INBOX_PORT")}
 
-    def start(
-        self, targets: set[Target], targets_folder: Path, on_message: Callable[[Message], object]
-    ) -> None:
+    def start(self, targets: set[Target], targets_folder: Path, on_message: Callable[[Message], object]) -> None:
         environment, config = self.environment, self._data / "config"
         self._claim_data_folder()
         shutil.rmtree(config, ignore_errors=True)
@@ -130,9 +124,7 @@ class NativeStack:
             self._data.mkdir(mode=0o700, parents=True, exist_ok=True)
             lock = files.open_file(self._data / "stack.lock", os.O_RDWR | os.O_CREAT)
         except OSError as error:
-            raise VitalsError(
-                f"Cannot write to {self._data}: {error.strerror}. Choose another --data-dir."
-            ) from None
+            raise VitalsError(f"Cannot write to {self._data}: {error.strerror}. Choose another --data-dir.") from None
         self._cleanup.callback(os.close, lock)
         if files.is_locked(lock) is not None and not files.try_lock(lock):
             raise VitalsError(f"Another stack is using {self._data}. Stop it, or choose another --data-dir.")
@@ -188,9 +180,7 @@ class NativeStack:
                 "GF_SERVER_HTTP_ADDR": self._bind,
                 "GF_SERVER_HTTP_PORT": str(self.environment.port("GRAFANA_PORT")),
                 "GF_SERVER_ROOT_URL": self.environment.url("GRAFANA_URL", self.url("GRAFANA_PORT")),
-                "GF_SECURITY_ADMIN_PASSWORD": self.environment.get(
-                    "GRAFANA_ADMIN_PASSWORD", secrets.token_urlsafe()
-                ),
+                "GF_SECURITY_ADMIN_PASSWORD": self.environment.get("GRAFANA_ADMIN_PASSWORD", secrets.token_urlsafe()),
                 "GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH": str(dashboards / "scheduler.json"),
                 "VITALS_DASHBOARDS": str(dashboards),
                 "VITALS_PROMETHEUS_URL": self.url("PROMETHEUS_PORT"),

@@ -26,9 +26,7 @@ def _discovery(addresses: list[str]) -> bytes:
 
 
 class Site:
-    def __init__(
-        self, folder: Path, alertmanager: str, token: str, fixed: set[Target], targets_folder: Path
-    ) -> None:
+    def __init__(self, folder: Path, alertmanager: str, token: str, fixed: set[Target], targets_folder: Path) -> None:
         self._folder = folder
         self._fixed = fixed
         self._targets_folder = targets_folder
@@ -38,10 +36,7 @@ class Site:
         _write(folder / "alertmanager.json", _discovery([alertmanager]))
         _write(folder / "token", (token or "none").encode())
         for certificate in targets_folder.glob("*"):
-            if (
-                certificate.suffix in targets.CERTIFICATE_SUFFIXES
-                and b"PRIVATE KEY" not in certificate.read_bytes()
-            ):
+            if certificate.suffix in targets.CERTIFICATE_SUFFIXES and b"PRIVATE KEY" not in certificate.read_bytes():
                 _write(folder / "certs" / certificate.name, certificate.read_bytes())
         self.refresh()
 

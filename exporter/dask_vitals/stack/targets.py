@@ -54,9 +54,7 @@ def parse_entry(entry: str) -> Target:
     if port == 0:
         raise ValueError("ports run from 1 to 65535")
     if port in _DASK_PORTS:
-        raise ValueError(
-            f"{port} is {_DASK_PORTS[port]}; leave the port out for the exporter's, {Settings.port}"
-        )
+        raise ValueError(f"{port} is {_DASK_PORTS[port]}; leave the port out for the exporter's, {Settings.port}")
     return Target(f"{f'[{host}]' if ':' in host else host}:{port or Settings.port}", url.scheme == "https")
 
 

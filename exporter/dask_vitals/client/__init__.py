@@ -1,0 +1,1 @@
+"""The user's side: talking to a scheduler, and reporting what a client does before it submits."""

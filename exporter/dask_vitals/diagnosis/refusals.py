@@ -1,0 +1,41 @@
+"""What the guard stopped, or warned about."""
+
+from __future__ import annotations
+
+from dask_vitals.diagnosis import phrases
+from dask_vitals.diagnosis.advice import ADVICE
+from dask_vitals.model import Incident, Refusal, Run
+from dask_vitals.text import clock, code, count, size
+
+
+def diagnose(run: Run, refusal: Refusal) -> list[Incident]:
+    if refusal.cause not in ADVICE["guard"]:
+        return []
+    result = refusal.cause == "result_gather"
+    if result:
+        what, allowed = f"a result download of {size(refusal.wanted)}", size(refusal.allowed)
+        asked = f"asked for {code(refusal.subject) if refusal.subject else 'it'}"
+    else:
+        what, allowed = f"a graph of {count(refusal.wanted, 'task')}", count(refusal.allowed, "task")
+        asked = "submitted it"
+    outcome = "It got an error, and other clients were not affected" if refusal.refused else "It was let through"
+    evidence = (
+        f"{phrases.client(refusal.client)} {asked} at {clock(refusal.started)}, over the {allowed} allowed. {outcome}"
+    )
+    incident = Incident(
+        kind="guard",
+        cause=refusal.cause,
+        cluster=run.cluster,
+        started=refusal.started,
+        duration_seconds=0.0,
+        headline=f"crash prevented: refused {what}" if refusal.refused else f"warned about {what}",
+        evidence=phrases.sentence(evidence) + phrases.called_from(refusal.site),
+        advice=ADVICE["guard"][refusal.cause],
+        severity="warning" if refusal.refused else "info",
+        key=str(refusal.id),
+        client=refusal.client,
+        payload_bytes=refusal.wanted if result else None,
+        tasks=None if result else refusal.wanted,
+        site=refusal.site,
+    )
+    return [incident]

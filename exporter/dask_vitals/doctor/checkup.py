@@ -1,0 +1,54 @@
+"""Finds the schedulers to check, and runs every check."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import dask.config
+
+from dask_vitals.client import link
+from dask_vitals.doctor import cluster, pipeline
+from dask_vitals.doctor.findings import Finding
+from dask_vitals.model import VitalsError
+from dask_vitals.observe.survey import survey
+from dask_vitals.settings import Settings
+from dask_vitals.stack.environment import Environment
+
+_NO_SCHEDULER = Finding(
+    "fault",
+    "No distributed scheduler was found. Without a Client, Dask uses its threaded or synchronous scheduler, "
+    "which runs inside your program and cannot be watched.",
+    "Start one with `client = dask.distributed.Client()` and `dask_vitals.watch(client)`, or with "
+    "`dask scheduler --preload dask_vitals`. If one is running, give its ADDRESS.",
+)
+
+
+def _known_addresses(settings: Settings) -> list[str]:
+    if configured := dask.config.get("scheduler-address", None):
+        return [configured]
+    return [run.address for run in survey(settings.directory).alive] if settings.directory.is_dir() else []
+
+
+def checkup(address: str | None, tls: dict[str, str | None], settings: Settings) -> Iterator[Finding]:
+    environment = Environment.load()
+    addresses = [address] if address else _known_addresses(settings)
+    if not addresses:
+        yield _NO_SCHEDULER
+    for found in addresses:
+        if found.startswith("inproc://"):
+            yield Finding(
+                "advice",
+                f"{found} can be reached only from its own process.",
+                "Use processes=True to check it.",
+            )
+            continue
+        try:
+            facts = link.with_scheduler(found, tls, cluster.gather_facts)
+        except VitalsError as error:
+            text, _, fix = str(error).rpartition(". ")
+            yield Finding("fault", f"{text}.", fix)
+            continue
+        yield from cluster.check_probe(facts, found)
+        yield from cluster.check_workers(facts)
+        yield from pipeline.check_scraping(environment, link.split_address(found)[1], facts.probe)
+    yield pipeline.check_slack(environment)

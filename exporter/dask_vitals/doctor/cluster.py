@@ -1,0 +1,82 @@
+"""Checks on a scheduler and the shape of its workers."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from dask_vitals.client import link
+from dask_vitals.doctor.findings import Finding
+from dask_vitals.model import GiB
+from dask_vitals.probe import remote
+from dask_vitals.text import count, size
+
+_MANY_THREADS = 16
+_LITTLE_PER_THREAD = GiB
+_HOST_MEMORY = "__import__('psutil').virtual_memory().total"
+
+
+@dataclass
+class ClusterFacts:
+    installed: bool
+    probe: dict[str, Any] | None
+    workers: dict[str, dict[str, Any]]
+    host_memory: dict[str, int] = field(default_factory=dict)
+
+
+async def gather_facts(scheduler: Any) -> ClusterFacts:
+    installed = await link.has_package(scheduler)
+    probe = await link.call(scheduler, remote.describe) if installed else None
+    facts = ClusterFacts(installed, probe, (await scheduler.identity())["workers"])
+    one_per_host = {worker["host"]: address for address, worker in facts.workers.items()}
+    message = {"op": "run", **link.call_message(eval, _HOST_MEMORY, {})}
+    with contextlib.suppress(asyncio.TimeoutError):  # A frozen worker must not hang the check.
+        asking = scheduler.broadcast(msg=message, workers=list(one_per_host.values()), on_error="ignore")
+        for address, answer in (await asyncio.wait_for(asking, 10)).items():
+            if answer.get("status") == "OK":
+                facts.host_memory[facts.workers[address]["host"]] = answer["result"]
+    return facts
+
+
+def check_probe(facts: ClusterFacts, address: str) -> Iterator[Finding]:
+    if facts.probe is None:
+        install = "" if facts.installed else "Install dask-vitals in the scheduler's Python. "
+        fix = f"{install}Run `dask-vitals attach {address}`, or start the scheduler with --preload dask_vitals."
+        yield Finding("fault", "The probe is not loaded in the scheduler.", fix)
+        return
+    yield Finding("ok", f"The probe records cluster {facts.probe['cluster']} to {facts.probe['recording']}.")
+    for name, provides in facts.probe["hooks_off"].items():
+        fix = "See the scheduler's log. Upgrade dask-vitals if Dask was upgraded."
+        yield Finding("fault", f"The {name} hook is off, so it does not report {provides}.", fix)
+    if not facts.probe["hooks_off"]:
+        yield Finding("ok", "All hooks are active.")
+
+
+def check_workers(facts: ClusterFacts) -> Iterator[Finding]:
+    workers = list(facts.workers.values())
+    if not workers:
+        yield Finding("advice", "No workers are connected, so their shape was not checked.", "Start some.")
+        return
+    findings = []
+    if (threads := max(worker["nthreads"] for worker in workers)) >= _MANY_THREADS:
+        text = f"A worker has {threads} threads, which share one GIL and one memory limit."
+        findings.append(Finding("advice", text, "Use more workers with 2 to 8 threads each: --nworkers, --nthreads."))
+    shares = [worker["memory_limit"] / worker["nthreads"] for worker in workers if worker["memory_limit"]]
+    if shares and min(shares) < _LITTLE_PER_THREAD:
+        text = f"A worker has only {size(min(shares))} of memory per thread; one task can need several partitions."
+        findings.append(Finding("advice", text, "Use fewer threads or a higher --memory-limit; aim at 4 GiB a thread."))
+    limits: defaultdict[str, int] = defaultdict(int)
+    for worker in workers:
+        limits[worker["host"]] += worker["memory_limit"] or 0
+    for host, memory in facts.host_memory.items():
+        if limits[host] > memory * 1.01:
+            text = (
+                f"Worker memory limits on {host} add up to {size(limits[host])}, more than the host's {size(memory)}."
+            )
+            fix = "Lower --memory-limit or run fewer workers there, unless only one at a time ever needs that much."
+            findings.append(Finding("advice", text, fix))
+    yield from findings or [Finding("ok", f"Threads and memory are in proportion on {count(len(workers), 'worker')}.")]

@@ -1,0 +1,13 @@
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Only a fault makes ``doctor`` fail."""
+
+    level: Literal["ok", "advice", "fault"]
+    text: str
+    fix: str = ""

@@ -1,0 +1,73 @@
+"""Checks on the way from a recording to Slack."""
+
+from __future__ import annotations
+
+import json
+import socket
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import urlencode
+
+from dask_vitals.doctor.findings import Finding
+from dask_vitals.model import VitalsError
+from dask_vitals.stack import delivery
+from dask_vitals.stack.environment import Environment
+from dask_vitals.stack.processes import answers, direct
+
+_START = "Start the stack with `docker compose up` or `dask-vitals up`, or set {} if it uses another port."
+
+
+def _exporter_answers(host: str, probe: dict[str, Any]) -> bool:
+    if not probe["exporter_tls"]:
+        return answers(f"http://{f'[{host}]' if ':' in host else host}:{probe['exporter_port']}/health")
+    try:
+        socket.create_connection((host, probe["exporter_port"]), timeout=3).close()
+    except OSError:
+        return False
+    return True
+
+
+def _query(prometheus: str, expression: str) -> list[Any] | None:
+    try:
+        with direct.open(f"{prometheus}/api/v1/query?{urlencode({'query': expression})}", timeout=5) as answer:
+            return list(json.load(answer)["data"]["result"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+
+
+def check_scraping(environment: Environment, host: str, probe: dict[str, Any] | None) -> Iterator[Finding]:
+    prometheus = environment.local_url("PROMETHEUS_PORT")
+    clusters = _query(prometheus, "dask_vitals_scheduler_up == 1")
+    scraped = bool(probe and any(row["metric"].get("dask_cluster") == probe["cluster"] for row in clusters or ()))
+    if probe:
+        where = f"{host}:{probe['exporter_port']}"
+        if probe["served"] and _exporter_answers(host, probe):
+            yield Finding("ok", f"The exporter answers at {where}.")
+        elif scraped:
+            yield Finding("ok", "An exporter reads the scheduler's recording.")
+        elif probe["served"]:
+            text = f"The exporter runs on {probe['exporter_host']} but does not answer from here at {where}."
+            yield Finding(
+                "fault", text, "Set vitals.host to an address that this machine can reach, and open the port."
+            )
+        else:
+            fix = "Look in the scheduler's log for a busy port, or run `dask-vitals serve` on its machine."
+            yield Finding("fault", "No exporter serves the scheduler's folder.", fix)
+    if clusters is None:
+        yield Finding("fault", f"Prometheus does not answer at {prometheus}.", _START.format("PROMETHEUS_PORT"))
+    elif probe and not scraped:
+        fix = f"If the scheduler is on another machine, add {where} to VITALS_TARGETS. A new one takes some seconds."
+        yield Finding("fault", f"Prometheus is not scraping cluster {probe['cluster']}.", fix)
+    else:
+        yield Finding("ok", f"Prometheus at {prometheus} is {'scraping it' if probe else 'running'}.")
+
+
+def check_slack(environment: Environment) -> Finding:
+    alertmanager = environment.local_url("ALERTMANAGER_PORT")
+    try:
+        configured = delivery.has_webhook(alertmanager)
+    except VitalsError:
+        return Finding("fault", f"Alertmanager does not answer at {alertmanager}.", _START.format("ALERTMANAGER_PORT"))
+    if configured:
+        return Finding("ok", "Alertmanager has a Slack webhook. `dask-vitals test-alert` tries it.")
+    return Finding("advice", "Slack is not configured.", "Set SLACK_WEBHOOK_URL in .env, then restart the stack.")

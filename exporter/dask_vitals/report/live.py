@@ -1,0 +1,58 @@
+"""``explain --follow``: incidents scroll by above a table of the running schedulers."""
+
+from __future__ import annotations
+
+import threading
+from contextlib import closing, nullcontext
+from pathlib import Path
+
+from rich.console import Console, RenderableType
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from dask_vitals.diagnosis.stalls import lag
+from dask_vitals.observe.fleet import Fleet
+from dask_vitals.report import data, terminal
+from dask_vitals.text import printable, size, span
+
+
+def _overview(fleet: Fleet, path: Path) -> RenderableType:
+    table = Table("Cluster", "State", "Memory", "Tasks", "Workers", box=None, header_style="bold")
+    for member in fleet.members.values():
+        observed, status = member.observed, member.observed.recording.status
+        if observed.over or status is None:
+            continue
+        blocked = lag(observed.recording.moment, observed.sighting.silence)
+        phases = ", ".join(printable(phase) for phase, on in status.tables.get("phase_active", {}).items() if on)
+        table.add_row(
+            Text(member.cluster),
+            Text(f"frozen for {span(blocked)}", style="red") if blocked >= 1 else Text(phases),
+            f"{size(observed.rss)} of {size(observed.run.memory_limit)}",
+            f"{sum(status.tables.get('tasks', {}).values()):,.0f}",
+            f"{status.values.get('workers', 0):,.0f}",
+        )
+    return table if table.rows else Text(f"Waiting for a scheduler in {printable(str(path), 200)}. Ctrl-C stops.")
+
+
+def follow(path: Path, console: Console, as_json: bool, stop: threading.Event) -> None:
+    """Shows the last half hour, then each incident when it is first told and again if that changes."""
+    fleet = Fleet(lambda: [path], read_only=True)
+    shown: dict[tuple[str, float], tuple[str, str]] = {}
+    live = Live(console=console, auto_refresh=False, transient=True)
+    with closing(fleet), live if console.is_terminal and not as_json else nullcontext():
+        while True:
+            for incident in fleet.poll():
+                identity, verdict = (
+                    (incident.cluster + incident.key, incident.started),
+                    (incident.cause, incident.headline),
+                )
+                if as_json:
+                    print(data.as_json([incident], indent=None), flush=True)
+                elif shown.get(identity) != verdict:
+                    console.print(terminal.render(incident))
+                shown[identity] = verdict
+            if live.is_started:
+                live.update(_overview(fleet, path), refresh=True)
+            if stop.wait(0.25):
+                return

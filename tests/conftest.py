@@ -1,0 +1,47 @@
+import itertools
+import warnings
+
+import pytest
+
+from tests.harness.cluster import Cluster
+from tests.harness.stack import Stack
+
+
+@pytest.fixture(autouse=True)
+def _large_graphs_are_meant():
+    warnings.filterwarnings("ignore", "Sending large graph")
+
+
+def _cluster_factory(home):
+    clusters, numbers = [], itertools.count()
+
+    def make(**settings):
+        clusters.append(Cluster(home / f"cluster-{next(numbers)}", **settings))
+        return clusters[-1]
+
+    yield make
+    for cluster in clusters:
+        cluster.close()
+
+
+@pytest.fixture
+def make_cluster(tmp_path):
+    yield from _cluster_factory(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def make_module_cluster(tmp_path_factory):
+    yield from _cluster_factory(tmp_path_factory.mktemp("module"))
+
+
+@pytest.fixture
+def make_stack(tmp_path):
+    stacks = []
+
+    def make(**settings):
+        stacks.append(Stack(tmp_path, **settings))
+        return stacks[-1]
+
+    yield make
+    for stack in stacks:
+        stack.close()

@@ -1,0 +1,92 @@
+"""`dask-vitals up` with real Prometheus and Alertmanager, and a stand-in for Slack."""
+
+import json
+import signal
+import subprocess
+import sys
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlencode
+
+from dask_vitals.host.network import free_port
+from dask_vitals.stack.environment import DEFAULT_PORTS
+from tests.harness.cluster import clean_env
+from tests.harness.metrics import fetch
+from tests.harness.waiting import need, wait_for
+
+
+class Slack:
+    def __init__(self):
+        self.messages, self.answer = [], (200, b"ok")
+        slack = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+                status, text = slack.answer
+                if status == 200:
+                    slack.messages.append(body["attachments"][0] | {"time": time.time()})
+                self.send_response(status)
+                self.end_headers()
+                self.wfile.write(text)
+
+            def log_message(self, *_):
+                pass
+
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self._server.server_port}/services/T0/B0/very-secret"
+        threading.Thread(target=self._server.serve_forever, daemon=True).start()
+
+    def about(self, cluster):
+        return [message for message in self.messages if message["title"].startswith(f"{cluster}:")]
+
+    def wait_for(self, cluster, words, seconds=60):
+        found = wait_for(
+            lambda: [m for m in self.about(cluster) if words in m["title"]], seconds, lambda: self.messages
+        )
+        return found[0]
+
+    def close(self):
+        self._server.shutdown()
+        self._server.server_close()
+
+
+def query(port, expression, path="query", **parameters):
+    url = f"http://127.0.0.1:{port}/api/v1/{path}?{urlencode({'query': expression} | parameters)}"
+    return json.loads(fetch(url))["data"]["result"]
+
+
+class Stack:
+    def __init__(self, home, **settings):
+        need("prometheus")
+        need("alertmanager", "prometheus-alertmanager")
+        self.home, self.directory, self.slack = home, home / "recordings", Slack()
+        self.ports = {name: free_port() for name in DEFAULT_PORTS}
+        settings = {"SLACK_WEBHOOK_URL": self.slack.url, "DASK_VITALS__DIRECTORY": self.directory} | settings
+        self.env = clean_env(**self.ports, **settings)
+        self.process = None
+
+    def start(self, *arguments):
+        command = [sys.executable, "-m", "dask_vitals", "up", "--data-dir", self.home / "data", *arguments]
+        with (self.home / "up.log").open("wb") as log:
+            self.process = subprocess.Popen(command, env=self.env, cwd=self.home, stdout=log, stderr=log)
+        wait_for(lambda: "Ctrl-C" in self.log(), what=self.log)
+        started = time.time()
+        wait_for(lambda: self.query(f'timestamp(up{{job="dask-vitals"}} == 1) > {started}'), what=self.log)
+        return self
+
+    def log(self):
+        return (self.home / "up.log").read_text()
+
+    def query(self, expression, **options):
+        return query(self.ports["PROMETHEUS_PORT"], expression, **options)
+
+    def stop(self):
+        self.process.send_signal(signal.SIGINT)
+        return self.process.wait(60)
+
+    def close(self):
+        if self.process:
+            self.stop()
+        self.slack.close()

@@ -1,0 +1,98 @@
+"""Functions that tests run on schedulers and workers. It imports little, so that it adds no memory there."""
+
+import ctypes
+import gc
+import itertools
+import os
+import time
+
+kept = []
+
+
+def hold(nbytes, seconds=None):
+    block = b"x" * nbytes
+    if seconds is None:
+        kept.append(block)
+    else:
+        time.sleep(seconds)
+
+
+def let_go():
+    kept.clear()
+
+
+def sleep_with_the_gil(seconds):
+    ctypes.PyDLL(None).sleep(seconds)
+
+
+def grow_heap_until_a_collection_takes(seconds):
+    """Many references to scattered objects make a real, slow collection without much memory."""
+    gc.disable()
+    scattered = list({object.__new__(_Node) for _ in range(1_000_000)})
+    scattered.sort(key=lambda node: hash(str(id(node))))
+    kept.append(scattered)
+    while True:
+        started = time.monotonic()
+        gc.collect()
+        if (pause := time.monotonic() - started) >= seconds:
+            break
+        kept.extend(scattered.copy() for _ in range(min(60, int(len(kept) * (seconds * 1.2 / pause - 1)) + 1)))
+    gc.enable()
+
+
+class _Node:
+    __slots__ = ("a", "b", "c", "d", "e", "f")
+
+
+def collect_soon(dask_scheduler):
+    dask_scheduler.loop.call_later(0.2, gc.collect)
+
+
+def block_soon(dask_scheduler, seconds):
+    dask_scheduler.loop.call_later(0.2, time.sleep, seconds)
+
+
+def fail_with(nbytes):
+    raise ValueError(Opaque(nbytes))
+
+
+class Opaque:
+    """Dask's size estimate for this is a few dozen bytes."""
+
+    def __init__(self, nbytes):
+        self.data = os.urandom(nbytes)
+
+
+class Cyclic(Opaque):
+    def __init__(self, nbytes):
+        super().__init__(nbytes)
+        self.itself = self
+
+
+def nothing(*_):
+    return None
+
+
+def names(count):
+    """Task names that Dask takes for different prefixes."""
+    return ["task" + "".join(letters) for letters in itertools.islice(itertools.product("ghijklmnop", repeat=5), count)]
+
+
+def hooked_state(dask_scheduler):
+    """Everything that the probe touches, in a form that can be compared."""
+    import threading
+
+    import distributed.scheduler
+
+    scheduler = dask_scheduler
+    streams = [comm.stream for comm in scheduler._comms if comm.stream]
+    return {
+        "handlers": {op: id(handler) for op, handler in (scheduler.handlers | scheduler.stream_handlers).items()},
+        "attributes": [
+            sorted(k for k, v in vars(o).items() if callable(v)) for o in (scheduler, scheduler.rpc, scheduler._broker)
+        ],
+        "offload": id(distributed.scheduler.offload),
+        "gc": [len(gc.callbacks), gc.isenabled(), gc.get_threshold()],
+        "taps": any("read_into" in vars(stream) for stream in streams),
+        "threads": [thread.name for thread in threading.enumerate() if "vitals" in thread.name],
+    }

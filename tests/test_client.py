@@ -1,0 +1,142 @@
+"""What a watched client adds, and attaching to a scheduler that is already running."""
+
+import asyncio
+import gc
+import os
+import subprocess
+import weakref
+
+import pytest
+from distributed import Client, Security
+
+import dask_vitals
+from dask_vitals.model import VitalsError
+from tests import mischief
+from tests.harness.cluster import MiB, cli
+from tests.harness.waiting import need
+
+SLOW = """
+import sys, time, dask, dask.array as da, dask_vitals
+from dask import compute
+from distributed import Client
+def slow_optimizer(graph, keys, **_):
+    ballast = b"x" * 2**27
+    time.sleep(4)
+    return graph
+class Slow(da.Array):
+    __dask_optimize__ = staticmethod(slow_optimizer)
+{connect}
+for _ in range(30):
+    da.ones(10).sum().compute(scheduler="threads")
+plain = da.ones(10, chunks=5)
+dask.optimize(Slow(plain.dask, plain.name, plain.chunks, plain.dtype))
+client.submit(time.sleep, 4).result()
+"""
+
+
+@pytest.mark.core
+@pytest.mark.parametrize(
+    "connect",
+    [
+        'client = Client(sys.argv[1], name="slow"); dask_vitals.watch(client)',
+        'dask.config.set({"distributed.client.preload": ["dask_vitals"]}); client = Client(sys.argv[1], name="slow")',
+    ],
+    ids=["watch", "preload"],
+)
+def test_a_slow_client_is_a_phase_before_the_scheduler_has_any_task(make_cluster, connect):
+    cluster = make_cluster().start(workers=1)
+    script = cluster.script(SLOW.format(connect=connect))
+    scrape = cluster.wait_for_metric("phase_seconds_total", lambda seconds: seconds > 1.5, phase="client_build")
+    assert scrape("phase_active", phase="client_build") == 1
+    assert scrape("tasks") == scrape("graphs_total") == 0
+    assert scrape("client_build_memory_bytes") > 128 * MiB
+    assert script.wait(60) == 0, cluster.log("program")
+    (slow,) = cluster.incidents("slow_client")  # Waiting for a slow task is not a second one.
+    assert (slow.cause, slow.site, slow.client[:12]) == ("graph_build", "program.py:15", "Client-slow-")
+    assert "optimize" not in cluster.scrape().text.replace("optimize,", "")
+
+
+@pytest.mark.core
+def test_attaching_twice_is_harmless_and_detaching_restores_everything(make_cluster):
+    cluster = make_cluster(spike_threshold="32MiB").start(workers=1, preload=())
+    client = cluster.client()
+    client.submit(os.urandom, 1).result()  # So that there are connections from before the probe.
+    before = client.run_on_scheduler(mischief.hooked_state)
+    assert dask_vitals.watch(client, cluster="etl") == "etl"
+    hooked = client.run_on_scheduler(mischief.hooked_state)
+    assert "Watching cluster etl" in cli("attach", cluster.address).stdout
+    assert client.run_on_scheduler(mischief.hooked_state) == hooked != before
+
+    client.submit(len, os.urandom(50 * MiB), pure=False).result()
+    (spike,) = cluster.wait_for_incidents("memory_spike")
+    assert (spike.cause, spike.client) == ("graph_data", client.id)
+    assert spike.site.startswith("test_client.py:")
+
+    assert dask_vitals.unwatch(client) is True
+    assert client.run_on_scheduler(mischief.hooked_state) == before
+    assert "gather" not in vars(client)
+    assert "not being watched" in cli("detach", cluster.address).stdout
+    assert client.submit(len, os.urandom(MiB)).result() == MiB
+    assert [incident.kind for incident in cluster.incidents()] == ["memory_spike"]
+
+
+def test_watching_neither_keeps_a_client_alive_nor_needs_a_blocking_one(make_cluster):
+    cluster = make_cluster().start(workers=0)
+
+    async def use():
+        async with Client(cluster.address, asynchronous=True) as client:
+            assert await dask_vitals.watch(client) == "test"
+            return weakref.ref(client)
+
+    client = asyncio.run(use())
+    gc.collect()
+    assert client() is None
+    with pytest.raises(TypeError, match="Expected a distributed"):
+        dask_vitals.watch(cluster.address)
+
+
+def test_a_scheduler_without_the_package_is_told_what_to_install(make_cluster, tmp_path):
+    hide = tmp_path / "hide.py"
+    hide.write_text("import sys\nsys.modules['dask_vitals'] = None\n")
+    cluster = make_cluster().start(workers=0, preload=(hide,))
+    with pytest.raises(VitalsError, match="lacks dask-vitals. Install it there"):  # noqa: RUF043
+        dask_vitals.watch(cluster.client())
+    assert "Traceback" not in cluster.log()
+
+
+def test_attach_over_tls(make_cluster, tmp_path):
+    cert, key = str(tmp_path / "cert.pem"), str(tmp_path / "key.pem")
+    make = [need("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=localhost"]
+    subprocess.run([*make, "-out", cert, "-keyout", key], check=True, capture_output=True)
+    tls = ("--tls-ca-file", cert, "--tls-cert", cert, "--tls-key", key)
+    cluster = make_cluster(spike_threshold="32MiB")
+    cluster.address = cluster.address.replace("tcp", "tls")
+    cluster.start(workers=1, preload=(), options=("--no-dashboard", *tls), worker_options=("--no-nanny", *tls))
+    assert "--tls-ca-file" in cli("attach", cluster.address).stderr
+    assert cli("attach", cluster.address, *tls).returncode == 0
+    client = cluster.client(security=Security(tls_ca_file=cert, tls_client_cert=cert, tls_client_key=key))
+    client.submit(os.urandom, 60 * MiB).result()
+    (spike,) = cluster.wait_for_incidents("memory_spike")
+    assert (spike.cause, spike.client) == ("result_gather", client.id)
+
+
+def test_a_census_during_a_submission(make_cluster):
+    import dask.array as da
+
+    cluster = make_cluster().start(workers=0)
+    client = cluster.client()
+    from dask_vitals.probe import remote
+
+    future, taken = client.compute(da.arange(15_000, chunks=1).sum()), 0
+    while client.run_on_scheduler(remote.take_census, top=1)["tasks"] == 0:
+        taken += 1
+    assert taken >= 1
+    assert future.status == "pending"
+    result = cli("census", cluster.address)
+    assert "will pause the scheduler for up to" in result.stderr
+    counts = {
+        name: int(count.replace(",", ""))
+        for count, name in (line.split(None, 1) for line in result.stdout.splitlines() if line[:1] == " ")
+    }
+    assert counts["distributed.scheduler.TaskState"] == counts["tasks"] > 30_000
+    assert counts["generation 2"] > counts["tasks"]

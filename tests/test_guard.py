@@ -1,0 +1,76 @@
+import os
+import warnings
+
+import dask.array as da
+import pytest
+from distributed import wait
+
+from tests import mischief
+from tests.harness.cluster import MiB, PeakMemory
+from tests.harness.waiting import wait_for
+
+
+@pytest.mark.core
+def test_a_large_result_is_refused_before_it_is_fetched(make_cluster):
+    cluster = make_cluster(guard__max_result_size="50MiB").start(workers=1)
+    client, other = cluster.client(), cluster.client("other")
+    before = cluster.wait_for_metric("memory_resident_bytes")("memory_resident_bytes")
+    for make in (os.urandom, mischief.Opaque):  # Dask's estimate is right for the first only.
+        future = client.submit(make, 200 * MiB)
+        with PeakMemory(cluster.scheduler.pid) as memory, pytest.raises(MemoryError) as refusal:
+            future.result()
+        assert all(words in str(refusal.value) for words in ("200 MiB", "50 MiB", "direct=True", "to_parquet"))
+        assert memory.peak < before + 30 * MiB
+        assert client.gather(future, direct=True) is not None
+        assert len(other.submit(os.urandom, 10 * MiB, pure=False).result()) == 10 * MiB
+    incidents = cluster.wait_for_incidents("guard")
+    assert {(i.kind, i.cause, i.client) for i in cluster.incidents()} == {("guard", "result_gather", client.id)}
+    assert incidents[0].headline == "crash prevented: refused a result download of 200 MiB"
+
+
+def test_auto_counts_transfers_that_are_under_way(make_cluster):
+    cluster = make_cluster(guard__max_result_size="auto", memory_limit="500MiB").start(workers=1)
+    clients = [cluster.client(name) for name in ("first", "second")]
+    futures = [client.submit(os.urandom, 250 * MiB, pure=False) for client in clients]
+    for future in futures:
+        wait(future)
+    # The worker's loop is held, so the first gather is still waiting when the second arrives.
+    clients[0].run(lambda dask_worker: dask_worker.loop.call_later(0.05, mischief.hold, 1, 4) and None)
+    wait_for(lambda: cluster.catch_up(0.1) is None)
+    first = []
+
+    async def fetch():
+        first.append(await futures[0]._result())
+
+    clients[0].loop.add_callback(fetch)
+    cluster.wait_for_metric("phase_active", phase="result_gather")
+    with pytest.raises(MemoryError, match="has room for"):
+        futures[1].result()
+    wait_for(lambda: first)
+    cluster.wait_for_metric("phase_inflight_bytes", lambda nbytes: nbytes == 0)
+    assert len(futures[1].result()) == 250 * MiB
+
+
+@pytest.mark.core
+def test_a_large_graph_is_refused_before_its_tasks_are_built(make_cluster):
+    cluster = make_cluster(guard__max_tasks=1000).start(workers=1)
+    client = cluster.client()
+    with pytest.raises(MemoryError, match="more than the limit of 1,000"):
+        client.compute(da.arange(2000, chunks=1).sum()).result()
+    assert client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.transition_counter) == 0
+    assert client.compute(da.arange(2000, chunks=100).sum()).result() == 1999000
+    (refusal,) = cluster.wait_for_incidents("guard")
+    assert (refusal.cause, refusal.client) == ("graph_tasks", client.id)
+
+
+def test_warn_lets_the_work_through_and_tells_that_client_alone(make_cluster):
+    cluster = make_cluster(guard__max_result_size="1MiB", guard__action="warn").start(workers=1)
+    client, other, overheard = cluster.client(), cluster.client("other"), []
+    other.subscribe_topic("warn", overheard.append)
+    with warnings.catch_warnings(record=True) as shown:
+        warnings.simplefilter("always")
+        assert len(client.submit(os.urandom, 5 * MiB).result()) == 5 * MiB
+        wait_for(lambda: [warning for warning in shown if "This result is 5 MiB" in str(warning.message)])
+    other.submit(mischief.nothing).result()
+    assert overheard == []
+    assert [incident.severity for incident in cluster.wait_for_incidents("guard")] == ["info"]
