@@ -61,7 +61,7 @@ def incident_table(title: str, kinds: str) -> Json:
     return grafana.table(
         About(
             title,
-            "Each incident in the range. Warning and critical ones are sent.",
+            "Each incident in the range. Bad: warning or critical.",
             "none",
             "No incidents in this range",
         ),

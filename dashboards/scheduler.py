@@ -33,7 +33,7 @@ _NOT_RUNNING = "Not running"
 VERDICT = table(
     About(
         "Verdict",
-        "The latest incident in the range that was worth a message, or else the latest minor one.",
+        "The latest incident in the range that was worth a message, or else the latest minor one. Bad: any.",
         "none",
         "Nothing went wrong in this time range",
     ),

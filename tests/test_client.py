@@ -6,11 +6,13 @@ import os
 import subprocess
 import weakref
 
+import dask.array as da
 import pytest
 from distributed import Client, Security
 
 import dask_vitals
 from dask_vitals.model import VitalsError
+from dask_vitals.probe import remote
 from tests import mischief
 from tests.harness.cluster import MiB, cli
 from tests.harness.waiting import need
@@ -53,7 +55,7 @@ def test_a_slow_client_is_a_phase_before_the_scheduler_has_any_task(make_cluster
     assert script.wait(60) == 0, cluster.log("program")
     (slow,) = cluster.incidents("slow_client")  # Waiting for a slow task is not a second one.
     assert (slow.cause, slow.site, slow.client[:12]) == ("graph_build", "program.py:15", "Client-slow-")
-    assert "optimize" not in cluster.scrape().text.replace("optimize,", "")
+    assert "dask.optimize" not in cluster.scrape().text
 
 
 @pytest.mark.core
@@ -74,7 +76,7 @@ def test_attaching_twice_is_harmless_and_detaching_restores_everything(make_clus
 
     assert dask_vitals.unwatch(client) is True
     assert client.run_on_scheduler(mischief.hooked_state) == before
-    assert "gather" not in vars(client)
+    assert "sync" not in vars(client)
     assert "not being watched" in cli("detach", cluster.address).stdout
     assert client.submit(len, os.urandom(MiB)).result() == MiB
     assert [incident.kind for incident in cluster.incidents()] == ["memory_spike"]
@@ -121,11 +123,8 @@ def test_attach_over_tls(make_cluster, tmp_path):
 
 
 def test_a_census_during_a_submission(make_cluster):
-    import dask.array as da
-
     cluster = make_cluster().start(workers=0)
     client = cluster.client()
-    from dask_vitals.probe import remote
 
     future, taken = client.compute(da.arange(15_000, chunks=1).sum()), 0
     while client.run_on_scheduler(remote.take_census, top=1)["tasks"] == 0:

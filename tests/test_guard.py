@@ -3,11 +3,10 @@ import warnings
 
 import dask.array as da
 import pytest
-from distributed import wait
 
 from tests import mischief
 from tests.harness.cluster import MiB, PeakMemory
-from tests.harness.waiting import wait_for
+from tests.harness.waiting import wait, wait_for
 
 
 @pytest.mark.core
@@ -36,7 +35,7 @@ def test_auto_counts_transfers_that_are_under_way(make_cluster):
         wait(future)
     # The worker's loop is held, so the first gather is still waiting when the second arrives.
     clients[0].run(lambda dask_worker: dask_worker.loop.call_later(0.05, mischief.hold, 1, 4) and None)
-    wait_for(lambda: cluster.catch_up(0.1) is None)
+    cluster.catch_up(0.1)
     first = []
 
     async def fetch():

@@ -5,11 +5,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from distributed import Queue, wait
+from distributed import Queue
 
+import dask_vitals
 from tests import mischief
 from tests.harness.cluster import MiB
-from tests.harness.waiting import wait_for
+from tests.harness.waiting import wait, wait_for
 
 
 @pytest.fixture
@@ -91,8 +92,6 @@ def test_a_spike_of_200_ms_shows_below_an_earlier_high(make_cluster):
     cluster = make_cluster(spawn_exporter="false").start(workers=0, preload=())
     client = cluster.client()
     client.run_on_scheduler(mischief.hold, 500 * MiB, 0)
-    import dask_vitals
-
     dask_vitals.watch(client)
     cluster.spawn("exporter", "-m", "dask_vitals", "serve")
     before = cluster.wait_for_metric("memory_peak_bytes")("memory_peak_bytes")

@@ -3,10 +3,10 @@ import signal
 import time
 
 import pytest
-from distributed import wait
 
 from tests import mischief
 from tests.harness.cluster import MiB, end
+from tests.harness.waiting import wait, wait_for
 
 SMALL_WORKERS = ("--memory-limit", "400MiB")
 
@@ -25,8 +25,6 @@ def test_no_task_fits_then_one_fat_task(make_cluster):
 
 
 def wait_for_killed_worker(cluster, since):
-    from tests.harness.waiting import wait_for
-
     def killed():
         return [loss for loss in cluster.incidents("worker_loss", since=since) if "KilledWorker" in loss.evidence]
 
@@ -51,7 +49,6 @@ PLANNED = """
 import time, dask_vitals
 from distributed import Client, LocalCluster
 from tests.harness.metrics import Scrape
-from tests.harness.waiting import wait_for
 import dask
 if __name__ == "__main__":
     local = LocalCluster(n_workers=4, threads_per_worker=1, dashboard_address="127.0.0.1:0")

@@ -413,7 +413,7 @@ spec:
           $labels.dask_cluster $labels.kind $labels.cause $labels.severity $labels.part_of | query }}{{ . | first | label
           "evidence" }}{{ end }}'
         advice: '{{ if and (eq $labels.kind "slow_client") (eq $labels.cause "graph_build") }}Use fewer partitions, and select
-          rows and columns as early as you can, in the call that reads them.{{ end }}'
+          rows and columns early, in the call that reads them.{{ end }}'
         dashboard: dask-vitals-scheduler
         dashboard_range: '{{ with printf "topk(1, max_over_time(dask_vitals_last_incident_description{dask_cluster=%q,kind=%q,cause=%q,severity=%q,part_of=%q}[10m]))"
           $labels.dask_cluster $labels.kind $labels.cause $labels.severity $labels.part_of | query }}from={{ printf "(%f +

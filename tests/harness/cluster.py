@@ -73,6 +73,8 @@ class Cluster:
         self.add_workers(workers, *worker_options)
         wait_for(lambda: self.log().count("Scheduler at") > started, what=self.log)
         wait_for(lambda: self.log().count("Register worker") >= workers, what=self.log)
+        if "dask_vitals" in preload:
+            wait_for(lambda: self.log().count("recording cluster") > started or self.complaints(), what=self.log)
         return self
 
     def add_workers(self, count, *options):

@@ -23,3 +23,8 @@ def need(*programs):
     if found := next(filter(None, map(shutil.which, programs)), None):
         return found
     return (pytest.fail if os.environ.get("VITALS_NO_SKIPS") else pytest.skip)(f"{programs[0]} is not on PATH")
+
+
+def wait(futures):
+    """Like distributed.wait, which needs a default client."""
+    wait_for(lambda: all(future.done() for future in (futures if isinstance(futures, list) else [futures])))

@@ -22,7 +22,9 @@ from dask_vitals.probe.stacks import stacks
 
 _LOOK_SECONDS = 0.2
 _QUIET_SECONDS = 0.5  # Shorter calls are not reported.
-_WRAPPED = ("_graph_to_futures", "gather", "scatter", "compute", "persist")
+_WRAPPED = ("_graph_to_futures", "sync", "compute", "persist")
+# What Client.sync is given by gather(), Future.result() and scatter().
+_TRANSFERS = {"_gather": "result_gather", "_result": "result_gather", "_scatter": "scatter"}
 _reporters: weakref.WeakKeyDictionary[Any, Reporter] = weakref.WeakKeyDictionary()
 
 
@@ -54,7 +56,7 @@ class Reporter:
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             with contextlib.suppress(Exception):
-                self._before(name, kwargs)
+                self._before(name, args, kwargs)
             try:
                 return method(self._client(), *args, **kwargs)
             finally:
@@ -66,13 +68,13 @@ class Reporter:
         # Bound to nothing real, so that help() shows the method's signature without self.
         return functools.update_wrapper(wrapper, method.__get__(object()))
 
-    def _before(self, name: str, kwargs: dict[str, Any]) -> None:
+    def _before(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if name == "_graph_to_futures":
             kwargs["span_metadata"] = {**kwargs["span_metadata"], SITE_FIELD: calls.own_site()}
         elif name in ("compute", "persist"):
             self._threads_in_own_calls.add(threading.get_ident())
-        else:
-            source, site = "result_gather" if name == "gather" else name, calls.own_site()
+        elif source := _TRANSFERS.get(getattr(args[0], "__name__", "")):
+            site = calls.own_site()
             if site != self._sites.get(source):
                 self._sites[source] = site
                 self._send(action=source, site=site)

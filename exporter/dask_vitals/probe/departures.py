@@ -55,7 +55,7 @@ class Group:
         self.suspects: Counter[Any] = Counter()  # By task group.
         self.deaths: dict[Any, Counter[Any]] = {}  # By task group, then key.
         self.progress: dict[Any, tuple[int, int]] = {}
-        self.clients: set[str | None] = set()
+        self.clients: set[str] = set()
         self.killed = self.burst = self.limit = self.threads = 0
         self.lost_work = self.changed = False
 
@@ -66,7 +66,7 @@ class Group:
         self.killed += gone.killed
         self.lost_work |= gone.lost_work
         self.limit, self.threads = note.limit or self.limit, note.threads or self.threads
-        self.clients.add(gone.client)
+        self.clients.update([gone.client] if gone.client else [])
         self.suspects.update({group for _, group, _, _ in gone.running})
         for key, group, done, total in gone.running:
             self.deaths.setdefault(group, Counter())[key] += 1

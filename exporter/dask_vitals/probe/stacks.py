@@ -10,6 +10,8 @@ import sys
 from types import CodeType
 from typing import Any
 
+import distributed.worker
+
 from dask_vitals.text import printable
 
 Stack = list[tuple[CodeType, int]]  # Outermost first, with line numbers.
@@ -20,7 +22,6 @@ _DASHBOARD_PATHS = tuple(
 )
 # These handlers last as long as their connection, so they say nothing.
 _CONNECTIONS = ("register-client", "register-worker", "connection_stream")
-_OP_NAMES = {"run_function": "run_on_scheduler"}
 
 
 def stacks() -> dict[int, Stack]:
@@ -61,7 +62,9 @@ class Places:
         for op, handler in (*scheduler.handlers.items(), *scheduler.stream_handlers.items()):
             code = getattr(inspect.unwrap(handler), "__code__", None)
             if code is not None and op not in _CONNECTIONS:
-                self._ops[code] = _OP_NAMES.get(op, op)
+                self._ops[code] = op
+        # The handler only returns this coroutine, so it is never on the stack itself.
+        self._ops[distributed.worker.run.__code__] = "run_on_scheduler"
 
     def of(self, stack: Stack) -> tuple[str, str | None]:
         """The place and its subject: which handler, for instance."""

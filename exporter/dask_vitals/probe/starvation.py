@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from itertools import islice
 from time import monotonic
 from typing import Any
 
@@ -42,7 +43,7 @@ class Queue:
 
     def walk(self) -> Walk:
         pair, scheduler = None, self._scheduler
-        for batch in batches(list(dict.values(scheduler.workers)) if scheduler.queued else []):
+        for batch in batches(list(dict.values(scheduler.workers)) if scheduler.queued else [], 10):
             if pair := self._shut_out(batch):
                 break
             yield
@@ -62,15 +63,17 @@ class Queue:
             self._spell = None
 
     def _shut_out(self, workers: Any) -> tuple[str, str] | None:
-        """Priority alone gives false alarms: the worker must also hold more than the queue would give it."""
+        """Priority alone gives false alarms: less urgent tasks must outnumber what the queue would hand out."""
         if not self._scheduler.queued:
             return None
         waiting, saturation = self._scheduler.queued.peek(), self._scheduler.WORKER_SATURATION
         for worker in workers:
-            if len(worker.processing) - len(worker.long_running) > math.ceil(saturation * worker.nthreads):
-                running = next(iter(worker.processing))
-                if running.priority > waiting.priority:
-                    return waiting.prefix.name, running.prefix.name
+            slots = math.ceil(saturation * worker.nthreads)
+            if len(worker.processing) - len(worker.long_running) > slots:
+                sample = (task for task in islice(worker.processing, 3 * slots + 3) if task not in worker.long_running)
+                blocking = [task for task in sample if task.priority > waiting.priority]
+                if len(blocking) > slots:
+                    return waiting.prefix.name, blocking[0].prefix.name
         return None
 
     def _report(self, spell: Spell, ongoing: bool) -> None:

@@ -1,0 +1,29 @@
+"""Usage: python -m benchmarks [NAME...]. Without names it runs the cost benchmarks. See docs/performance.md."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+import warnings
+
+from rich.console import Console
+from rich.table import Table
+
+COST = ("cpu", "transfers", "holds", "scrapes", "exporter", "growth")
+OTHERS = ("latency", "freeze", "relief", "queuing")
+
+
+def main(names: list[str]) -> None:
+    if unknown := set(names) - {*COST, *OTHERS}:
+        sys.exit(f"No benchmark is called {', '.join(unknown)}. Choose from: {', '.join(COST + OTHERS)}.")
+    warnings.filterwarnings("ignore", "Sending large graph")
+    table = Table("Measure", "dask-vitals", "Compared with", "Noise: bare against bare", "Target")
+    for name in names or COST:
+        print(f"Running {name}...", file=sys.stderr)
+        for row in importlib.import_module(f"benchmarks.{name}").run():
+            table.add_row(row.measure, row.ours, row.other, row.noise, row.target)
+    Console(markup=False).print(table)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

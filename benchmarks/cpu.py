@@ -1,0 +1,92 @@
+"""Scheduler CPU for each task: instructions under Callgrind, plus the probe's timers at their real speed."""
+
+from __future__ import annotations
+
+import re
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from typing import Any
+
+from benchmarks import inside
+from benchmarks.common import BARE, PROBED, Row, change, cluster, cpu_seconds
+from tests.harness.waiting import wait, wait_for
+
+TINY, SINGLE = 1500, 200
+
+
+def tiny_tasks(client: Any, count: int) -> None:
+    futures = client.map(abs, range(count), pure=False)
+    wait(futures)
+    client.cancel(futures)
+
+
+def one_at_a_time(client: Any, count: int) -> None:
+    for number in range(count):
+        client.submit(abs, number, pure=False).result()
+
+
+def instructions(preload: tuple[str, ...]) -> list[float]:
+    """For each task, in each of the two workloads."""
+    env = {"PYTHONHASHSEED": 0, "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": False}
+    with cluster(env=env, spawn_exporter="false", stall_threshold="1h") as made:
+        valgrind = ["--tool=callgrind", "--instr-atstart=no", f"--callgrind-out-file={made.home}/counts"]
+        options = [f"--preload={name}" for name in preload] + ["--no-dashboard", "--dashboard-address=127.0.0.1:0"]
+        command = [*valgrind, sys.executable, "-m", "dask", "scheduler", "--host", made.address, *options]
+        pid = str(made.spawn("scheduler", *command, python="valgrind").pid)
+        wait_for(lambda: "Scheduler at" in made.log(), 300)
+        made.add_workers(1)
+        client = made.client(heartbeat_interval="1h")
+        client.wait_for_workers(1)
+        for callback in client._periodic_callbacks.values():
+            client.loop.add_callback(callback.stop)
+        client.run(inside.stop_timers)
+        if preload:
+            client.run_on_scheduler(inside.slow_probe_timers)
+
+        def control(*arguments: str) -> None:
+            subprocess.run(["callgrind_control", *arguments, pid], check=True, capture_output=True)
+
+        def count(number: int, workload: Callable[[Any, int], None], tasks: int) -> float:
+            workload(client, 30)
+            client.run_on_scheduler(inside.stop_timers)
+            control("--zero")
+            workload(client, tasks)
+            wait_for(lambda: time.sleep(1) or not client.who_has())  # type: ignore[func-returns-value]
+            control("--dump")
+            dump = wait_for(lambda: re.search(r"^totals: (\d+)", (made.home / f"counts.{number}").read_text(), re.M))
+            return int(dump[1]) / tasks
+
+        control("--instr=on")
+        return [count(1, tiny_tasks, TINY), count(2, one_at_a_time, SINGLE)]
+
+
+def timer_shares() -> list[float]:
+    """The share of a core that three idle schedulers use side by side: bare, bare and probed."""
+    with ExitStack() as stack:
+        clusters = [stack.enter_context(cluster(spawn_exporter="false")).start(0, p) for p in (BARE, BARE, PROBED)]
+        time.sleep(3)
+        before = [cpu_seconds(made.scheduler.pid) for made in clusters]
+        time.sleep(seconds := 20)
+        return [(cpu_seconds(made.scheduler.pid) - then) / seconds for made, then in zip(clusters, before, strict=True)]
+
+
+def run() -> Iterator[Row]:
+    bare, again, ours = timer_shares()
+    yield Row("Timers, share of a core when idle", f"{ours - bare:+.2%}", f"bare: {bare:.2%}", f"{again - bare:+.2%}")
+    if not shutil.which("valgrind"):
+        yield Row("Instructions per task", "not measured: install valgrind")
+        return
+    counts = zip(*(instructions(preload) for preload in (BARE, BARE, PROBED)), strict=True)
+    for name, target, (bare, again, ours) in zip(("tiny task", "submit().result()"), ("1%", "2%"), counts, strict=True):
+        base = (bare + again) / 2
+        yield Row(
+            f"Instructions per {name}",
+            change(ours, base),
+            f"bare: {base:,.0f}",
+            change(again, bare),
+            f"{target}, with timers",
+        )

@@ -1,0 +1,197 @@
+"""The real docker-compose.yml and Dockerfile, on stand-in images. Grafana is checked but never started."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+import uuid
+from urllib.request import Request
+
+import pytest
+
+from dask_vitals.host.network import free_port
+from dask_vitals.stack.environment import DEFAULT_PORTS
+from tests.harness import images
+from tests.harness.cluster import ROOT, MiB, clean_env
+from tests.harness.metrics import direct, fetch
+from tests.harness.stack import query
+from tests.harness.waiting import need, wait_for
+
+SERVICES = ("exporter", "prometheus", "alertmanager")
+
+
+def compose_command():
+    for command in (["docker", "compose"], ["docker-compose"]):
+        if shutil.which(command[0]):
+            version = subprocess.run([*command, "version", "--short"], capture_output=True, text=True).stdout
+            if version[:1].isdigit() and not version.startswith("1."):
+                return command
+    return need("Compose v2")
+
+
+class Compose:
+    def __init__(self, **settings):
+        self.name = f"vitals-test-{uuid.uuid4().hex[:8]}"
+        self.ports = {name: free_port() for name in DEFAULT_PORTS}
+        self.env = clean_env(COMPOSE_BAKE="false", DOCKER_BUILDKIT="0", **self.ports, **settings)
+
+    def __call__(self, *arguments):
+        command = [*compose_command(), "--env-file", os.devnull, "--project-name", self.name, *arguments]
+        result = subprocess.run(command, cwd=ROOT, env=self.env, capture_output=True, text=True, timeout=280)
+        assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
+        return result.stdout
+
+    def messages(self, cluster):
+        received = json.loads(fetch(f"http://127.0.0.1:{self.ports['VITALS_INBOX_PORT']}/messages.json"))
+        return [message for message in received if message["title"].startswith(f"{cluster}:")]
+
+    def wait_for(self, cluster, words):
+        return wait_for(lambda: [m for m in self.messages(cluster) if words in m["title"]], 120, lambda: self("logs"))[
+            0
+        ]
+
+    def query(self, expression):
+        return query(self.ports["PROMETHEUS_PORT"], expression)
+
+
+def test_the_defaults_are_pinned_official_and_safe():
+    config = json.loads(Compose()("--profile", "demo", "config", "--format", "json"))
+    services = config["services"]
+    assert [services[name]["image"] for name in ("prometheus", "alertmanager", "grafana")] == [
+        "prom/prometheus:v3.14.0",
+        "prom/alertmanager:v0.34.0",
+        "grafana/grafana:12.4.11",
+    ]
+    for name, service in services.items():
+        assert "healthcheck" in service or name == "demo"
+        assert not service.get("privileged")
+        assert all(port["host_ip"] == "127.0.0.1" for port in service.get("ports", []))
+        for mount in (mount for mount in service["volumes"] if mount["type"] == "bind"):
+            assert mount["read_only"]
+            assert os.path.exists(mount["source"])
+            assert mount["source"].startswith(str(ROOT)) or mount["source"] == "/var/tmp"
+
+    # Its entrypoint, with the start of Grafana itself swapped for printing the password.
+    script = (
+        services["grafana"]["entrypoint"][2]
+        .replace("$$", "$")
+        .replace("/run.sh", "printenv GF_SECURITY_ADMIN_PASSWORD")
+    )
+    passwords = {subprocess.check_output(["sh", "-c", script], env=clean_env(), text=True).strip() for _ in range(2)}
+    assert [len(password) for password in passwords] == [32, 32]
+
+
+@pytest.fixture(scope="module")
+def docker():
+    return images.engine()
+
+
+@pytest.fixture(scope="module")
+def compose(docker, tmp_path_factory):
+    home = tmp_path_factory.mktemp("compose")
+    wheels = ROOT / ".tools" / f"wheels-{sys.version_info[0]}.{sys.version_info[1]}"
+    download = [sys.executable, "-m", "pip", "wheel", "-q", "-w", wheels, "-f", wheels, "pip", "hatchling", ROOT]
+    subprocess.run(download, check=True)
+    for own in wheels.glob("dask_vitals-*"):
+        own.unlink()
+    (home / "targets").mkdir()
+    (home / "tmp").mkdir()
+    compose = Compose(
+        PYTHON_IMAGE=images.python_image(docker, wheels),
+        PROMETHEUS_IMAGE=images.server_image(docker, "prometheus", need("prometheus")),
+        ALERTMANAGER_IMAGE=images.server_image(docker, "alertmanager", need("alertmanager", "prometheus-alertmanager")),
+        VITALS_IMAGE="dask-vitals-test/exporter:latest",
+        VITALS_RECORDINGS=home / "tmp",
+        VITALS_TARGETS_FOLDER=home / "targets",
+        VITALS_TARGETS="wrong:port",
+        # The inbox stands in for Slack, reached as a webhook would be.
+        SLACK_WEBHOOK_URL=" 'http://exporter:9788/services/very-secret'\r",
+    )
+    compose.home = home
+    if docker.images.list(compose.env["VITALS_IMAGE"]):
+        docker.images.remove(compose.env["VITALS_IMAGE"], force=True)
+    try:
+        compose("--profile", "demo", "up", "--detach", "--wait", *SERVICES, "demo")
+        yield compose
+    finally:
+        compose("--profile", "demo", "down", "--volumes", "--timeout", "2")
+
+
+@pytest.mark.containers
+def test_the_demo_profile_gets_a_containers_incidents_to_slack(compose):
+    assert "Client `notebook` sent 320 MiB" in compose.wait_for("demo", "data inside a task graph")["text"]
+    assert "Client `nightly-report` fetched 320 MiB" in compose.wait_for("demo", "a result download")["text"]
+    compose.wait_for("demo", "in garbage collection")
+    assert "<code>nightly-report</code>" in fetch(f"http://127.0.0.1:{compose.ports['VITALS_INBOX_PORT']}/")
+    compose("--profile", "demo", "stop", "demo")
+    wait_for(lambda: compose.query('dask_vitals_scheduler_state{dask_cluster="demo"} == 0'))
+
+
+@pytest.mark.containers
+def test_a_scheduler_on_the_host_appears_by_itself(compose, make_cluster):
+    assert list((compose.home / "tmp").iterdir()) == []
+    directory = compose.home / "tmp" / "dask-vitals-1000"
+    cluster = make_cluster(directory=directory, cluster="laptop", memory_limit="1GiB").start(workers=1)
+    if os.geteuid() == 0:  # The container's root must read another user's private files.
+        for path in (directory, *directory.iterdir()):
+            os.chown(path, 1000, 1000)
+    cluster.client("me").submit(os.urandom, 200 * MiB).result()
+    message = compose.wait_for("laptop", "a result download")
+    assert "Client `me` fetched 200 MiB" in message["text"]
+    runbook = f"http://localhost:{compose.ports['VITALS_DOCS_PORT']}/docs/runbooks/DaskSchedulerResultSpike"
+    assert f"<{runbook}|Runbook>" in message["text"]
+    assert "Reduce" in fetch(runbook.replace("localhost", "127.0.0.1"))
+    cluster.scheduler.kill()
+    compose.wait_for("laptop", "the scheduler died")
+
+
+@pytest.mark.containers
+def test_a_remote_sidecar_that_is_cut_off_is_lost_and_found_again(compose, docker):
+    image, network = compose.env["VITALS_IMAGE"], docker.networks.get(f"{compose.name}_default")
+    volume = docker.volumes.create()
+    shared = {"detach": True, "volumes": [f"{volume.name}:/recordings"]}
+    settings = {
+        "DASK_VITALS__DIRECTORY": "/recordings",
+        "DASK_VITALS__CLUSTER": "far",
+        "DASK_VITALS__SPAWN_EXPORTER": "false",
+    }
+    command = ["dask", "scheduler", "--preload", "dask_vitals", "--host", "127.0.0.1"]
+    scheduler = docker.containers.run(image, command, environment=settings, network_mode="none", **shared)
+    sidecar = docker.containers.run(
+        image, environment=settings, network=network.name, name=f"{compose.name}-far", **shared
+    )
+    lost = 'ALERTS{alertname="DaskSchedulerLost",dask_cluster="far"}'
+    try:
+        (compose.home / "targets" / "nodes.txt").write_text(f"{sidecar.name}\r\n")
+        wait_for(lambda: compose.query('count_over_time(dask_vitals_phase_active{dask_cluster="far"}[1m]) > 1'))
+        network.disconnect(sidecar)
+        assert "it was in the phase `idle` and used" in compose.wait_for("far", "lost contact")["text"]
+        network.connect(sidecar)
+        wait_for(lambda: not compose.query(lost))
+    finally:
+        for container in (scheduler, sidecar):
+            container.remove(force=True)
+        volume.remove()
+
+
+@pytest.mark.containers
+def test_history_and_silences_survive_and_the_webhook_is_in_no_log(compose):
+    logs = compose("logs")
+    assert "Skipping 'wrong:port' in VITALS_TARGETS" in logs
+    assert "very-secret" not in logs
+    silences = f"http://127.0.0.1:{compose.ports['ALERTMANAGER_PORT']}/api/v2/silences"
+    silence = {
+        "matchers": [{"name": "dask_cluster", "value": "noisy", "isRegex": False}],
+        "createdBy": "test",
+        "comment": "kept",
+    }
+    silence |= {"startsAt": "2020-01-01T00:00:00Z", "endsAt": "2100-01-01T00:00:00Z"}
+    direct.open(Request(silences, json.dumps(silence).encode(), {"Content-Type": "application/json"}))
+    (compose.home / "targets" / "nodes.txt").unlink(missing_ok=True)
+    before = time.time()
+    compose("--profile", "demo", "down")
+    compose("up", "--detach", "--wait", *SERVICES)
+    assert "kept" in fetch(silences)
+    assert compose.query(f'dask_vitals_scheduler_up{{dask_cluster="demo"}} @ {before}')

@@ -1,0 +1,128 @@
+"""The kernel kills real schedulers in containers with a memory limit."""
+
+import os
+import sysconfig
+
+import dask.array as da
+import numpy as np
+import pytest
+from distributed import Client
+
+from dask_vitals.host.network import free_port
+from dask_vitals.observe.survey import survey
+from tests.harness import images
+from tests.harness.cluster import ROOT, Cluster, MiB
+from tests.harness.stack import Stack
+from tests.harness.waiting import wait, wait_for
+
+pytestmark = pytest.mark.containers
+
+
+@pytest.fixture(scope="module")
+def docker():
+    return images.engine()
+
+
+@pytest.fixture(scope="module")
+def stack(docker, tmp_path_factory):
+    stack = Stack(tmp_path_factory.mktemp("stack"))
+    stack.directory.mkdir(mode=0o700)
+    yield stack.start()
+    stack.close()
+
+
+@pytest.fixture
+def contain(docker, stack, tmp_path):
+    """Starts a scheduler in a 400 MiB container, with its workers and the stack's exporter outside."""
+    cluster, containers, clients = Cluster(tmp_path), [], []
+
+    def start(name, workers=0, **settings):
+        packages = sysconfig.get_path("purelib")
+        settings |= {"cluster": name, "directory": stack.directory, "spawn_exporter": "false"}
+        scheduler = f"python -m dask scheduler --preload dask_vitals --host {cluster.address} --no-dashboard"
+        container = docker.containers.run(
+            images.python_image(docker),
+            # The shell keeps the container, and with it the cgroup's count of kills, for a moment.
+            ["sh", "-c", f"{scheduler} --dashboard-address 127.0.0.1:{free_port()}; sleep 10"],
+            environment={f"DASK_VITALS__{k.upper()}": str(v) for k, v in settings.items()}
+            | {"PYTHONPATH": f"{packages}:{ROOT}/exporter"},
+            volumes=[f"{packages}:{packages}:ro", f"{ROOT}:{ROOT}:ro", f"{stack.directory}:{stack.directory}"],
+            user=os.getuid(),
+            network_mode="host",
+            mem_limit="400m",
+            memswap_limit="400m",
+            detach=True,
+        )
+        containers.append(container)
+        cluster.add_workers(workers)
+        wait_for(lambda: b"recording cluster" in container.logs(), what=container.logs)
+        wait_for(lambda: container.logs().count(b"Register worker") == workers, what=container.logs)
+        wait_for(lambda: stack.query(f'dask_vitals_memory_limit_bytes{{dask_cluster="{name}"}} == {400 * MiB}'))
+        return (
+            container,
+            lambda client: (
+                clients.append(Client(cluster.address, name=client, timeout=5, set_as_default=False)) or clients[-1]
+            ),
+        )
+
+    yield start
+    for client in clients:
+        client.loop.add_callback(client._close, fast=True)  # A blocking close would wait for the dead scheduler.
+    for container in containers:
+        container.remove(force=True)
+    cluster.close()
+
+
+def embedded_data(client):
+    return client.submit(len, np.ones(600 * MiB, "u1"), pure=False)
+
+
+def many_tasks(client):
+    return client.compute(da.arange(150_000, chunks=1).sum())
+
+
+def gather(client):
+    wait(future := client.submit(np.ones, 600 * MiB, "u1"))
+    client.loop.add_callback(future._result, raiseit=False)
+    return future
+
+
+def scatter(client):
+    client.loop.add_callback(client._scatter, np.ones(600 * MiB, "u1"), direct=False, hash=False)
+
+
+@pytest.mark.parametrize(
+    ("provoke", "cause", "words"),
+    [
+        (embedded_data, "graph_data", "data inside a task graph"),
+        (many_tasks, "graph_tasks", "a graph with too many tasks"),
+        (gather, "result_gather", "a result download"),
+        (scatter, "scatter", "a scatter"),
+    ],
+)
+def test_an_oom_kill_reaches_slack_with_its_cause_and_client(stack, contain, provoke, cause, words):
+    _, connect = contain(cause, workers=int(provoke is gather))
+    client = connect("culprit")
+    _kept = provoke(client)
+    message = stack.slack.wait_for(cause, "the kernel killed it", seconds=120)
+    assert message["title"] == f"{cause}: {words} ran the scheduler out of memory, and the kernel killed it"
+    assert "client `culprit`" in message["text"]
+    assert message["color"] == "danger"
+    last = [incident for incident in survey(stack.directory).incidents if incident.cluster == cause][-1]
+    assert (last.kind, last.cause, last.client) == ("oom_kill", cause, client.id)
+
+
+def test_kill_9_in_a_container_is_not_an_oom_kill(stack, contain):
+    container, _ = contain("idle")
+    container.exec_run(["killall", "-9", "python"])
+    assert stack.slack.wait_for("idle", "died")["title"] == "idle: the scheduler died"
+
+
+def test_the_guard_prevents_that_crash(stack, contain):
+    _, connect = contain("guarded", workers=1, guard__max_result_size="auto")
+    culprit, neighbour = connect("culprit"), connect("neighbour")
+    squares = neighbour.map(pow, range(300), [2] * 300)
+    with pytest.raises(MemoryError, match="This result is 600 MiB, more than the .* has room for"):  # noqa: RUF043
+        da.ones(600 * MiB, dtype="u1", chunks=150 * MiB).map_blocks(np.copy).compute(scheduler=culprit)
+    assert neighbour.gather(squares) == [number**2 for number in range(300)]
+    assert "Client `culprit`" in stack.slack.wait_for("guarded", "crash prevented")["text"]

@@ -1,0 +1,109 @@
+import contextlib
+import socket
+import ssl
+import subprocess
+import time
+import urllib.error
+import urllib.request
+
+import pytest
+
+from dask_vitals.host.network import free_port
+from dask_vitals.metrics.catalog import CATALOG, PREFIX
+from tests.harness.metrics import Scrape, direct, fetch
+from tests.harness.waiting import need, wait_for
+
+
+@pytest.fixture(scope="module")
+def cluster(make_module_cluster):
+    cluster = make_module_cluster(expected_workers=1, gc_relief="true").start(workers=0)
+    cluster.wait_for_metric("workers_requested")
+    return cluster
+
+
+def status_of(url, **options):
+    try:
+        return direct.open(urllib.request.Request(url, **options), timeout=5).status
+    except urllib.error.HTTPError as error:
+        return error.code
+
+
+def test_it_runs_outside_the_scheduler_and_no_wider_than_its_dashboard(cluster):
+    exporter = cluster.exporter()
+    assert cluster.scheduler.pid not in [exporter.pid, *(parent.pid for parent in exporter.parents())]
+    assert [c.laddr for c in exporter.net_connections() if c.status == "LISTEN"] == [("127.0.0.1", cluster.port)]
+
+
+def test_promtool_accepts_the_metrics_and_the_catalog_is_whole(cluster):
+    scrape = cluster.scrape()
+    subprocess.run([need("promtool"), "check", "metrics"], input=scrape.text, text=True, check=True)
+    served = {sample.name.removeprefix(PREFIX).removesuffix("_count") for sample in scrape.samples}
+    assert {name for name in CATALOG if not name.startswith("last_incident")} <= served
+    # Prometheus 3 refuses a scrape without this, and Prometheus 2 would hide its absence.
+    assert direct.open(f"http://127.0.0.1:{cluster.port}/metrics").headers["Content-Type"].startswith("text/plain")
+
+
+def test_it_serves_only_metrics_health_and_docs(cluster):
+    base = f"http://127.0.0.1:{cluster.port}"
+    assert "<h1>DaskSchedulerDied</h1>" in fetch(f"{base}/docs/runbooks/DaskSchedulerDied")
+    assert "runbooks/DaskSchedulerDied" in fetch(f"{base}/docs/")
+    assert status_of(f"{base}/health") == 200
+    assert {status_of(base + path) for path in ("/docs/../README", "/docs/%2e%2e/README.md", "/exporter.log")} == {404}
+    assert status_of(f"{base}/metrics", data=b"x") == 405
+
+
+def test_it_answers_beside_slow_and_oversized_requests(cluster):
+    with contextlib.ExitStack() as held:
+        for _ in range(200):
+            held.enter_context(socket.create_connection(("127.0.0.1", cluster.port))).sendall(b"GET /met")
+        with contextlib.suppress(OSError):
+            held.enter_context(socket.create_connection(("127.0.0.1", cluster.port))).sendall(b"GET /" + b"x" * 10**7)
+        assert cluster.scrape(timeout=5)("scheduler_up") == 1
+
+
+def test_one_exporter_serves_several_schedulers_even_under_one_name(cluster, make_cluster):
+    twin = make_cluster(directory=cluster.directory, port=cluster.port)
+    twin.exporter = lambda: None  # It is not this test's to end.
+    twin.start(workers=0)
+    names = [
+        sample.labels["dask_cluster"]
+        for sample in cluster.wait_for_metric("scheduler_up", lambda up: up == 2).all("scheduler_up")
+    ]
+    assert len(set(names)) == 2
+    assert twin.complaints() == []
+
+
+def test_tls_and_a_token(make_cluster, tmp_path):
+    cert, key, token = tmp_path / "cert.pem", tmp_path / "key.pem", tmp_path / "token"
+    make = [need("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"]
+    subprocess.run(
+        [*make, "-addext", "subjectAltName=IP:127.0.0.1", "-out", cert, "-keyout", key], check=True, capture_output=True
+    )
+    token.write_text("open sesame\r\n")
+    cluster = make_cluster(tls__cert=cert, tls__key=key, token_file=token).start(workers=0)
+    https = urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=cert))
+    opener, url = (
+        urllib.request.build_opener(urllib.request.ProxyHandler({}), https),
+        f"https://127.0.0.1:{cluster.port}",
+    )
+    wait_for(lambda: opener.open(f"{url}/health"))
+    with socket.create_connection(("127.0.0.1", cluster.port)):  # One that never shakes hands.
+        request = urllib.request.Request(f"{url}/metrics", headers={"Authorization": "Bearer open sesame"})
+        assert b"dask_vitals_scheduler_up" in opener.open(request, timeout=5).read()
+    for headers in ({}, {"Authorization": "Bearer open"}):
+        with pytest.raises(urllib.error.HTTPError, match="401"):
+            opener.open(urllib.request.Request(f"{url}/metrics", headers=headers))
+
+
+def test_two_scrapers_see_the_same_numbers(make_cluster):
+    cluster = make_cluster(spawn_exporter="false", stall_threshold="0.5s").start(workers=0)
+    cluster.client().run_on_scheduler(time.sleep, 1)
+    cluster.wait_for_incidents("stall")
+    cluster.scheduler.terminate()
+    cluster.scheduler.wait()
+    ports = [free_port(), free_port()]
+    for port in ports:
+        cluster.spawn("exporter", "-m", "dask_vitals", "serve", "--port", port)
+    scrapes = [wait_for(lambda port=port: Scrape(port)) for port in ports * 2]
+    assert scrapes[0]("incidents_total") == 1
+    assert len({scrape.text for scrape in scrapes}) == 1
