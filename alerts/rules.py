@@ -8,6 +8,8 @@ from dask_vitals.diagnosis.advice import ADVICE
 _GRAPH_CAUSES = ["graph_data", "graph_tasks"]
 _OTHER_CAUSES = [cause for cause in ADVICE["memory_spike"] if cause not in (*_GRAPH_CAUSES, "result_gather")]
 _PERCENT = '{{ printf "%f * 100" $value | query | first | value | printf "%.0f%%" }}'
+# Where the scheduler shares a process, its memory and objects may be the user's own.
+_UNLESS_SHARED = '\nunless on (dask_cluster) dask_vitals_scheduler_info{shared_process="true"}'
 _EXPORTERS = 'up{job=~".*dask-vitals.*"}'
 
 
@@ -36,7 +38,7 @@ SCHEDULER_RULES: list[Rule] = [
     event("DaskSchedulerCrashPrevented", ["guard"], SCHEDULER),
     state(
         "DaskSchedulerMemoryHigh",
-        f"{now('memory_resident_bytes')} / {now('memory_limit_bytes')} >= 0.85",
+        f"{now('memory_resident_bytes')} / {now('memory_limit_bytes')} >= 0.85{_UNLESS_SHARED}",
         "1m",
         f"{CLUSTER}: the scheduler has stayed at {_PERCENT} of its memory limit",
         f"It uses {_MEMORY} and holds {_TASKS} tasks. The next large graph or result may kill it.",
@@ -44,7 +46,7 @@ SCHEDULER_RULES: list[Rule] = [
     ),
     state(
         "DaskSchedulerGCPressure",
-        f"{rate('gc_seconds_total', '2m')} > 0.3",
+        f"{rate('gc_seconds_total', '2m')} > 0.3{_UNLESS_SHARED}",
         "1m",
         f"{CLUSTER}: the scheduler spends {_PERCENT} of its time in garbage collection",
         f"It holds {_TASKS} tasks, and workers get no new work during a collection.",

@@ -388,6 +388,17 @@ tests:
               dashboard: dask-vitals-stalls
               dashboard_range: from=200000&to=1400000
 
+  - name: a LocalCluster's memory and collections may be the user's own
+    interval: 10s
+    input_series:
+      - {series: 'dask_vitals_scheduler_info{dask_cluster="etl",shared_process="true"}', values: 1x40}
+      - {series: 'dask_vitals_memory_resident_bytes{dask_cluster="etl"}', values: 95x40}
+      - {series: 'dask_vitals_memory_limit_bytes{dask_cluster="etl"}', values: 100x40}
+      - {series: 'dask_vitals_gc_seconds_total{dask_cluster="etl"}', values: 0+9x40}
+    alert_rule_test:
+      - {eval_time: 6m, alertname: DaskSchedulerMemoryHigh}
+      - {eval_time: 6m, alertname: DaskSchedulerGCPressure}
+
   - name: DaskSchedulerSaturated ignores 80%, and the first minutes
     interval: 10s
     input_series:

@@ -7,19 +7,19 @@ umask 077
 mkdir -p "${VITALS_RUN_FOLDER:=/tmp/dask-vitals}"
 cd "$VITALS_RUN_FOLDER"
 
-# Prints a variable's URL without the quotes, blanks and final slash that come with pasting.
-# The error leaves the value out, since it may be a secret.
+# Takes a setting's name and value. Prints the URL without the quotes, blanks and final slash
+# that come with pasting. The error leaves the value out, since it may be a secret.
 url() {
-    value=$(printenv "$1" | tr -d "[:space:]\"'<>{}" || true)
+    value=$(printf '%s' "$2" | tr -d " \t\r\n\"'<>{}")
     case $value in
         "" | http://* | https://*) printf '%s' "${value%/}" ;;
         *) echo "$1 is not a URL. Set it to one that starts with https:// or http://." >&2; exit 1 ;;
     esac
 }
-webhook=$(url SLACK_WEBHOOK_URL)
-grafana=$(url GRAFANA_URL)
-docs=$(url VITALS_DOCS_URL)
-external=$(url ALERTMANAGER_URL)
+webhook=$(url SLACK_WEBHOOK_URL "${SLACK_WEBHOOK_URL:-}")
+grafana=$(url GRAFANA_URL "${GRAFANA_URL:-}")
+docs=$(url VITALS_DOCS_URL "${VITALS_DOCS_URL:-}")
+external=$(url ALERTMANAGER_URL "${ALERTMANAGER_URL:-}")
 unset SLACK_WEBHOOK_URL
 
 # The file's name shows in Alertmanager's status, which is how `dask-vitals doctor` knows.

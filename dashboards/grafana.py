@@ -115,6 +115,7 @@ def chart(about: About, *queries: Query, fill: int = 10, stacked: bool = False, 
         fillOpacity=60 if stacked else fill,
         stacking={"mode": "normal" if stacked else "none", "group": "A"},
         showPoints="never",
+        lineInterpolation="stepBefore",  # Each value describes the step that ends with it.
         valueMin=0,
         overrides=list(styles),
     )

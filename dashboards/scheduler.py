@@ -22,10 +22,17 @@ from dask_vitals.model import PHASE_COLOURS, PHASES
 
 _BY_PHASE = colours(PHASE_COLOURS)
 _DESCRIPTION = series("last_incident_description")
-_NUMBERED_PHASES = " or ".join(
-    f"(max by (phase) (rate({series('phase_seconds_total', f'phase={phase!r}')}[$__rate_interval])) > 0) * 0 + {number}"
-    for number, phase in enumerate(PHASES)
-)
+
+
+def _numbered(number: int, phase: str) -> str:
+    """Its number while it is under way, or took a noticeable part of the time between two scrapes."""
+    only = f'phase="{phase}"'
+    between = f"max by (phase) (irate({series('phase_seconds_total', only)}[$__rate_interval]))"
+    return f"({peak('phase_active', 'phase', only)} > 0 or {between} > 0.1) * 0 + {number}"
+
+
+_NUMBERED_PHASES = " or ".join(_numbered(number, phase) for number, phase in enumerate(PHASES))
+_PEAK_IN_TRANSFER = peak("phase_memory_peak_bytes", "phase", 'phase=~"graph_.*|result_gather|scatter"')
 _PEAK_BY_PHASE = peak("phase_memory_peak_bytes", "phase")
 _HIGHEST_IN_RANGE = f"max(max_over_time({series('memory_peak_bytes')}[$__range] @ end()))"
 _NOT_RUNNING = "Not running"
@@ -54,8 +61,12 @@ MEMORY = chart(
         "result going out. The limit is drawn once memory has passed a quarter of it.",
         "bytes",
     ),
-    # Zero for the phases that did not lead, so that even a single step is drawn as a spike.
-    Query(f"topk(1, {_PEAK_BY_PHASE}) or {_PEAK_BY_PHASE} * 0", "{{phase}}"),
+    # The phase that raised memory keeps its colour against one that merely inherits the level. The others
+    # are zero, so that even a single step is drawn as a spike.
+    Query(
+        f"({_PEAK_BY_PHASE} and topk(1, {_PEAK_IN_TRANSFER} * 1.1 or {_PEAK_BY_PHASE})) or {_PEAK_BY_PHASE} * 0",
+        "{{phase}}",
+    ),
     Query(
         f"{peak('memory_limit_bytes')} < 4 * scalar({_HIGHEST_IN_RANGE})",
         "limit",

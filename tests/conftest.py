@@ -1,15 +1,9 @@
 import itertools
-import warnings
 
 import pytest
 
 from tests.harness.cluster import Cluster
 from tests.harness.stack import Stack
-
-
-@pytest.fixture(autouse=True)
-def _large_graphs_are_meant():
-    warnings.filterwarnings("ignore", "Sending large graph")
 
 
 def _cluster_factory(home):

@@ -125,7 +125,8 @@ def test_everything_imports_without_what_windows_lacks():
     program = """
 import importlib, os, pkgutil, sys, time, types
 import click, distributed, dotenv, jinja2, plotly.offline, prometheus_client, rich.console, rich.live, dask_vitals
-import rich.panel, rich.table
+import rich.panel, rich.table, sysconfig
+sysconfig.get_paths()
 sys.platform = "win32"
 sys.modules.update(fcntl=None, resource=None, pwd=None, msvcrt=types.ModuleType("msvcrt"))
 for name in "pread pwrite fork register_at_fork getuid geteuid sysconf O_NOFOLLOW O_NONBLOCK killpg".split():

@@ -45,6 +45,17 @@ def test_a_death_covers_the_spike_that_led_to_it():
     assert sent((105, SPIKE), (106, ended, DEATH)) == [("oom_kill", "graph_tasks", "critical")]
 
 
+def test_a_slow_leak_is_told_although_its_last_floor_is_hours_old():
+    leak = Incident("memory_leak", "unknown", "c", 0, 18_000, "", "", "", "warning", "7", ongoing=True)
+    assert sent((22_000, leak)) == [("memory_leak", "unknown", "warning")]
+
+
+def test_two_nameless_verdicts_on_one_rise_are_both_told():
+    one = replace(SPIKE, cause="result_gather", key="1/result_gather/None", client=None)
+    other = replace(one, cause="unknown", key="1//None")
+    assert len(sent((101, one, other), (103, one, other), (112, one, other))) == 2
+
+
 def test_incidents_expire_within_the_hour_that_the_rules_remember():
     board = Board()
     board.update([DEATH], 107, None, [])

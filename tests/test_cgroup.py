@@ -57,7 +57,7 @@ def test_a_container_that_sees_its_cgroup_as_the_root(tmp_path):
 )
 def test_oom_kill_needs_evidence(job, tmp_path, watched, kills, rss, kind):
     own, counter = job
-    run = Run("id", "test", "", time.time(), 2 * GiB, GiB, 3.0, boot_id=process.boot_id(), cgroup=own)
+    run = Run("id", "test", "", time.time() - 9, 2 * GiB, GiB, 3.0, boot_id=process.boot_id(), cgroup=own)
     writer = Writer(tmp_path / "recordings", run, pytest.fail)
     writer.write(layout.MOMENT, Moment(time.time() - 1, rss))
     writer.write(layout.STATUS, Status(time.time() - 1, oom_kills=cgroup.oom_kills(counter)))

@@ -12,6 +12,7 @@ from urllib.request import Request
 import pytest
 
 from dask_vitals.host.network import free_port
+from dask_vitals.stack import delivery
 from dask_vitals.stack.environment import DEFAULT_PORTS
 from tests.harness import images
 from tests.harness.cluster import ROOT, MiB, clean_env
@@ -35,7 +36,7 @@ class Compose:
     def __init__(self, **settings):
         self.name = f"vitals-test-{uuid.uuid4().hex[:8]}"
         self.ports = {name: free_port() for name in DEFAULT_PORTS}
-        self.env = clean_env(COMPOSE_BAKE="false", DOCKER_BUILDKIT="0", **self.ports, **settings)
+        self.env = clean_env(DOCKER_BUILDKIT="0", **self.ports, **settings)
 
     def __call__(self, *arguments):
         command = [*compose_command(), "--env-file", os.devnull, "--project-name", self.name, *arguments]
@@ -181,6 +182,7 @@ def test_history_and_silences_survive_and_the_webhook_is_in_no_log(compose):
     logs = compose("logs")
     assert "Skipping 'wrong:port' in VITALS_TARGETS" in logs
     assert "very-secret" not in logs
+    assert delivery.has_webhook(f"http://127.0.0.1:{compose.ports['ALERTMANAGER_PORT']}")
     silences = f"http://127.0.0.1:{compose.ports['ALERTMANAGER_PORT']}/api/v2/silences"
     silence = {
         "matchers": [{"name": "dask_cluster", "value": "noisy", "isRegex": False}],

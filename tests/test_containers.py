@@ -1,7 +1,9 @@
 """The kernel kills real schedulers in containers with a memory limit."""
 
 import os
+import sys
 import sysconfig
+from pathlib import Path
 
 import dask.array as da
 import numpy as np
@@ -38,6 +40,9 @@ def contain(docker, stack, tmp_path):
 
     def start(name, workers=0, **settings):
         packages = sysconfig.get_path("purelib")
+        # Code pages that the host has cached are not the container's to evict. Its own would be evicted and
+        # read back for minutes before the kernel resorted to a kill.
+        code = {packages, ROOT, sys.base_prefix, *Path("/lib").glob("*-linux-gnu")}
         settings |= {"cluster": name, "directory": stack.directory, "spawn_exporter": "false"}
         scheduler = f"python -m dask scheduler --preload dask_vitals --host {cluster.address} --no-dashboard"
         container = docker.containers.run(
@@ -46,7 +51,7 @@ def contain(docker, stack, tmp_path):
             ["sh", "-c", f"{scheduler} --dashboard-address 127.0.0.1:{free_port()}; sleep 10"],
             environment={f"DASK_VITALS__{k.upper()}": str(v) for k, v in settings.items()}
             | {"PYTHONPATH": f"{packages}:{ROOT}/exporter"},
-            volumes=[f"{packages}:{packages}:ro", f"{ROOT}:{ROOT}:ro", f"{stack.directory}:{stack.directory}"],
+            volumes=[*(f"{path}:{path}:ro" for path in code), f"{stack.directory}:{stack.directory}"],
             user=os.getuid(),
             network_mode="host",
             mem_limit="400m",
@@ -73,8 +78,13 @@ def contain(docker, stack, tmp_path):
     cluster.close()
 
 
+def pieces():
+    """Several buffers, since Dask drops a connection that sends one of over half its memory limit."""
+    return [np.ones(100 * MiB, "u1") for _ in range(6)]
+
+
 def embedded_data(client):
-    return client.submit(len, np.ones(600 * MiB, "u1"), pure=False)
+    return client.submit(len, pieces(), key="embedded")
 
 
 def many_tasks(client):
@@ -82,13 +92,13 @@ def many_tasks(client):
 
 
 def gather(client):
-    wait(future := client.submit(np.ones, 600 * MiB, "u1"))
-    client.loop.add_callback(future._result, raiseit=False)
-    return future
+    wait(futures := client.map(np.ones, [100 * MiB] * 6, dtype="u1", pure=False))
+    client.loop.add_callback(client._gather, futures, errors="skip")
+    return futures
 
 
 def scatter(client):
-    client.loop.add_callback(client._scatter, np.ones(600 * MiB, "u1"), direct=False, hash=False)
+    client.loop.add_callback(client._scatter, pieces(), direct=False, hash=False)
 
 
 @pytest.mark.parametrize(
@@ -104,7 +114,7 @@ def test_an_oom_kill_reaches_slack_with_its_cause_and_client(stack, contain, pro
     _, connect = contain(cause, workers=int(provoke is gather))
     client = connect("culprit")
     _kept = provoke(client)
-    message = stack.slack.wait_for(cause, "the kernel killed it", seconds=120)
+    message = stack.slack.wait_for(cause, "the kernel killed it", seconds=60)
     assert message["title"] == f"{cause}: {words} ran the scheduler out of memory, and the kernel killed it"
     assert "client `culprit`" in message["text"]
     assert message["color"] == "danger"

@@ -64,8 +64,9 @@ def test_the_end_of_a_script_with_a_local_cluster_alerts_no_one(make_cluster, ho
     assert [incident.severity for incident in cluster.incidents()] == (["info"] if how == signal.SIGTERM else [])
 
 
-def test_death_before_any_handler_ran(make_cluster):
-    cluster = make_cluster(memory_limit="1GiB", spawn_exporter="false").start(workers=0)
+@pytest.mark.parametrize("limit", ["1GiB", "64GiB"])
+def test_death_before_any_handler_ran(make_cluster, limit):
+    cluster = make_cluster(memory_limit=limit, spawn_exporter="false").start(workers=0)
     client = cluster.client("uploader")
     with socket.create_connection(("127.0.0.1", int(cluster.address.rpartition(":")[2]))) as connection:
         # The handshake, then just the start of a scatter.
@@ -74,13 +75,16 @@ def test_death_before_any_handler_ran(make_cluster):
         envelope = msgpack.dumps({"op": "scatter", "client": client.id})
         size = 24 + len(envelope) + 900 * MiB
         connection.sendall(struct.pack("QQQQ", size, 2, len(envelope), 900 * MiB) + envelope + bytes(MiB))
-        wait_for(cluster.complaints)
+        wait_for(lambda: cluster.incidents("memory_spike"))
         kill(cluster)
-    (line,) = cluster.complaints()
-    assert "scatter transfer of at least 900 MiB for Client-uploader" in line
     (death,) = cluster.incidents("death")
-    assert (death.cause, death.client) == ("scatter", client.id)
     assert "receiving a scatter of 900 MiB" in death.evidence
+    if limit == "64GiB":  # It would have fitted, so it is not to blame.
+        assert (death.cause, death.client, cluster.complaints()) == ("unknown", None, [])
+    else:
+        assert (death.cause, death.client) == ("scatter", client.id)
+        (line,) = cluster.complaints()
+        assert "scatter transfer of at least 900 MiB for Client-uploader" in line
 
 
 def test_death_while_frozen_keeps_the_stalls_cause(make_cluster):

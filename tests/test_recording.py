@@ -188,7 +188,7 @@ def test_200_kills_while_writing_leave_200_readable_recordings(tmp_path):
         assert len(set(recording.status.values.values())) == 1
         assert [episode.id for episode in recording.episodes] == list(range(len(recording.episodes)))
         assert 0 <= recording.moment.rss - recording.episodes[-1].id <= 1
-        assert incidents[-1].kind == "death"
+        assert [incident.kind for incident in incidents].count("death") == 1
 
 
 def test_old_runs_expire_by_age_and_count_but_live_and_foreign_files_stay(tmp_path):

@@ -75,7 +75,7 @@ def test_before_provokes_and_after_does_not(make_cluster, alert, number):
     def run(code):
         names = {"client": client, "address": cluster.address, "Client": Client, "wait": wait}
         names |= {"da": da, "np": np, "os": os, "time": time}
-        since, scrape = time.time(), cluster.wait_for_metric("open_fds")
+        since, scrape = time.time() - 0.5, cluster.wait_for_metric("open_fds")
         with contextlib.suppress(*((MemoryError, KilledWorker) if code is before else ())):
             exec(compile(code, "runbook.py", "exec"), names)
         cluster.clients += names.get("clients", [])

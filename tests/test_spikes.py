@@ -128,9 +128,9 @@ def test_the_probe_keeps_no_payload_alive(cluster):
 
 LOCAL_CLUSTER = """
 import os, time, dask, dask_vitals
-from distributed import Client, LocalCluster
+from distributed import Client
 if __name__ == "__main__":
-    with LocalCluster(n_workers=1, threads_per_worker=1, dashboard_address="127.0.0.1:0") as local, Client(local, name="me") as client:
+    with Client(n_workers=1, threads_per_worker=1, dashboard_address="127.0.0.1:0", name="me") as client:
         dask_vitals.watch(client)
         own = [b"x" * 2**20 + bytes([n]) for n in range(250)]
         client.submit(len, own[0]).result()

@@ -6,6 +6,7 @@ import re
 import time
 import urllib.parse
 
+import numpy as np
 import psutil
 import pytest
 
@@ -35,7 +36,7 @@ def eventful(stack):
     """A cluster that has had a graph spike, a result spike and a stall."""
     settings = {"memory_limit": "1500MiB", "stall_threshold": "2s", "expected_workers": 1, "spawn_exporter": "false"}
     cluster = Cluster(stack.home / "etl", directory=stack.directory, cluster="etl prod", **settings).start(workers=1)
-    cluster.client("uploader").submit(len, os.urandom(200 * MiB), pure=False).result()
+    cluster.client("uploader").submit(len, np.ones(200 * MiB, "u1"), pure=False).result()
     stack.slack.wait_for("etl prod", "graph")
     kept = cluster.client(HOSTILE).submit(os.urandom, 300 * MiB, key="read_parquet-1")
     kept.result()

@@ -56,7 +56,8 @@ if __name__ == "__main__":
     dask_vitals.watch(client)
     def settles_at(workers):
         port = dask.config.get("vitals.port")
-        wait_for(lambda: (s := Scrape(port)).all("workers_requested") and s("workers_requested") == s("workers") == workers)
+        wanted = [workers, workers]
+        wait_for(lambda: [s.value for n in ("workers", "workers_requested") for s in Scrape(port).all(n)] == wanted)
     held = client.map(abs, range(20))
     settles_at(4)
     client.retire_workers(list(client.nthreads())[:1])
@@ -106,6 +107,9 @@ def test_worker_memory_progress_and_failing_runs(make_cluster):
     mixed = client.map(lambda number: 1 / (number % 2), range(20))
     wait(mixed)
     cluster.catch_up(2)
+    wait(retried := client.submit(mischief.fail_with, 1, retries=6))
+    assert retried.status == "error"
+    cluster.catch_up(2)
     assert cluster.incidents() == []
     failing = client.map(mischief.fail_with, [1] * 20, pure=False)
     wait(failing)
@@ -126,7 +130,8 @@ import asyncio, logging, sys
 from distributed import Worker
 async def main():
     for _ in range(10):
-        workers = await asyncio.gather(*(Worker(sys.argv[1], nthreads=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") for _ in range(20)))
+        options = dict(nthreads=1, host="127.0.0.1", dashboard_address="127.0.0.1:0")
+        workers = await asyncio.gather(*(Worker(sys.argv[1], **options) for _ in range(20)))
         await asyncio.gather(*(worker.close() for worker in workers))
 logging.disable(logging.WARNING)
 asyncio.run(main())

@@ -93,12 +93,12 @@ spec:
           of these collections.{{ end }}{{ if and (eq $labels.kind "stall") (eq $labels.cause "graph_build") }}Use larger
           chunks or partitions, so that there are fewer tasks, or submit the work in parts.{{ end }}{{ if and (eq $labels.kind
           "stall") (eq $labels.cause "handler") }}Keep slow code out of `run_on_scheduler` and scheduler plugins. Cancelling
-          or releasing a graph takes time for each task, so use fewer tasks.{{ end }}{{ if and (eq $labels.kind "stall") (eq
-          $labels.cause "dashboard") }}Close open Dask dashboard tabs, above all Graph and Groups, and point health checks
-          at `/health`, not `/status`.{{ end }}{{ if and (eq $labels.kind "stall") (eq $labels.cause "not_running") }}Check
-          whether the process was stopped or its machine is swapping, and give it a CPU limit of at least one whole core.{{
-          end }}{{ if and (eq $labels.kind "stall") (eq $labels.cause "unknown") }}Run `dask-vitals explain` on the scheduler''s
-          machine; it shows the stack if one was caught.{{ end }}'
+          or releasing a graph takes time for each task, and serialising a message takes time for each byte in it.{{ end }}{{
+          if and (eq $labels.kind "stall") (eq $labels.cause "dashboard") }}Close open Dask dashboard tabs, above all Graph
+          and Groups, and point health checks at `/health`, not `/status`.{{ end }}{{ if and (eq $labels.kind "stall") (eq
+          $labels.cause "not_running") }}Check whether the process was stopped or its machine is swapping, and give it a CPU
+          limit of at least one whole core.{{ end }}{{ if and (eq $labels.kind "stall") (eq $labels.cause "unknown") }}Run
+          `dask-vitals explain` on the scheduler''s machine; it shows the stack if one was caught.{{ end }}'
         dashboard: dask-vitals-stalls
         dashboard_range: '{{ with printf "topk(1, max_over_time(dask_vitals_last_incident_description{dask_cluster=%q,kind=%q,cause=%q,severity=%q,part_of=%q}[10m]))"
           $labels.dask_cluster $labels.kind $labels.cause $labels.severity $labels.part_of | query }}from={{ printf "(%f +
@@ -130,43 +130,43 @@ spec:
           a large graph out of these collections.{{ end }}{{ if and (eq $labels.kind "oom_kill") (eq $labels.cause "graph_build")
           }}Use larger chunks or partitions, so that there are fewer tasks, or submit the work in parts.{{ end }}{{ if and
           (eq $labels.kind "oom_kill") (eq $labels.cause "handler") }}Keep slow code out of `run_on_scheduler` and scheduler
-          plugins. Cancelling or releasing a graph takes time for each task, so use fewer tasks.{{ end }}{{ if and (eq $labels.kind
-          "oom_kill") (eq $labels.cause "dashboard") }}Close open Dask dashboard tabs, above all Graph and Groups, and point
-          health checks at `/health`, not `/status`.{{ end }}{{ if and (eq $labels.kind "oom_kill") (eq $labels.cause "not_running")
-          }}Check whether the process was stopped or its machine is swapping, and give it a CPU limit of at least one whole
-          core.{{ end }}{{ if and (eq $labels.kind "oom_kill") (eq $labels.cause "graph_data") }}Load the data on the workers,
-          with `dd.read_parquet`, `da.from_zarr` or a task that reads it, instead of passing it in from the client.{{ end
-          }}{{ if and (eq $labels.kind "oom_kill") (eq $labels.cause "graph_tasks") }}Use larger chunks or partitions, so
-          that there are fewer tasks. If you need this many, run the scheduler on a memory-optimised machine.{{ end }}{{ if
-          and (eq $labels.kind "oom_kill") (eq $labels.cause "result_gather") }}Reduce before `.compute()`, or write to storage
-          with `.to_parquet()` or `.to_zarr()`. If you need it all locally, use `client.gather(futures, direct=True)`.{{ end
-          }}{{ if and (eq $labels.kind "oom_kill") (eq $labels.cause "scatter") }}Use `client.scatter(data, direct=True)`,
-          or let the workers load the data themselves.{{ end }}{{ if and (eq $labels.kind "death") (eq $labels.cause "published_data")
-          }}Datasets, queues and variables live in the scheduler. Put futures or paths in them instead of data, and remove
-          what you no longer need.{{ end }}{{ if and (eq $labels.kind "death") (eq $labels.cause "task_errors") }}The scheduler
-          keeps each failed task''s exception. Keep data out of exceptions, and release failed futures.{{ end }}{{ if and
-          (eq $labels.kind "death") (eq $labels.cause "task_history") }}The scheduler never forgets a task name or a span.
-          Reuse a few names, and put what is unique after a dash, as in `load-123`.{{ end }}{{ if and (eq $labels.kind "death")
-          (eq $labels.cause "logs") }}Send smaller events to fewer topics with `log_event`, or lower `distributed.admin.low-level-log-length`.{{
-          end }}{{ if and (eq $labels.kind "death") (eq $labels.cause "unknown") }}Look for who ended it: the scheduler''s
-          log, `dmesg`, `kubectl describe pod` or `sacct`. A walltime, an eviction and a failed liveness check all look like
-          this.{{ end }}{{ if and (eq $labels.kind "death") (eq $labels.cause "gc") }}A full collection visits every object,
-          and most belong to tasks. Use larger chunks or submit the work in parts. `vitals.gc-relief` keeps a large graph
-          out of these collections.{{ end }}{{ if and (eq $labels.kind "death") (eq $labels.cause "graph_build") }}Use larger
-          chunks or partitions, so that there are fewer tasks, or submit the work in parts.{{ end }}{{ if and (eq $labels.kind
-          "death") (eq $labels.cause "handler") }}Keep slow code out of `run_on_scheduler` and scheduler plugins. Cancelling
-          or releasing a graph takes time for each task, so use fewer tasks.{{ end }}{{ if and (eq $labels.kind "death") (eq
-          $labels.cause "dashboard") }}Close open Dask dashboard tabs, above all Graph and Groups, and point health checks
-          at `/health`, not `/status`.{{ end }}{{ if and (eq $labels.kind "death") (eq $labels.cause "not_running") }}Check
-          whether the process was stopped or its machine is swapping, and give it a CPU limit of at least one whole core.{{
-          end }}{{ if and (eq $labels.kind "death") (eq $labels.cause "graph_data") }}Load the data on the workers, with `dd.read_parquet`,
-          `da.from_zarr` or a task that reads it, instead of passing it in from the client.{{ end }}{{ if and (eq $labels.kind
-          "death") (eq $labels.cause "graph_tasks") }}Use larger chunks or partitions, so that there are fewer tasks. If you
-          need this many, run the scheduler on a memory-optimised machine.{{ end }}{{ if and (eq $labels.kind "death") (eq
-          $labels.cause "result_gather") }}Reduce before `.compute()`, or write to storage with `.to_parquet()` or `.to_zarr()`.
-          If you need it all locally, use `client.gather(futures, direct=True)`.{{ end }}{{ if and (eq $labels.kind "death")
-          (eq $labels.cause "scatter") }}Use `client.scatter(data, direct=True)`, or let the workers load the data themselves.{{
-          end }}'
+          plugins. Cancelling or releasing a graph takes time for each task, and serialising a message takes time for each
+          byte in it.{{ end }}{{ if and (eq $labels.kind "oom_kill") (eq $labels.cause "dashboard") }}Close open Dask dashboard
+          tabs, above all Graph and Groups, and point health checks at `/health`, not `/status`.{{ end }}{{ if and (eq $labels.kind
+          "oom_kill") (eq $labels.cause "not_running") }}Check whether the process was stopped or its machine is swapping,
+          and give it a CPU limit of at least one whole core.{{ end }}{{ if and (eq $labels.kind "oom_kill") (eq $labels.cause
+          "graph_data") }}Load the data on the workers, with `dd.read_parquet`, `da.from_zarr` or a task that reads it, instead
+          of passing it in from the client.{{ end }}{{ if and (eq $labels.kind "oom_kill") (eq $labels.cause "graph_tasks")
+          }}Use larger chunks or partitions, so that there are fewer tasks. If you need this many, run the scheduler on a
+          memory-optimised machine.{{ end }}{{ if and (eq $labels.kind "oom_kill") (eq $labels.cause "result_gather") }}Reduce
+          before `.compute()`, or write to storage with `.to_parquet()` or `.to_zarr()`. If you need it all locally, use `client.gather(futures,
+          direct=True)`.{{ end }}{{ if and (eq $labels.kind "oom_kill") (eq $labels.cause "scatter") }}Use `client.scatter(data,
+          direct=True)`, or let the workers load the data themselves.{{ end }}{{ if and (eq $labels.kind "death") (eq $labels.cause
+          "published_data") }}Datasets, queues and variables live in the scheduler. Put futures or paths in them instead of
+          data, and remove what you no longer need.{{ end }}{{ if and (eq $labels.kind "death") (eq $labels.cause "task_errors")
+          }}The scheduler keeps each failed task''s exception. Keep data out of exceptions, and release failed futures.{{
+          end }}{{ if and (eq $labels.kind "death") (eq $labels.cause "task_history") }}The scheduler never forgets a task
+          name or a span. Reuse a few names, and put what is unique after a dash, as in `load-123`.{{ end }}{{ if and (eq
+          $labels.kind "death") (eq $labels.cause "logs") }}Send smaller events to fewer topics with `log_event`, or lower
+          `distributed.admin.low-level-log-length`.{{ end }}{{ if and (eq $labels.kind "death") (eq $labels.cause "unknown")
+          }}Look for who ended it: the scheduler''s log, `dmesg`, `kubectl describe pod` or `sacct`. A walltime, an eviction
+          and a failed liveness check all look like this.{{ end }}{{ if and (eq $labels.kind "death") (eq $labels.cause "gc")
+          }}A full collection visits every object, and most belong to tasks. Use larger chunks or submit the work in parts.
+          `vitals.gc-relief` keeps a large graph out of these collections.{{ end }}{{ if and (eq $labels.kind "death") (eq
+          $labels.cause "graph_build") }}Use larger chunks or partitions, so that there are fewer tasks, or submit the work
+          in parts.{{ end }}{{ if and (eq $labels.kind "death") (eq $labels.cause "handler") }}Keep slow code out of `run_on_scheduler`
+          and scheduler plugins. Cancelling or releasing a graph takes time for each task, and serialising a message takes
+          time for each byte in it.{{ end }}{{ if and (eq $labels.kind "death") (eq $labels.cause "dashboard") }}Close open
+          Dask dashboard tabs, above all Graph and Groups, and point health checks at `/health`, not `/status`.{{ end }}{{
+          if and (eq $labels.kind "death") (eq $labels.cause "not_running") }}Check whether the process was stopped or its
+          machine is swapping, and give it a CPU limit of at least one whole core.{{ end }}{{ if and (eq $labels.kind "death")
+          (eq $labels.cause "graph_data") }}Load the data on the workers, with `dd.read_parquet`, `da.from_zarr` or a task
+          that reads it, instead of passing it in from the client.{{ end }}{{ if and (eq $labels.kind "death") (eq $labels.cause
+          "graph_tasks") }}Use larger chunks or partitions, so that there are fewer tasks. If you need this many, run the
+          scheduler on a memory-optimised machine.{{ end }}{{ if and (eq $labels.kind "death") (eq $labels.cause "result_gather")
+          }}Reduce before `.compute()`, or write to storage with `.to_parquet()` or `.to_zarr()`. If you need it all locally,
+          use `client.gather(futures, direct=True)`.{{ end }}{{ if and (eq $labels.kind "death") (eq $labels.cause "scatter")
+          }}Use `client.scatter(data, direct=True)`, or let the workers load the data themselves.{{ end }}'
         dashboard: dask-vitals-scheduler
         dashboard_range: '{{ with printf "topk(1, max_over_time(dask_vitals_last_incident_description{dask_cluster=%q,kind=%q,cause=%q,severity=%q,part_of=%q}[10m]))"
           $labels.dask_cluster $labels.kind $labels.cause $labels.severity $labels.part_of | query }}from={{ printf "(%f +
@@ -222,8 +222,9 @@ spec:
           -300) * 1000" (. | first | value) | query | first | value | printf "%.0f" }}&to={{ printf "(%f + 300) * 1000" (.
           | first | value) | query | first | value | printf "%.0f" }}{{ end }}'
     - alert: DaskSchedulerMemoryHigh
-      expr: max by (dask_cluster) (dask_vitals_memory_resident_bytes) / max by (dask_cluster) (dask_vitals_memory_limit_bytes)
-        >= 0.85
+      expr: |-
+        max by (dask_cluster) (dask_vitals_memory_resident_bytes) / max by (dask_cluster) (dask_vitals_memory_limit_bytes) >= 0.85
+        unless on (dask_cluster) dask_vitals_scheduler_info{shared_process="true"}
       for: 1m
       labels:
         severity: warning
@@ -242,7 +243,9 @@ spec:
           "%.0f" }}&to={{ printf "(%f + 300) * 1000" (query "time()" | first | value) | query | first | value | printf "%.0f"
           }}
     - alert: DaskSchedulerGCPressure
-      expr: max by (dask_cluster) (rate(dask_vitals_gc_seconds_total[2m])) > 0.3
+      expr: |-
+        max by (dask_cluster) (rate(dask_vitals_gc_seconds_total[2m])) > 0.3
+        unless on (dask_cluster) dask_vitals_scheduler_info{shared_process="true"}
       for: 1m
       labels:
         severity: warning

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import getpass
 import math
@@ -23,7 +24,10 @@ FOLDER_PREFIX = "dask-vitals-"
 
 def default_directory() -> Path:
     # /var/tmp is local and survives a reboot, and Compose can mount it without creating anything.
-    parent = "/var/tmp" if os.access("/var/tmp", os.W_OK) else tempfile.gettempdir()
+    parent = "/var/tmp"
+    if not os.access(parent, os.W_OK):
+        with contextlib.suppress(OSError):  # A read-only container has no temporary folder at all.
+            parent = tempfile.gettempdir()
     return Path(parent, f"{FOLDER_PREFIX}{os.getuid() if hasattr(os, 'getuid') else getpass.getuser()}")
 
 

@@ -13,8 +13,8 @@ from dask_vitals.probe.stacks import Stack
 
 _DASK = ("dask", "distributed", "dask_expr", "dask_vitals")
 _ENTRIES = ("compute", "persist", "optimize")
-# In these, the graph has been handed over, to a cluster or to a local scheduler.
-_SUBMITTED = ("sync", "gather", "get_async", "wait")
+# In these, the graph has been handed over, to a cluster or a local scheduler, or its results are being joined.
+_SUBMITTED = ("sync", "gather", "get_async", "wait", "finalize", "concatenate3", "_concat")
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _DASK_FOLDERS = tuple(
     os.path.dirname(module.__file__ or "") + os.sep for name in _DASK if (module := sys.modules.get(name))

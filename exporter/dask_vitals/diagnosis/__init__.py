@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from dask_vitals.diagnosis import deaths, leaks, refusals, spikes, stalls, waiting, workers
@@ -28,7 +29,6 @@ from dask_vitals.model import (
 
 _DIAGNOSERS: dict[type[Episode], Callable[[Run, Any], list[Incident]]] = {
     Rise: spikes.diagnose,
-    Stall: stalls.diagnose,
     Climb: leaks.diagnose,
     Departures: workers.diagnose,
     Failures: workers.diagnose_failures,
@@ -42,7 +42,9 @@ def diagnose(recording: Recording, sighting: Sighting) -> list[Incident]:
     """The recording's incidents, oldest first."""
     episodes = stalls.with_silence(recording, sighting)
     died = not sighting.alive and not recording.closed
-    incidents = [incident for episode in episodes for incident in _DIAGNOSERS[type(episode)](recording.run, episode)]
+    diagnosers = dict(_DIAGNOSERS)
+    diagnosers[Stall] = partial(stalls.diagnose, alive=sighting.alive)
+    incidents = [incident for episode in episodes for incident in diagnosers[type(episode)](recording.run, episode)]
     if not sighting.alive:
         incidents = [replace(incident, ongoing=False, settled=True) for incident in incidents]
     if died:

@@ -47,7 +47,7 @@ _STALL = {
     "graph_build": "Use larger chunks or partitions, so that there are fewer tasks, or submit the work in parts.",
     "handler": (
         "Keep slow code out of `run_on_scheduler` and scheduler plugins. Cancelling or releasing a graph "
-        "takes time for each task, so use fewer tasks."
+        "takes time for each task, and serialising a message takes time for each byte in it."
     ),
     "dashboard": (
         "Close open Dask dashboard tabs, above all Graph and Groups, and point health checks at `/health`, "

@@ -101,7 +101,9 @@ def diagnose(recording: Recording, sighting: Sighting) -> Incident:
     frozen = stalls.diagnose(run, stall)[0] if stall else None
 
     big_enough = min(run.spike_threshold, spikes.SENT_SHARE * run.memory_limit)
-    blamed = push if push and push.weight >= max(big_enough, before / 3) else None
+    # With memory to spare, being busy when someone killed it is no fault.
+    short_of_memory |= push is not None and before + 3 * push.weight > run.memory_limit
+    blamed = push if push and short_of_memory and push.weight >= max(big_enough, before / 3) else None
     if short_of_memory and held >= peak / 2 and (blamed is None or (held > blamed.weight and holder != blamed.cause)):
         cause, blamed = holder, None
     else:
@@ -128,7 +130,7 @@ def diagnose(recording: Recording, sighting: Sighting) -> Incident:
     else:
         headline = "the scheduler died while frozen" if frozen else "the scheduler died"
     # Scripts and notebook kernels are ended by signals all the time, and take their LocalCluster with them.
-    routine = shared and not short_of_memory and not (blamed and before + 2 * blamed.weight > run.memory_limit)
+    routine = shared and not short_of_memory
     culprit = blamed or (frozen if frozen and cause == frozen.cause else None)
     return Incident(
         kind=kind,

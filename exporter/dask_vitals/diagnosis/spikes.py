@@ -90,7 +90,8 @@ def culprits(run: Run, rise: Rise) -> tuple[list[Suspect], int]:
     explained = sum(suspect.accounted for suspect in suspects)
     growth = explained if rise.shared_process else rise.growth_bytes - min(rise.import_bytes, _ORDINARY_IMPORTS)
     if large := [suspect for suspect in suspects if suspect.weight >= run.spike_threshold]:
-        rest = growth - explained
+        rest = growth - explained - sum(suspect.facts.least_bytes for suspect in large)
+        rest = growth - explained if rest >= run.spike_threshold else 0
         return large, rest if rest >= max(run.spike_threshold, sum(s.weight for s in large)) else 0
     if growth < run.spike_threshold:
         return [], 0

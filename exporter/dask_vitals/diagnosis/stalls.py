@@ -29,7 +29,7 @@ _FAULTS_PER_SECOND_WHEN_SWAPPING = 50
 _TITLES = {
     "gc": "in garbage collection",
     "graph_build": "building a task graph",
-    "handler": "handling one request",
+    "handler": "in handlers",
     "dashboard": "serving Dask's dashboard",
     "not_running": "without CPU time",
     "imports": "importing Python modules",
@@ -106,7 +106,7 @@ def leading_place(stall: Stall) -> str:
     return next((place for place, spent in seconds.items() if spent >= own_time / 2), "unknown")
 
 
-def diagnose(run: Run, stall: Stall) -> list[Incident]:
+def diagnose(run: Run, stall: Stall, alive: bool = True) -> list[Incident]:
     place = leading_place(stall)
     cause = "unknown" if place == "imports" else place
     totals: Counter[tuple[str | None, str | None]] = Counter()
@@ -117,7 +117,7 @@ def diagnose(run: Run, stall: Stall) -> list[Incident]:
     graph = stall.graph if cause in ("gc", "graph_build") else None
 
     doing = f"handling {code(subject)}" if cause == "handler" and subject else _TITLES[place]
-    tense = "has been frozen" if stall.ongoing else "froze"
+    tense = "has been frozen" if stall.ongoing and alive else "froze"
     parts = [
         f"{span(min(seconds, stall.duration))} {_TITLES[where].replace('for an unknown reason', 'unaccounted for')}"
         for where, seconds in _seconds_by_place(stall).items()
@@ -133,11 +133,19 @@ def diagnose(run: Run, stall: Stall) -> list[Incident]:
         evidence += f" The request came from {phrases.client(client)}."
     if cause == "not_running":
         evidence += f" {_why_not_running(stall)}"
-    if stall.shared_process and cause in ("gc", "unknown") and graph is None:
+    maybe_own_code = stall.shared_process and cause in ("gc", "unknown", "not_running") and graph is None
+    if maybe_own_code:
         evidence += " The scheduler shares a process with your own code, which can freeze it."
-    evidence += " The scheduler is alive." if stall.ongoing else " The scheduler is alive and has recovered."
+    if alive:
+        evidence += " The scheduler is alive." if stall.ongoing else " The scheduler is alive and has recovered."
 
-    severity = "critical" if stall.duration >= CRITICAL_SECONDS else "info" if place == "imports" else "warning"
+    severity = (
+        "critical"
+        if stall.duration >= CRITICAL_SECONDS
+        else "info"
+        if place == "imports" or maybe_own_code
+        else "warning"
+    )
     incident = Incident(
         kind="stall",
         cause=cause,

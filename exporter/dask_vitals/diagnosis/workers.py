@@ -5,13 +5,13 @@ from __future__ import annotations
 from dask_vitals.diagnosis import phrases
 from dask_vitals.diagnosis.advice import ADVICE
 from dask_vitals.model import Departures, Failures, Incident, KiB, Run
-from dask_vitals.text import clock, code, count, size, span
+from dask_vitals.text import clock, code, count, size
 
 _LARGE_EXCEPTION = 256 * KiB
 
 
 def _memory_cause(loss: Departures) -> str:
-    if loss.prefix is None:
+    if loss.prefix is None or not (loss.killed_tasks or sum(loss.reasons.values()) >= 2):
         return "unknown"
     if loss.tasks_involved >= min(2, loss.tasks_total) and loss.tasks_done < loss.tasks_involved:
         return "memory_all_tasks"
@@ -42,10 +42,10 @@ def _vanished(loss: Departures, lost: int) -> tuple[str, str, str]:
     ways = {
         "signal": "were told to stop by a signal",
         "timeout": "stopped answering",
-        "unknown": "gave no reason",
+        "unknown": "disconnected without a reason",
     }
     how = ", ".join(f"{loss.reasons[reason]:,} {text}" for reason, text in ways.items() if loss.reasons.get(reason))
-    evidence = f"Within {span(loss.duration)} of {clock(loss.started)}, {how}."
+    evidence = f"From {clock(loss.started)}, {how}."
     if not loss.lost_work:
         evidence += " They held no work."
     if many:

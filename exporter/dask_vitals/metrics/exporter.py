@@ -53,6 +53,7 @@ def _tls_context(settings: Settings) -> ssl.SSLContext | None:
 class Exporter:
     def __init__(self, fleet: Fleet, host: str, port: int, settings: Settings) -> None:
         self.fleet = fleet
+        self.was_scraped = False  # By Prometheus itself.
         self._token = read_token(settings.token_file)
         self._collector = FleetCollector(fleet)
         registry = CollectorRegistry(auto_describe=False)
@@ -84,6 +85,7 @@ class Exporter:
             offered = environ.get("HTTP_AUTHORIZATION", "").encode("latin-1")
             if self._token and not hmac.compare_digest(offered, f"Bearer {self._token}".encode()):
                 return reply(start, "401 Unauthorized", "Send the token as Authorization: Bearer TOKEN.\n")
+            self.was_scraped |= "HTTP_X_PROMETHEUS_SCRAPE_TIMEOUT_SECONDS" in environ
             return self._metrics(environ, start)  # type: ignore[no-any-return]
         if path.startswith("/docs/") and (found := manual.page(path.removeprefix("/docs/"))):
             return reply(start, "200 OK", *found)

@@ -16,6 +16,8 @@ from dask_vitals.settings import Settings
 
 logger = logging.getLogger(__name__)
 
+_FAREWELL_SECONDS = 6.0
+
 
 def _claim_folder(settings: Settings, alone: bool) -> bool:
     """Hold the lock that tells probes that the folder is served. False if ``alone`` and it is taken."""
@@ -50,5 +52,10 @@ def serve(settings: Settings, stop: threading.Event, spawned: bool = False) -> N
                 needed = time.monotonic()
             elif spawned and (time.monotonic() - needed > settings.linger or not settings.directory.is_dir()):
                 return
+        # In a job or a container the scheduler is told to stop at the same time. Unless Prometheus sees
+        # that it closed, it counts as lost.
+        deadline = time.monotonic() + _FAREWELL_SECONDS
+        while time.monotonic() < min(deadline, needed + _FAREWELL_SECONDS) and exporter.was_scraped:
+            time.sleep(exporter.refresh())
     finally:
         exporter.close()

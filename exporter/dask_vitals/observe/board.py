@@ -53,6 +53,7 @@ class Board:
         suspensions: list[tuple[float, float]],
     ) -> list[Incident]:
         """Take in new findings and return those that have just been told. ``noticed`` dates a death."""
+        self._drop_provisional(changed)
         for incident in changed:
             if incident.cause == "not_running" and _slept_through(incident, suspensions):
                 incident = replace(incident, severity="info")
@@ -64,9 +65,7 @@ class Board:
         for entry in told:
             self._tell(entry, now, noticed)
         for key, entry in list(self._entries.items()):
-            # A provisional finding that was never confirmed is dropped as well.
-            last = entry.notice.expires if entry.notice else entry.since + EXPIRY_SECONDS
-            if max(last, entry.incident.ended + EXPIRY_SECONDS) < now:
+            if entry.notice is not None and entry.notice.expires < now and not entry.incident.ongoing:
                 del self._entries[key]
         self._superseded = [notice for notice in self._superseded if notice.expires > now]
         self.notices = (
@@ -75,18 +74,23 @@ class Board:
         )
         return [entry.incident for entry in told]
 
+    def _drop_provisional(self, changed: list[Incident]) -> None:
+        """The verdicts on a rise come together, and replace those that it had before."""
+        keys = {incident.key for incident in changed if incident.kind == "memory_spike"}
+        rises = {key.partition("/")[0] for key in keys}
+        for key, entry in list(self._entries.items()) if keys else ():
+            if entry.incident.kind == "memory_spike" and key not in keys and key.partition("/")[0] in rises:
+                if entry.notice is None:
+                    del self._entries[key]
+                else:
+                    entry.incident = replace(entry.incident, ongoing=False, settled=True)
+
     def _key(self, incident: Incident) -> str:
         """A stall seen from outside and the probe's own record of it differ a little in their start."""
         if incident.kind == "stall":
             for key, entry in self._entries.items():
                 if entry.incident.kind == "stall" and entry.incident.ongoing and _overlap(entry.incident, incident):
                     return key
-        elif incident.kind == "memory_spike" and incident.key not in self._entries:
-            # A better verdict on a rise replaces a provisional one that has not been told.
-            rise = incident.key.partition("/")[0] + "/"
-            for key, entry in list(self._entries.items()):
-                if key.startswith(rise) and entry.notice is None and entry.incident.client is None:
-                    del self._entries[key]
         return incident.key
 
     def _is_due(self, entry: _Entry, now: float) -> bool:
@@ -109,8 +113,14 @@ class Board:
     def _spike_behind(self, stall: Incident) -> Incident | None:
         for entry in self._entries.values():
             spike = entry.incident
-            same_client = spike.kind == "memory_spike" and spike.client == stall.client is not None
-            if same_client and (_overlap(spike, stall, slack=2.0) or not spike.settled):
+            if spike.kind != "memory_spike":
+                continue
+            if stall.client is None:
+                # Passing a graph's data on to the workers, or collecting after it, names no client.
+                related = spike.cause.startswith("graph_") and stall.cause in ("gc", "handler", "unknown")
+            else:
+                related = spike.client == stall.client
+            if related and (_overlap(spike, stall, slack=2.0 if stall.client else 0.0) or not spike.settled):
                 return spike
         return None
 
@@ -127,7 +137,9 @@ class Board:
     def _tell(self, entry: _Entry, now: float, noticed: float | None) -> None:
         incident, before = entry.incident, entry.notice
         timestamp = noticed if incident.kind in _DEATHS and noticed else incident.started
-        expires = max(timestamp, incident.ended) + EXPIRY_SECONDS
+        # A slow leak is known to have ended only hours after its last floor.
+        seen_going_on = incident.ongoing or (before is not None and before.incident.ongoing)
+        expires = max(timestamp, incident.ended, now if seen_going_on else 0.0) + EXPIRY_SECONDS
         if before is None:
             self.counts[incident.kind, incident.cause] += 1
             entry.notice = Notice(incident, round(incident.started * 1000), timestamp, expires, self._part_of(incident))

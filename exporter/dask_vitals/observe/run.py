@@ -103,6 +103,8 @@ class ObservedRun:
         glance = self._process.glance()
         if locked or (locked is None and glance is not None):
             self._silence_alive = self._silence
+        elif self._silence_alive is not None and self.reader.was_replaced() and self._process_may_live(glance):
+            return Sighting(alive=True)  # Its file was deleted, and the lock has moved to a new one.
         elif self._same_kernel and locked is not None:
             if not self._should_wait_for_witness():
                 return Sighting(alive=False)
@@ -111,9 +113,15 @@ class ObservedRun:
             return Sighting(alive=False)
         # A dying process is seen with its memory already gone.
         self.rss = glance.rss if glance and glance.rss else self.rss or (moment.rss if moment else 0)
+        if not self._same_kernel:
+            # A shared file system may hold writes back, so only the probe's own word makes a stall.
+            return Sighting(alive=True)
         if glance is None:
             return Sighting(alive=True, silence=self._silence)
         return Sighting(True, self._silence, glance.stopped, glance.cpu_seconds)
+
+    def _process_may_live(self, glance: process.Glance | None) -> bool:
+        return glance is not None or self.run.pid_namespace != process.pid_namespace()
 
     def _should_wait_for_witness(self) -> bool:
         """From a container we cannot see the cgroup, but the scheduler's own exporter may."""

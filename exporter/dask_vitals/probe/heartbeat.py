@@ -26,16 +26,19 @@ class Heartbeat:
         self._counts = [0] * (len(STALL_BUCKETS) + 1)
         self._blocked = 0.0
         self._cpu_before = time.thread_time()
-        self._timer = self._loop.call_later(BEAT_SECONDS, self._beat, context=contextvars.Context())
+        self._stopped = False
+        self._loop.call_later(BEAT_SECONDS, self._beat, context=contextvars.Context())
 
     def _beat(self) -> None:
+        if self._stopped:
+            return
         now = monotonic()
         due, self.due = self.due, now + BEAT_SECONDS
         if now - due >= BLOCKED_SECONDS:
             self.gaps.append((due, now))
             self._blocked += now - due
             self._counts[bisect_left(STALL_BUCKETS, now - due)] += 1
-        self._timer = self._loop.call_later(BEAT_SECONDS, self._beat)
+        self._loop.call_later(BEAT_SECONDS, self._beat)
         self.cpu_seconds = time.thread_time() - self._cpu_before
         self._on_beat(now)
 
@@ -46,7 +49,7 @@ class Heartbeat:
         return not self._loop.is_running()
 
     def stop(self) -> None:
-        self._timer.cancel()
+        self._stopped = True  # A flag, since this may be called from another thread.
 
     def report(self, status: Status) -> None:
         blocked, lag = self._blocked, self.lag()

@@ -1,11 +1,10 @@
-"""Estimates what holds the scheduler's memory for the long term, and how many objects it has."""
+"""Estimates what holds the scheduler's memory for the long term."""
 
 from __future__ import annotations
 
-import sys
+import statistics
 from collections.abc import Collection, Generator
 from itertools import islice
-from time import monotonic
 from typing import Any
 
 from dask_vitals.model import HOLDERS, Status
@@ -18,16 +17,17 @@ _BYTES_PER_PREFIX = 2200
 _BYTES_PER_GROUP = 1500
 _BYTES_PER_SPAN = 1500
 _MOST_ITEMS = 2000
-_EVENTS_PER_TOPIC = 5
+_EVENTS_PER_TOPIC = 9
 
 
 def _weigh(items: Collection[Any], most: int = _MOST_ITEMS, newest: bool = False) -> Generator[None, None, int]:
+    """Those beyond the sample count as its median, so that one huge item is counted once."""
     sample = list(islice(reversed(items) if newest else items, most))  # type: ignore[call-overload]
-    scale, total = len(items) / max(1, len(sample)), 0
+    unseen, sizes = len(items) - len(sample), []
     for item in sample:
-        total += estimate(item)
+        sizes.append(estimate(item))
         yield
-    return int(total * scale)
+    return sum(sizes) + (unseen * statistics.median_low(sizes) if sizes else 0)
 
 
 class Holders:
@@ -83,28 +83,3 @@ class Holders:
 
     def report(self, status: Status) -> None:
         status.tables["memory_held_bytes"] = self.held
-
-
-class ObjectCount:
-    """Python's count of allocated blocks: 1.3 to 2 times the objects that the collector tracks.
-
-    Counting visits every memory pool without a pause, so once that is slow the count is scaled from RSS.
-    """
-
-    _LONGEST_COUNT = 0.001
-
-    def __init__(self) -> None:
-        self._blocks = 0
-        self._rss = 0
-        self._seconds_per_byte = 0.0
-        self._tasks = 0
-
-    def estimate(self, rss: int, tasks: int) -> int:
-        if rss * self._seconds_per_byte <= self._LONGEST_COUNT:
-            started = monotonic()
-            self._blocks, self._tasks = sys.getallocatedblocks(), tasks
-            self._seconds_per_byte = (monotonic() - started) / rss
-        return max(0, self._blocks + (tasks - self._tasks) * _BLOCKS_PER_TASK)
-
-
-_BLOCKS_PER_TASK = 22

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import os
 import socket
 import sys
@@ -134,15 +135,16 @@ class Probe:
         )
 
     def _watch(self) -> None:
-        try:
+        with contextlib.suppress(OSError):
             folder.expire(self.settings.directory, self.settings.keep_runs, self.settings.keep_age)
-            while not self._stopping.is_set() and not self._scheduler_is_gone():
+        hook = self.hooks.add("watcher", "reliably")
+        while not self._stopping.is_set() and not self._scheduler_is_gone():
+            # It carries on after an error, since silence would read as a freeze.
+            with hook.guarded():
                 if self._spawn:
                     self._spawn(monotonic())
                 self._watcher.tick()
-                self._stopping.wait(TICK_SECONDS)
-        except Exception as error:
-            logger.warning("dask-vitals: the probe has stopped (%r). The scheduler carries on.", error)
+            self._stopping.wait(TICK_SECONDS)
         self._watcher.finish()
         self.abandon()
         if _probes.get(self._scheduler.id) is self:

@@ -42,6 +42,8 @@ class Tally:
         self.messages += claim.messages
         self.inflight = max(self.inflight, claim.inflight)
         self.lasting = claim.lasting
+        if not self.notable and (claim.notable or claim.growth >= NOTABLE_BYTES):
+            self.started = wall_time(claim.largest.started)  # Not that of some small work before it.
         self.notable |= claim.notable or self.growth >= NOTABLE_BYTES
         self.largest = max(self.largest, claim.largest, key=_demand)
 
@@ -87,7 +89,10 @@ class Rises:
         self._reported: Rise | None = None
 
     def tick(self, now: float, since: float, step: Step, claims: dict[Key, Claim], imported: int) -> None:
-        if not self._busy and self._has_newcomer(claims) and (self._reported or self._growth < 4 * _NOISE):
+        # Without the wire hook a message is known only once it has arrived, so growth just before may be its own.
+        attributed = any(tally.notable for tally in self._tallies.values())
+        complete = self._reported and (attributed or since - self._last_change > _SETTLED_SECONDS / 2)
+        if not self._busy and self._has_newcomer(claims) and (complete or self._growth < 4 * _NOISE):
             self.finish()
             self._restart(step.before, since)
         self._tally(claims, step)

@@ -20,6 +20,8 @@ _DASHBOARD_PATHS = tuple(
     path.replace("/", os.sep)
     for path in ("/bokeh/", "/distributed/dashboard/", "/distributed/http/", "/tornado/web.py")
 )
+SERIALISATION = "message serialisation"
+_PROTOCOL_PATH = os.path.join("distributed", "protocol", "")
 # These handlers last as long as their connection, so they say nothing.
 _CONNECTIONS = ("register-client", "register-worker", "connection_stream")
 
@@ -76,4 +78,6 @@ class Places:
                 return ("imports" if importing else "graph_build"), None
             if any(path in code.co_filename for path in _DASHBOARD_PATHS):
                 return "dashboard", None
+        if any(_PROTOCOL_PATH in code.co_filename for code, _ in stack):
+            return "handler", SERIALISATION
         return "unknown", None

@@ -14,7 +14,7 @@ from dask_vitals.probe.episodes import Episodes
 from dask_vitals.probe.handlers import Timer
 from dask_vitals.probe.heartbeat import BLOCKED_SECONDS, Heartbeat
 from dask_vitals.probe.ledger import Work, brief, wall_time
-from dask_vitals.probe.stacks import Places, describe, stacks
+from dask_vitals.probe.stacks import SERIALISATION, Places, describe, stacks
 
 PLACES = ("gc", "graph_build", "handler", "dashboard", "not_running", "imports", "unknown")
 _DARK_SECONDS = 0.5  # A tick this long means that the watcher could not run either.
@@ -109,6 +109,8 @@ class Stalls:
         halted = max(0.0, seconds - cpu) if dark and cpu < elapsed / 10 and not in_call else 0.0
         collecting = max(0.0, min(seconds - halted, after.gc - before.gc))
         loop_cpu = cpu if after.loop_cpu is None else after.loop_cpu - (before.loop_cpu or 0.0)
+        if graph is not None and graph.step in _OFF_LOOP_STEPS and cpu - loop_cpu < seconds / 10 and after.loop_cpu:
+            graph = None  # Its thread hardly ran, so it is not what kept the loop waiting.
         if in_call:
             place: Place = ("handler", "run_on_scheduler", None)
             if not over:
@@ -130,7 +132,7 @@ class Stalls:
     def _look(self, blockage: Blockage, graph: Work | None) -> Place:
         stack = stacks().get(self._loop_thread, [])
         name, subject = self._places.of(stack)
-        if graph is not None and name in ("graph_build", "unknown"):
+        if graph is not None and (name in ("graph_build", "unknown") or subject == SERIALISATION):
             place = _building(graph)
         else:
             timer = self._timers.get(subject or "")

@@ -15,6 +15,7 @@ class Uploads:
     def __init__(self, scheduler: Any, ledger: Ledger) -> None:
         self.error_bytes = 0
         self.errors = 0
+        self.failed_tasks = 0  # Not those that will be tried again.
         self.last_error: tuple[str | None, str | None] = None, None  # prefix, client
         self._scheduler = scheduler
         self._ledger = ledger
@@ -78,6 +79,7 @@ class Uploads:
             self._ledger.end(work)
         work.source = "task_errors"
         if task := self._scheduler.tasks.get(message.get("key")):
+            self.failed_tasks += not task.retries
             work.subject = task.prefix.name
             if len(task.who_wants or ()) == 1:
                 work.client = next(iter(task.who_wants)).client_key

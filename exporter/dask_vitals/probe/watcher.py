@@ -18,9 +18,9 @@ from dask_vitals.probe.episodes import Episodes
 from dask_vitals.probe.floors import Floors
 from dask_vitals.probe.growth import Growth
 from dask_vitals.probe.heartbeat import BLOCKED_SECONDS
-from dask_vitals.probe.holders import ObjectCount
 from dask_vitals.probe.hooks import Hooks
 from dask_vitals.probe.ledger import Ledger, Work
+from dask_vitals.probe.objects import ObjectCount
 from dask_vitals.probe.phases import Phases
 from dask_vitals.probe.rises import Rises, Step
 from dask_vitals.probe.signals import Signals

@@ -72,7 +72,7 @@ def _check_for(kind: Any) -> _Check:
         item = _check_for(arguments[1])
         return lambda value: {key: item(entry) for key, entry in value.items()}
     if kind is Episode:
-        by_name = {subclass.__name__: subclass for subclass in Episode.__subclasses__()}
+        by_name: dict[str, Any] = {subclass.__name__: subclass for subclass in Episode.__subclasses__()}
         return lambda value: _check_for(by_name[value["type"]])(value)
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
         checks = {name: _check_for(hint) for name, hint in get_type_hints(kind).items()}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import stat
 import sys
+import weakref
 from pathlib import Path
 
 # Without NONBLOCK, opening a named pipe would hang.
@@ -73,3 +74,14 @@ def is_locked(fd: int, shared: bool = True) -> bool | None:
     except OSError:
         return None
     return False
+
+
+def retire(fd: int, owner: object) -> None:
+    """Let go of the file now, but keep the number while ``owner`` lives: another thread may be about to use it."""
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), fd, inheritable=False)
+    except OSError:
+        os.close(fd)
+    else:
+        weakref.finalize(owner, os.close, fd).atexit = False

@@ -81,7 +81,7 @@ class Writer:
     def close(self) -> None:
         fd, self._fd = self._fd, None
         if fd is not None:
-            os.close(fd)
+            files.retire(fd, self)
 
 
 def _write_all(fd: int, data: bytes, offset: int) -> None:

@@ -25,9 +25,11 @@ def _phase_traces(pulses: Sequence[Pulse], unit: int) -> list[dict[str, Any]]:
         points, first = outlines.setdefault(phase, []), next(stretch)
         # A quiet timeline has few pulses, and a phase begins only just before its first.
         start = max(previous.time, first.time - 0.15)
+        share = (start - previous.time) / max(first.time - previous.time, 0.001)
+        level = previous.rss + (first.rss - previous.rss) * share
         if earlier := outlines.get(previous.phase):
-            earlier[-1:] = [(start, earlier[-2][1]), (start, 0)]
-        points += [(start, 0), (start, first.rss)]
+            earlier[-1:] = [(start, level), (start, 0)]
+        points += [(start, 0), (start, level)]
         for previous in (first, *stretch):
             points.append((previous.time, previous.rss))
         points.append((previous.time, 0))
