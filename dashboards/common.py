@@ -47,6 +47,11 @@ def increase(name: str, by: str = "") -> str:
     return f"max by ({by}) (increase({series(name)}[$__rate_interval]))"
 
 
+def added(name: str, by: str) -> str:
+    """What a counter gained in each step, exactly: increase() would make two lost workers three."""
+    return f"clamp_min({now(name, by)} - max by ({by}) ({series(name)} offset $__interval), 0)"
+
+
 def incidents(selector: str, keep: str, one_per: str) -> str:
     """The last revision of each incident in the range. The value is its start, in milliseconds."""
     return f"max by ({keep}) (topk by ({one_per}) (1, max_over_time({selector}[$__range]))) * 1000"

@@ -25,6 +25,12 @@ def build() -> Json:
     stalls = _each(f'max_over_time({PREFIX}last_incident_duration_seconds{{kind="stall"}}[$__range])')
     lags = _each(f"max_over_time({PREFIX}event_loop_lag_seconds[$__range])")
     fullness = f"{_each(f'{PREFIX}memory_resident_bytes')} / {_each(f'{PREFIX}memory_limit_bytes')}"
+    last = c.incidents(f"{PREFIX}last_incident_description", "dask_cluster, kind, cause", "dask_cluster")
+
+    def labelled(column: str) -> str:
+        """With the last incident's labels, so that all of a cluster's values fall in one row."""
+        return f"({column}) + on (dask_cluster) group_left (kind, cause) (0 * {last}) or on (dask_cluster) ({column})"
+
     clusters = grafana.table(
         About(
             "Clusters",
@@ -32,12 +38,7 @@ def build() -> Json:
             "none",
             "No scheduler seen yet. Start one with: dask scheduler --preload dask_vitals",
         ),
-        [
-            Query(state),
-            Query(fullness),
-            Query(f"{stalls} or {lags}"),
-            Query(c.incidents(f"{PREFIX}last_incident_description", "dask_cluster, kind, cause", "dask_cluster")),
-        ],
+        [*(Query(labelled(column)) for column in (state, fullness, f"{stalls} or {lags}")), Query(last)],
         {"dask_cluster": "Cluster", "Value #A": "State", "Value #B": "Memory", "Value #C": "Worst stall"}
         | {"Value #D": "Last incident", "kind": "Kind", "cause": "Cause"},
         [
@@ -58,4 +59,4 @@ def build() -> Json:
         ),
         fill=0,
     )
-    return grafana.dashboard("fleet", "Fleet", [Row(10, {1: clusters}), Row(8, {2: memory})], [], [])
+    return grafana.dashboard("fleet", "Fleet", [Row(8, {1: clusters}), Row(8, {2: memory})], [], [])

@@ -123,7 +123,7 @@ def build() -> Json:
             "In: graph_receive and scatter. Out: result_gather. Bad: a sizeable part of the memory limit at once.",
             "bytes",
         ),
-        Query(c.increase("phase_bytes_total", "phase"), "{{phase}}"),
+        Query(c.added("phase_bytes_total", "phase"), "{{phase}}"),
         fill=40,
         styles=_BY_PHASE,
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dashboards import common as c
 from dashboards.common import increase, peak, rate
-from dashboards.grafana import About, Json, Query, Row, chart, colours, plain_line
+from dashboards.grafana import About, Json, Query, Row, chart, colours, override, plain_line
 from dask_vitals.model import PHASE_COLOURS
 
 _GENERATIONS = colours({"generation 0": c.PALE, "generation 1": c.LILAC, "generation 2": c.INDIGO})
@@ -45,10 +45,10 @@ def build() -> Json:
         styles=colours({"collecting": c.INDIGO}),
     )
     objects = chart(
-        About("Objects against tasks", "Objects are an estimate. Bad: objects that rise while tasks do not.", "short"),
+        About("Objects against tasks", "Tasks are on the right axis. Bad: objects that rise while tasks do not.", "short"),
         Query(peak("objects"), "objects"),
         Query(f"sum({peak('tasks', 'state')})", "tasks"),
-        styles=colours({"objects": c.INDIGO, "tasks": c.SAND}),
+        styles=[*colours({"objects": c.INDIGO, "tasks": c.SAND}), override("tasks", {"custom.axisPlacement": "right"})],
     )
     handlers = chart(
         About(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dashboards import common as c
-from dashboards.common import increase, peak, rate
+from dashboards.common import peak, rate
 from dashboards.grafana import About, Json, Query, Row, chart, colours, plain_line
 
 _MEMORY = [*colours({"managed": c.INDIGO, "unmanaged": c.SAND}), plain_line("limit", "text", dashed=True)]
@@ -54,7 +54,7 @@ def build() -> Json:
     )
     losses = chart(
         About("Workers that left, by reason", "Retired and closed are planned. Bad: any other reason.", "short"),
-        Query(f"round({increase('worker_removals_total', 'reason')})", "{{reason}}"),
+        Query(c.added("worker_removals_total", "reason"), "{{reason}}"),
         stacked=True,
         styles=colours(
             {

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import io
 import logging
 import signal
+import sys
 import threading
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +19,8 @@ class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         from dask_vitals.model import VitalsError
 
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="replace")  # Batch jobs often have an ASCII locale.
         try:
             return super().invoke(ctx)
         except VitalsError as error:
