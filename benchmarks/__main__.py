@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 
 COST = ("cpu", "transfers", "holds", "scrapes", "exporter", "growth")
-OTHERS = ("latency", "freeze", "relief", "queuing")
+OTHERS = ("latency", "freeze", "relief", "queuing", "profile")
 
 
 def main(names: list[str]) -> None:

@@ -15,7 +15,7 @@ from benchmarks import inside
 from benchmarks.common import BARE, PROBED, Row, change, cluster, cpu_seconds
 from tests.harness.waiting import wait, wait_for
 
-TINY, SINGLE = 1500, 200
+TINY, SINGLE = 1500, 400
 
 
 def tiny_tasks(client: Any, count: int) -> None:

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import cProfile
 import gc
+import os
 import time
 import tracemalloc
+from collections import defaultdict
 from typing import Any
 
 longest: dict[str, float] = {}
 pauses: list[float] = []
+_profile = cProfile.Profile()
 _collecting = [0.0, 0.0]  # CPU time in collections so far, and the start of the present one.
 
 
@@ -22,11 +26,12 @@ def stop_timers(dask_scheduler: Any = None, dask_worker: Any = None) -> None:
 
 
 def slow_probe_timers() -> None:
-    from dask_vitals.probe import heartbeat, lifecycle
+    from dask_vitals.probe import heartbeat, lifecycle, watcher
 
     heartbeat.BEAT_SECONDS = 3600.0
-    # The watcher must still run now and then, since some of its work is for each graph and gather.
-    vars(lifecycle)["TICK_SECONDS"] = 5.0
+    watcher._STATUS_SECONDS = 3600.0
+    # Some of a tick's work is for each graph and gather, so ticks go on, slowed about as much as the rest.
+    vars(lifecycle)["TICK_SECONDS"] = 10.0
 
 
 def time_collections() -> None:
@@ -98,3 +103,19 @@ def probe_memory() -> int:
     gc.collect()
     own = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/dask_vitals/*")])
     return sum(trace.size for trace in own.traces)
+
+
+def start_profile() -> None:
+    _profile.enable()
+
+
+def profile_shares() -> list[tuple[str, float]]:
+    """By file of the probe."""
+    _profile.disable()
+    seconds: defaultdict[str, float] = defaultdict(float)
+    for entry in _profile.getstats():
+        path = getattr(entry.code, "co_filename", "")
+        if "select.epoll" not in str(entry.code):
+            seconds[os.path.basename(path) if "dask_vitals" in path else "Dask"] += entry.inlinetime
+    total = sum(seconds.values())
+    return sorted(((name, spent / total) for name, spent in seconds.items()), key=lambda item: -item[1])[:10]

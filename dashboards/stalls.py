@@ -45,7 +45,9 @@ def build() -> Json:
         styles=colours({"collecting": c.INDIGO}),
     )
     objects = chart(
-        About("Objects against tasks", "Tasks are on the right axis. Bad: objects that rise while tasks do not.", "short"),
+        About(
+            "Objects against tasks", "Tasks are on the right axis. Bad: objects that rise while tasks do not.", "short"
+        ),
         Query(peak("objects"), "objects"),
         Query(f"sum({peak('tasks', 'state')})", "tasks"),
         styles=[*colours({"objects": c.INDIGO, "tasks": c.SAND}), override("tasks", {"custom.axisPlacement": "right"})],

@@ -20,4 +20,4 @@ def listen(scheduler: Any, hook: Hook, listener: Listener) -> None:
             heard(topics, msg)
         return original(topics, msg)
 
-    hook.put(vars(broker), "publish", publish)
+    hook.set(broker, "publish", publish)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -56,19 +57,21 @@ class Gathers:
         hook.put(self._scheduler.handlers, "gather", gather)
 
     def _entered(self, comm: Any, message: dict[str, Any]) -> Work:
-        tasks = self._scheduler.tasks
-        wanted = [task for key in islice(message["keys"], _KEYS_TO_ASK) if (task := tasks.get(key))]
-        client = self._asker(comm, wanted)
-        work = self._ledger.begin("result_gather", "result_gather", client)
-        if wanted:
-            work.subject = _meaningful_prefix(wanted[0])
+        work = self._ledger.begin("result_gather", "result_gather")
+        work.identifier = partial(self._identify, comm, message["keys"])
+        if self.check is not None:
+            work.identify()
         current_work.set(work)
         return work
 
+    def _identify(self, comm: Any, keys: Any, work: Work) -> None:
+        tasks = self._scheduler.tasks
+        wanted = [task for key in islice(keys, _KEYS_TO_ASK) if (task := tasks.get(key))]
+        if wanted:
+            work.client, work.subject = self._asker(comm, wanted), _meaningful_prefix(wanted[0])
+
     def _asker(self, comm: Any, wanted: list[Any]) -> str | None:
         """A gather names no client. It is one that wants all the keys, and unknown if several do."""
-        if not wanted:
-            return None
         streams = self._scheduler.client_comms
         clients = wanted[0].who_wants or ()
         if len(clients) > 1:
@@ -91,6 +94,8 @@ class Gathers:
             results = reply.get("data", {})
             sample = [serialized_bytes(value) for value in islice(results.values(), 500)]
             work.nbytes = sum(sample) * len(results) // max(1, len(sample))
+            if work.nbytes >= LARGE_MESSAGE:
+                work.identify()
             if work.notable:
                 self._ledger.mark(work)
         if tap is not None and work.nbytes >= LARGE_MESSAGE and work.refusal is None:

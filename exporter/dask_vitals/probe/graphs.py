@@ -54,6 +54,7 @@ class Graphs:
         self.last_bytes = 0
         self.last_tasks = 0
         self.check: Callable[[Work, int], Exception | None] | None = None
+        self.before_task_states: Callable[[], object] | None = None
         self._scheduler = scheduler
         self._ledger = ledger
         self._rss_at_entry = 0
@@ -93,7 +94,7 @@ class Graphs:
                 raise MemoryError(*refusal.args)
             return original(*args, **kwargs)
 
-        hook.put(vars(self._scheduler), "_create_taskstate_from_graph", create_task_states)
+        hook.set(self._scheduler, "_create_taskstate_from_graph", create_task_states)
         _offload.add(offloading)
         hook.on_removal(lambda: _offload.discard(offloading))
 
@@ -138,6 +139,8 @@ class Graphs:
         work = current_work.get()
         if work is None or work not in self._earlier_tasks:
             return None
+        if self.before_task_states:
+            self.before_task_states()
         self.last_tasks = len(arguments["dsk"])
         self.tasks += self.last_tasks
         return self._counted(work, self.last_tasks, "task_states")

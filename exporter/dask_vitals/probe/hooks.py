@@ -54,7 +54,7 @@ class Hook:
         return call
 
     def put(self, table: MutableMapping[str, Any], key: str, value: Any) -> None:
-        """Replace an entry in a handler table, or in ``vars()`` of an object."""
+        """Replace an entry in a handler table, or a module's globals."""
         before = table.get(key, _ABSENT)
         table[key] = value
 
@@ -65,6 +65,19 @@ class Hook:
                     del table[key]
                 else:
                     table[key] = before
+
+        self._undo.append(undo)
+
+    def set(self, owner: object, name: str, value: Any) -> None:
+        """Shadow a method on one object. Going through ``vars()`` would slow all its attributes down."""
+        before = getattr(owner, name)
+        setattr(owner, name, value)
+
+        def undo() -> None:
+            if getattr(owner, name) is value:
+                delattr(owner, name)
+                if getattr(owner, name, None) != before:
+                    setattr(owner, name, before)
 
         self._undo.append(undo)
 

@@ -31,6 +31,7 @@ class Work:
     unpacked_bytes = 0  # RSS growth measured around deserialisation.
     reserved = 0  # The guard's estimate of a result.
     flagged = False
+    identifier: Callable[[Work], object] | None = None  # Put off, since most gathers stay too small to matter.
     refusal: Exception | None = None
     ended: float | None = None
     # The watcher's own bookkeeping.
@@ -46,6 +47,11 @@ class Work:
     @property
     def notable(self) -> bool:
         return self.nbytes >= NOTABLE_BYTES or (self.tasks or 0) >= NOTABLE_TASKS
+
+    def identify(self) -> None:
+        identifier, self.identifier = self.identifier, None
+        if identifier is not None:
+            identifier(self)
 
     def activity(self) -> Activity:
         return Activity(
@@ -116,7 +122,9 @@ class Ledger:
             self._enter(work, "", now := monotonic())
             work.step, work.phase = last
             work.ended, work.refusal = now, None  # An exception would keep its frames' payloads alive.
-            self.closed.append(work)
+            if work.identifier is None:
+                self.closed.append(work)
+            work.identifier = None
             del self.open[work]
             if work.rss_before:
                 self.mark(work)

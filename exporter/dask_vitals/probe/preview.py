@@ -40,10 +40,3 @@ def preview(head: bytes) -> Preview:
         ops=tuple(op for op in ops if op),
         client=_string_after(client, envelope) if client else None,
     )
-
-
-def announced_bytes(head: bytearray) -> int:
-    """Just the size, for every small message, so it must be quick. One frame announces nothing."""
-    if len(head) < 8 or (frames := head[0] + 256 * head[1]) < 2 or len(head) < 8 * (frames + 1):
-        return 0
-    return sum(struct.unpack_from(f"<{frames}Q", head, 8))

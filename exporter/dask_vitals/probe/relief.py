@@ -16,6 +16,7 @@ from dask_vitals.model import MiB, Status
 from dask_vitals.probe.graphs import Graphs
 from dask_vitals.probe.hooks import Hook, logger
 from dask_vitals.probe.ledger import Ledger
+from dask_vitals.probe.ordering import Leftovers
 
 _LARGE_TASKS = 20_000
 _LARGE_OBJECTS = 200_000  # Allocated during one submission.
@@ -36,10 +37,12 @@ class Relief:
         self._thaws = 0
         self._pause_seconds = self._longest_pause = 0.0
         self._stood_down = False
+        self._leftovers = Leftovers()
 
     def install(self) -> None:
         callback = self._hook.safe(self._on_collection)
         gc.callbacks.append(callback)
+        self._graphs.before_task_states = self._hook.safe(self._leftovers.free)
         self._hook.on_removal(self.release)
         self._hook.on_removal(lambda: gc.callbacks.remove(callback))
 
@@ -52,6 +55,8 @@ class Relief:
         large = self._during_submission >= _LARGE_OBJECTS or len(self._scheduler.tasks) >= _LARGE_TASKS
         if large and (info["generation"] or self._during_submission):
             self._freeze()
+            if self._during_submission:
+                self._leftovers.notice()
 
     def _freeze(self) -> None:
         self._frozen += self._young if self._frozen else sys.getallocatedblocks() * 2 // 3
@@ -73,6 +78,8 @@ class Relief:
                     "program that this scheduler shares a process with. Run `dask scheduler` on its own to use it."
                 )
             return
+        if not self._graphs.building:
+            self._leftovers.free()  # After a submission that failed or was refused.
         tasks = len(self._scheduler.tasks)
         self._most_tasks = max(self._most_tasks, tasks)
         if now >= self._rested_at and gc.isenabled() and self._should_thaw(now, tasks):

@@ -29,7 +29,7 @@ from dask_vitals.probe.stalls import Stalls
 from dask_vitals.recording import layout
 from dask_vitals.recording.writer import Writer
 
-TICK_SECONDS = 0.1
+TICK_SECONDS = 0.15  # Short enough for a spike of 200 ms. Waking up is most of what the probe costs.
 _STATUS_SECONDS = 1.0
 _QUIET_PULSE_SECONDS = 2.0
 _OBJECTS_SECONDS = 5.0

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 import distributed.protocol.utils
+from tornado.iostream import IOStream
 
 from dask_vitals.probe.hooks import Hook
 from dask_vitals.probe.ledger import NOTABLE_BYTES, Ledger, Work, current_work
-from dask_vitals.probe.preview import HEAD_BYTES, Preview, announced_bytes, preview
+from dask_vitals.probe.preview import HEAD_BYTES, Preview, preview
 
 LARGE_MESSAGE = 64 * 1024
 # op: (source, step)
@@ -38,17 +40,20 @@ class Tap:
         self.received = 0  # Of the present message, including the read under way.
         self.expected = 0
         self.counted = 0
+        self.head: Any = None  # The present message's first read, if that was small.
+        self._allocates_early = wire.allocates_early
         self._read_bytes = type(comm.stream).read_bytes
         self._read_into = type(comm.stream).read_into
 
-    def read_bytes(self, *args: Any, **kwargs: Any) -> Any:
+    def read_bytes(self, count: int, partial: bool = False) -> Any:
         """Dask waits for the next message, so the last one has been handled and answered."""
-        self.received = self.expected = self.counted = 0
-        if self.work is not None:
+        self.head = None
+        if self.expected or self.work is not None:
+            self.expected = self.counted = 0
             with self.hook.guarded():
                 self.wire.release(self)
-        header = self._read_bytes(self.stream(), *args, **kwargs)
-        if self.wire.allocates_early:
+        header = self._read_bytes(self.stream(), count, partial)
+        if self._allocates_early:
             if header.done():
                 self._on_header(header)
             else:
@@ -58,28 +63,33 @@ class Tap:
     def _on_header(self, header: Any) -> None:
         with self.hook.guarded():
             if not header.cancelled() and header.exception() is None and self.hook.active:
-                self.expected = int.from_bytes(header.result(), sys.byteorder)
-                if self.expected >= NOTABLE_BYTES:
-                    self.grew(bytes(self.stream()._read_buffer[:HEAD_BYTES]))
+                announced = int.from_bytes(header.result(), sys.byteorder)
+                if announced >= NOTABLE_BYTES:
+                    self.expected = announced
+                    self.grew(preview(bytes(self.stream()._read_buffer[:HEAD_BYTES])))
 
-    def read_into(self, buffer: Any, *args: Any, **kwargs: Any) -> Any:
-        stream, refusal = self.stream(), None
-        try:
-            first = not self.received
-            self.received += len(buffer)
-            if first and self.received < LARGE_MESSAGE:
-                self.expected = announced_bytes(stream._read_buffer)  # It may announce large buffers.
-            if (self.received >= LARGE_MESSAGE or self.expected >= LARGE_MESSAGE) and self.hook.active:
-                refusal = self.grew(bytes(stream._read_buffer[:HEAD_BYTES]) if first else b"")
-        except Exception as error:
-            self.hook.fail(error)
-        if refusal is not None:
+    def read_into(self, buffer: Any, partial: bool = False) -> Any:
+        if self.head is None and len(buffer) < LARGE_MESSAGE:
+            # Nearly every message is one small read. If more follow, this one says what they add up to.
+            self.head, self.received = buffer, 0
+        elif refusal := self._measure(len(buffer)):
             raise MemoryError(*refusal.args)
-        return self._read_into(stream, buffer, *args, **kwargs)
+        return self._read_into(self.stream(), buffer, partial)
 
-    def grew(self, head: bytes) -> Exception | None:
-        seen = preview(head)
-        self.expected = max(self.expected, self.received, seen.nbytes)
+    def _measure(self, nbytes: int) -> Exception | None:
+        head, self.head = self.head, b""
+        if self.hook.active:
+            with self.hook.guarded():
+                if head is None:
+                    head, self.received = self.stream()._read_buffer[:HEAD_BYTES], 0
+                self.received += nbytes
+                seen = preview(bytes(head))
+                self.expected = max(self.expected, self.received, seen.nbytes)
+                if self.expected >= LARGE_MESSAGE:
+                    return self.grew(seen)
+        return None
+
+    def grew(self, seen: Preview) -> Exception | None:
         work = self.work or self.wire.open(self, seen)
         current_work.set(work)
         self.wire.add(work, self.expected - work.nbytes)
@@ -89,11 +99,11 @@ class Tap:
 class ReplyTap(Tap):
     """On a connection to a worker, where a large message is part of someone's gather."""
 
-    def grew(self, head: bytes) -> Exception | None:
-        self.expected = max(self.expected, self.received, preview(head).nbytes)
+    def grew(self, seen: Preview) -> Exception | None:
         work = current_work.get()
         if work is None or work.source != "result_gather" or work.ended is not None:
             return None
+        work.identify()
         more, self.counted = self.expected - self.counted, self.expected
         if more and self.wire.check is not None:
             work.nbytes += more
@@ -129,9 +139,12 @@ class Wire:
 
         # Without NumPy, Dask fills its buffer with zeros, and can be killed for that before it reads into it.
         self.allocates_early = isinstance(distributed.protocol.utils.host_array(1).obj, bytearray)
+        for name in ("read_bytes", "read_into"):
+            if list(inspect.signature(getattr(IOStream, name)).parameters)[2:] != ["partial"]:
+                raise TypeError(f"Tornado's {name} has changed")
         self.hook.on_removal(self._untap)
-        self.hook.put(vars(scheduler), "_handle_comm", _handle_comm)
-        self.hook.put(vars(pool), "_connect", _connect)
+        self.hook.set(scheduler, "_handle_comm", _handle_comm)
+        self.hook.set(pool, "_connect", _connect)
         for comm in scheduler._comms:
             self._tap(comm, Tap)
         for comms in (*pool.available.values(), *pool.occupied.values()):
@@ -139,10 +152,10 @@ class Wire:
                 self._tap(comm, ReplyTap)
 
     def _tap(self, comm: Any, kind: type[Tap]) -> None:
-        stream = getattr(comm, "stream", None)
+        stream: Any = getattr(comm, "stream", None)
         if hasattr(stream, "read_into"):  # Not inproc:// or ws://.
             self._taps[comm] = tap = kind(self, comm)
-            vars(stream).update(read_bytes=tap.read_bytes, read_into=tap.read_into)
+            stream.read_bytes, stream.read_into = tap.read_bytes, tap.read_into
 
     def _untap(self) -> None:
         for tap in list(self._taps.values()):
