@@ -13,14 +13,14 @@ from typing import Any
 
 from benchmarks import inside
 from benchmarks.common import BARE, PROBED, Row, change, cluster, cpu_seconds
-from tests.harness.waiting import wait, wait_for
+from tests.harness.waiting import wait_for
 
 TINY, SINGLE = 1500, 400
 
 
 def tiny_tasks(client: Any, count: int) -> None:
     futures = client.map(abs, range(count), pure=False)
-    wait(futures)
+    wait_for(lambda: all(future.done() for future in futures), 900)
     client.cancel(futures)
 
 

@@ -22,8 +22,7 @@ def test_healthy_work_raises_nothing(cluster, name):
     since = time.time()
     cluster.run_workload(name, SCALE)
     cluster.catch_up(0.5)
-    # Importing pandas on a busy machine can hold the loop. That is recorded, but sent to no one.
-    assert [i for i in cluster.incidents(since=since) if "importing" not in i.headline] == []
+    assert cluster.incidents(since=since) == []
 
 
 @pytest.mark.parametrize(

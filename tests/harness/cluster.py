@@ -119,7 +119,8 @@ class Cluster:
         return wait_for(scrape_if_true, seconds, f"{name} {labels}")
 
     def incidents(self, *kinds, since=0.0):
-        found = survey(self.directory).incidents
+        # Importing pandas can hold a busy machine's loop at any time. That is recorded, but sent to no one.
+        found = [i for i in survey(self.directory).incidents if not i.headline.endswith("importing Python modules")]
         return [i for i in found if i.started >= since and (not kinds or i.kind in kinds)]
 
     def wait_for_incidents(self, *kinds, count=1, since=0.0, seconds=60):

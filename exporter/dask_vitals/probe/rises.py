@@ -32,6 +32,7 @@ class Tally:
         self.started = wall_time(max(work.started, since))
         self.lasting: Work | None = None
         self.notable = False
+        self.least = self.largest_bytes = 0
         self.held = self.growth = self.nbytes = self.inflight = self.messages = self.tasks = 0
 
     def add(self, claim: Claim) -> None:
@@ -45,7 +46,9 @@ class Tally:
         if not self.notable and (claim.notable or claim.growth >= NOTABLE_BYTES):
             self.started = wall_time(claim.largest.started)  # Not that of some small work before it.
         self.notable |= claim.notable or self.growth >= NOTABLE_BYTES
-        self.largest = max(self.largest, claim.largest, key=_demand)
+        # Copied now: the event loop may enlarge the work, or hand it to another client, at any time.
+        if (least := _demand(claim.largest)) >= self.least:
+            self.largest, self.least, self.largest_bytes = claim.largest, least, claim.largest.counted_bytes
 
     def contribution(self, source: str, client: str | None) -> Contribution:
         building = self.lasting if source == "graph" else None
@@ -56,9 +59,9 @@ class Tally:
             client=brief(client),
             growth_bytes=self.growth,
             # The largest may have begun, and been counted, just before this rise did.
-            total_bytes=max(self.nbytes, self.largest.nbytes),
+            total_bytes=max(self.nbytes, self.largest_bytes),
             inflight_bytes=self.inflight,
-            least_bytes=_demand(self.largest),
+            least_bytes=self.least,
             messages=max(1, self.messages),
             tasks=max(self.tasks, work.tasks) if source == "graph" and work.tasks is not None else None,
             step=building.step if building else "",
@@ -69,7 +72,7 @@ class Tally:
 
 def _demand(work: Work) -> int:
     """The least memory that the work needs."""
-    return max(work.nbytes, (work.tasks or 0) * BYTES_PER_TASK // 2)
+    return max(work.counted_bytes, work.counted_tasks * BYTES_PER_TASK // 2)
 
 
 class Rises:
@@ -138,7 +141,7 @@ class Rises:
 
     def _crossed(self) -> bool:
         # Large work counts without growth too: it may reuse memory that the allocator kept.
-        if any(_demand(tally.largest) >= self._threshold for tally in self._tallies.values()):
+        if any(tally.least >= self._threshold for tally in self._tallies.values()):
             return True
         if self.shared_process:
             return sum(tally.growth for tally in self._tallies.values()) >= self._threshold
@@ -151,7 +154,7 @@ class Rises:
 
     def _report(self, ongoing: bool, settled: bool) -> None:
         def weight(item: tuple[Key, Tally]) -> int:
-            return max(item[1].growth, _demand(item[1].largest))
+            return max(item[1].growth, item[1].least)
 
         ranked = sorted(self._tallies.items(), key=weight, reverse=True)
         contributions = [tally.contribution(*key) for key, tally in ranked[:_MOST_CONTRIBUTIONS]]

@@ -70,12 +70,11 @@ class Places:
 
     def of(self, stack: Stack) -> tuple[str, str | None]:
         """The place and its subject: which handler, for instance."""
+        if any(code.co_filename.startswith("<frozen importlib") for code, _ in stack):
+            return "imports", None
         for code, _ in stack:
             if op := self._ops.get(code):
-                if op != "update-graph":
-                    return "handler", op
-                importing = any(inner.co_filename.startswith("<frozen importlib") for inner, _ in stack)
-                return ("imports" if importing else "graph_build"), None
+                return ("graph_build", None) if op == "update-graph" else ("handler", op)
             if any(path in code.co_filename for path in _DASHBOARD_PATHS):
                 return "dashboard", None
         if any(_PROTOCOL_PATH in code.co_filename for code, _ in stack):
