@@ -36,11 +36,10 @@ client.submit(time.sleep, 4).result()
 """
 
 
-@pytest.mark.core
 @pytest.mark.parametrize(
     "connect",
     [
-        'client = Client(sys.argv[1], name="slow"); dask_vitals.watch(client)',
+        pytest.param('client = Client(sys.argv[1], name="slow"); dask_vitals.watch(client)', marks=pytest.mark.core),
         'dask.config.set({"distributed.client.preload": ["dask_vitals"]}); client = Client(sys.argv[1], name="slow")',
     ],
     ids=["watch", "preload"],

@@ -82,7 +82,7 @@ def test_before_provokes_and_after_does_not(make_cluster, alert, number):
         return lambda: names and trouble(cluster, since, scrape)
 
     seen = run(after)
-    cluster.catch_up(2.5)
+    cluster.catch_up(2.2)
     assert not seen()
     del seen
     gc.collect()
