@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -10,13 +11,14 @@ import uuid
 from urllib.request import Request
 
 import pytest
+import yaml
 
 from dask_vitals.host.network import free_port
 from dask_vitals.stack import delivery
 from dask_vitals.stack.environment import DEFAULT_PORTS
 from tests.harness import images
 from tests.harness.cluster import ROOT, MiB, clean_env
-from tests.harness.metrics import direct, fetch
+from tests.harness.metrics import Scrape, direct, fetch
 from tests.harness.stack import query
 from tests.harness.waiting import need, wait_for
 
@@ -175,6 +177,39 @@ def test_a_remote_sidecar_that_is_cut_off_is_lost_and_found_again(compose, docke
         for container in (scheduler, sidecar):
             container.remove(force=True)
         volume.remove()
+
+
+SCATTER = """
+import os
+from distributed import Client
+Client("scheduler:8786", name="culprit").scatter([os.urandom(100 * 2**20) for _ in range(6)], direct=False)
+"""
+
+
+@pytest.mark.containers
+def test_the_manuals_sidecar_recipe_tells_a_stop_from_an_oom_kill(compose, tmp_path):
+    manual = (ROOT / "docs/clusters.md").read_text()
+    recipe = yaml.safe_load(re.search(r"## A container with a sidecar\s+```yaml(.*?)```", manual, re.S)[1])
+    port, image = free_port(), compose.env["VITALS_IMAGE"]
+    recipe["services"]["scheduler"].update(image=image, mem_limit="400m", memswap_limit="400m")
+    recipe["services"]["vitals"].update(image=image, ports=[f"127.0.0.1:{port}:9786"])
+    (tmp_path / "compose.yml").write_text(yaml.safe_dump(recipe))
+    project = Compose(COMPOSE_FILE=tmp_path / "compose.yml")
+    try:
+        project("up", "--detach")
+        wait_for(lambda: Scrape(port)("scheduler_up"), what=lambda: project("logs"))
+        project("stop", "scheduler")
+        wait_for(lambda: Scrape(port)("scheduler_state") == 0, what=lambda: project("logs"))
+        assert not Scrape(port)("incidents_total", kind="death")
+
+        project("start", "scheduler")
+        wait_for(lambda: Scrape(port)("scheduler_up"), what=lambda: project("logs"))
+        project("exec", "--detach", "vitals", "python", "-c", SCATTER)
+        wait_for(
+            lambda: Scrape(port)("incidents_total", kind="oom_kill", cause="scatter"), 120, lambda: project("logs")
+        )
+    finally:
+        project("down", "--volumes", "--timeout", "1")
 
 
 @pytest.mark.containers

@@ -48,7 +48,11 @@ def contain(docker, stack, tmp_path):
         container = docker.containers.run(
             images.python_image(docker),
             # The shell keeps the container, and with it the cgroup's count of kills, for a moment.
-            ["sh", "-c", f"{scheduler} --dashboard-address 127.0.0.1:{free_port()}; sleep 10"],
+            [
+                "sh",
+                "-c",
+                f"{scheduler} --dashboard-address 127.0.0.1:{free_port()} & echo $! >/tmp/pid; wait; sleep 10",
+            ],
             environment={f"DASK_VITALS__{k.upper()}": str(v) for k, v in settings.items()}
             | {"PYTHONPATH": f"{packages}:{ROOT}/exporter"},
             volumes=[*(f"{path}:{path}:ro" for path in code), f"{stack.directory}:{stack.directory}"],
@@ -124,7 +128,7 @@ def test_an_oom_kill_reaches_slack_with_its_cause_and_client(stack, contain, pro
 
 def test_kill_9_in_a_container_is_not_an_oom_kill(stack, contain):
     container, _ = contain("idle")
-    container.exec_run(["killall", "-9", "python"])
+    container.exec_run(["sh", "-c", "kill -9 $(cat /tmp/pid)"])
     assert stack.slack.wait_for("idle", "died")["title"] == "idle: the scheduler died"
 
 
