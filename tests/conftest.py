@@ -1,9 +1,13 @@
 import itertools
+import signal
 
 import pytest
 
 from tests.harness.cluster import Cluster
 from tests.harness.stack import Stack
+
+# A run in the background ignores Ctrl-C, and so would the programs that tests send it to.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def _cluster_factory(home):

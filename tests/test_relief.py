@@ -53,8 +53,9 @@ def test_thirty_rounds_of_cyclic_payloads_leave_memory_flat(cluster, busy):
         cluster.wait_for_metric("graphs_total", lambda graphs, sent=number + busy + 1: graphs == sent)
         client.cancel(futures)
         memory.append(cluster.scrape()("memory_resident_bytes"))
-    # The rounds bring 900 MiB in all.
-    assert max(memory[15:]) < max(memory[:15]) + 60 * MiB
+    # Each half brings 450 MiB. A few payloads wait for the next thaw at any time.
+    assert min(memory[20:]) < max(memory[:10]) + 60 * MiB
+    assert max(memory[15:]) < max(memory[:15]) + 150 * MiB
     assert background is None or background.status == "pending"
 
 

@@ -114,6 +114,12 @@ def test_published_data_and_task_errors_are_their_own_causes(cluster):
     assert held("memory_held_bytes", holder="published_data") == pytest.approx(100 * MiB, rel=0.05)
 
 
+def test_a_queue_names_no_client_when_there_are_several(cluster):
+    cluster.client("bystander")
+    Queue("results", client=cluster.client()).put(os.urandom(100 * MiB))
+    assert causes(cluster.wait_for_incidents("memory_spike")) == [("published_data", None)]
+
+
 def test_the_probe_keeps_no_payload_alive(cluster):
     client = cluster.client()
     before = cluster.wait_for_metric("memory_resident_bytes")("memory_resident_bytes")

@@ -34,7 +34,7 @@ def stack(tmp_path_factory):
 @pytest.fixture(scope="module")
 def eventful(stack):
     """A cluster that has had a graph spike, a result spike and a stall."""
-    settings = {"memory_limit": "1500MiB", "stall_threshold": "2s", "expected_workers": 1, "spawn_exporter": "false"}
+    settings = {"memory_limit": "1200MiB", "stall_threshold": "2s", "expected_workers": 1, "spawn_exporter": "false"}
     cluster = Cluster(stack.home / "etl", directory=stack.directory, cluster="etl prod", **settings).start(workers=1)
     cluster.client("uploader").submit(len, np.ones(200 * MiB, "u1"), pure=False).result()
     stack.slack.wait_for("etl prod", "graph")
@@ -42,7 +42,7 @@ def eventful(stack):
     kept.result()
     stack.slack.wait_for("etl prod", "result")
     cluster.client().run_on_scheduler(mischief.hold, 1, 3)
-    stack.slack.wait_for("etl prod", "fro")
+    stack.slack.wait_for("etl prod", "run_on_scheduler")
     yield cluster
     cluster.close()
 

@@ -49,6 +49,7 @@ PLANNED = """
 import time, dask_vitals
 from distributed import Client, LocalCluster
 from tests.harness.metrics import Scrape
+from tests.harness.waiting import wait_for
 import dask
 if __name__ == "__main__":
     local = LocalCluster(n_workers=4, threads_per_worker=1, dashboard_address="127.0.0.1:0")

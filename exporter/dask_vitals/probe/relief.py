@@ -21,7 +21,7 @@ from dask_vitals.probe.ordering import Leftovers
 _LARGE_TASKS = 20_000
 _LARGE_OBJECTS = 200_000  # Allocated during one submission.
 _SMALL_DEBT = 32 * MiB
-_LARGE_DEBT = 256 * MiB
+_LARGE_DEBT = 64 * MiB
 _TURNOVER = 3
 _OLDEST_SECONDS = 3600.0
 _REST_FACTOR = 10  # Thaws take a tenth of the time at most.

@@ -63,6 +63,9 @@ class Uploads:
             work.nbytes = estimate(data)
         else:
             work.unpacked_bytes = estimate(data) if source == "published_data" else 0
+        connected = self._scheduler.client_comms
+        if client is None and len(connected) == 1:
+            (client,) = connected  # A put on a queue names no client, but only a client can send one.
         work.source, work.subject, work.client = source, None, client or work.client
         self._ledger.advance(work, step)
         return work
