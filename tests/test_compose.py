@@ -180,9 +180,9 @@ def test_a_remote_sidecar_that_is_cut_off_is_lost_and_found_again(compose, docke
 
 
 SCATTER = """
-import os
 from distributed import Client
-Client("scheduler:8786", name="culprit").scatter([os.urandom(100 * 2**20) for _ in range(6)], direct=False)
+pieces = [bytes([number]) * 100 * 2**20 for number in range(6)]
+Client("scheduler:8786", name="culprit").scatter(pieces, direct=False, hash=False)
 """
 
 

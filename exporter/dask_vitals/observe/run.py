@@ -16,7 +16,7 @@ from dask_vitals.recording.reader import Reader
 
 _LONGEST_TRUSTED_GAP = 2.0  # Between two polls. Any longer, and we were suspended ourselves.
 _OOM_WINDOW_SECONDS = 5.0
-_WAIT_FOR_A_BETTER_WITNESS = 1.0
+_WAIT_FOR_A_BETTER_WITNESS = 3.0
 _RISES_KEPT = 20
 
 
