@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import random
 import statistics
 import time
@@ -15,7 +16,10 @@ import numpy as np
 from benchmarks.common import BARE, MB, PROBED, Row, change, cluster
 from tests.harness.waiting import wait, wait_for
 
-ROUNDS = 25
+ROUNDS = 60
+# Faulting in fresh pages varies threefold on a virtual machine, so for timing, freed memory is kept.
+KEEP_MEMORY = {"MALLOC_MMAP_MAX_": 0, "MALLOC_TRIM_THRESHOLD_": 2**34}
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 DATA = np.ones(400 * MB, "u1")
 
 
@@ -38,23 +42,36 @@ def _once(kind: str, made: Any) -> tuple[float, int]:
     return seconds, peak
 
 
-def run() -> Iterator[Row]:
+def _compare(column: int, rounds: int, env: dict[str, int]) -> Iterator[tuple[str, list[float]]]:
+    """The medians of one of ``_once``'s results."""
     with ExitStack() as stack:
-        clusters = [stack.enter_context(cluster(spawn_exporter="false")).start(1, p) for p in (BARE, BARE, PROBED)]
+        clusters = [
+            stack.enter_context(cluster(env=env, spawn_exporter="false")).start(1, preload)
+            for preload in (BARE, BARE, PROBED)
+        ]
         for made in clusters:
             made.client()
         for kind in ("graph", "gather", "scatter"):
-            results: list[list[tuple[float, int]]] = [[], [], []]
-            for _ in range(ROUNDS):
+            results: list[list[float]] = [[], [], []]
+            for _ in range(rounds):
                 for index in random.sample(range(3), 3):
-                    results[index].append(_once(kind, clusters[index]))
-            for column, (name, unit, scale) in enumerate((("time", "ms", 1e-3), ("peak", "MB", MB))):
-                bare, again, ours = (statistics.median(row[column] for row in rows) for rows in results)
-                base = (bare + again) / 2
-                yield Row(
-                    f"400 MB {kind}, {name}",
-                    change(ours, base),
-                    f"bare: {base / scale:.0f} {unit}",
-                    change(again, bare),
-                    "2%",
-                )
+                    results[index].append(_once(kind, clusters[index])[column])
+            yield kind, [statistics.median(values) for values in results]
+
+
+def run() -> Iterator[Row]:
+    peaks = list(_compare(1, 3, {}))
+    libc = ctypes.CDLL(None)  # The same for the client, which is this process.
+    libc.mallopt(_M_MMAP_MAX, 0)
+    libc.mallopt(_M_TRIM_THRESHOLD, -1)
+    times = list(_compare(0, ROUNDS, KEEP_MEMORY))
+    for name, unit, scale, rows in (("time", "ms", 1e-3, times), ("peak", "MB", MB, peaks)):
+        for kind, (bare, again, ours) in rows:
+            base = (bare + again) / 2
+            yield Row(
+                f"400 MB {kind}, {name}",
+                change(ours, base),
+                f"bare: {base / scale:.0f} {unit}",
+                change(again, bare),
+                "2%",
+            )

@@ -5,10 +5,14 @@ import subprocess
 import time
 import urllib.error
 import urllib.request
+from types import SimpleNamespace
 
 import pytest
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from dask_vitals.host.network import free_port
+from dask_vitals.metrics import exposition
 from dask_vitals.metrics.catalog import CATALOG, PREFIX
 from tests.harness.metrics import Scrape, direct, fetch
 from tests.harness.waiting import need, wait_for
@@ -107,3 +111,11 @@ def test_two_scrapers_see_the_same_numbers(make_cluster):
     scrapes = [wait_for(lambda port=port: Scrape(port)) for port in ports * 2]
     assert scrapes[0]("incidents_total") == 1
     assert len({scrape.text for scrape in scrapes}) == 1
+
+
+def test_the_text_is_what_prometheus_client_would_write():
+    family = CounterMetricFamily("odd", "Help with \\ and\na new line.", labels=["name"])
+    for number, name in enumerate(['"quoted" \\ {x} 0.0', "new\nline", "naïve\u2028", ""]):
+        family.add_metric([name], number / 3)
+    families = [family, GaugeMetricFamily("plain", "No labels.", 2)]
+    assert exposition.render(families) == generate_latest(SimpleNamespace(collect=lambda: families))

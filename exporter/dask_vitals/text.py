@@ -19,7 +19,7 @@ def shorten(text: str, limit: int) -> str:
 def printable(text: str, limit: int = 60) -> str:
     """Drop whatever could steer a terminal, break a line or end a code span."""
     cut = shorten(text, limit).replace("`", "'")
-    return "".join(char if char.isprintable() else "?" for char in cut)
+    return cut if cut.isprintable() else "".join(char if char.isprintable() else "?" for char in cut)
 
 
 def code(text: str, limit: int = 60) -> str:

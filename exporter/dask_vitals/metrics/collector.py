@@ -71,18 +71,24 @@ class FleetCollector(Collector):
         views = self._views
         numbers = [view.numbers | _incident_numbers(view) for view in views]
         for metric in CATALOG.values():
-            name, label_names = PREFIX + metric.name, (CLUSTER_LABEL, *metric.labels)
+            name = PREFIX + metric.name
             family = Metric(name.removesuffix("_total"), metric.help, metric.type)
             for view, found in zip(views, numbers, strict=True):
                 if metric.buckets:
                     family.samples += _histogram_samples(metric, view)
                 else:
                     family.samples += [
-                        Sample(name, dict(zip(label_names, (view.name, *labels), strict=True)), value)
+                        Sample(name, _label_set(metric.labels, view.name, labels), value)
                         for labels, value in found.get(metric.name, {}).items()
                     ]
             yield family
         yield GaugeMetricFamily(PREFIX + catalog.UNREADABLE.name, catalog.UNREADABLE.help, self._unreadable)
+
+
+def _label_set(names: tuple[str, ...], cluster: str, values: tuple[str, ...]) -> dict[str, str]:
+    if len(names) > 1:
+        return {CLUSTER_LABEL: cluster} | dict(zip(names, values, strict=True))
+    return {CLUSTER_LABEL: cluster, names[0]: values[0]} if names else {CLUSTER_LABEL: cluster}  # Most, and faster.
 
 
 def _histogram_samples(metric: catalog.Metric, view: ClusterView) -> Iterator[Sample]:

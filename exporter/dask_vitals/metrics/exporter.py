@@ -9,10 +9,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from prometheus_client import CollectorRegistry, make_wsgi_app
-
 from dask_vitals.host.network import listen_problem
-from dask_vitals.metrics import manual
+from dask_vitals.metrics import exposition, manual
 from dask_vitals.metrics.collector import FleetCollector
 from dask_vitals.metrics.web import WebServer, reply
 from dask_vitals.model import VitalsError
@@ -56,9 +54,6 @@ class Exporter:
         self.was_scraped = False  # By Prometheus itself.
         self._token = read_token(settings.token_file)
         self._collector = FleetCollector(fleet)
-        registry = CollectorRegistry(auto_describe=False)
-        registry.register(self._collector)
-        self._metrics = make_wsgi_app(registry, disable_compression=True)
         tls = _tls_context(settings)
         self.refresh()  # So that the very first scrape is complete.
         try:
@@ -71,7 +66,7 @@ class Exporter:
         """Read the recordings, and return how long to wait before doing so again."""
         self._collector.refresh()
         self._refreshed = time.monotonic()
-        return 0.1 if len(self.fleet.members) <= 20 else 0.25
+        return min(0.4, max(0.1, len(self.fleet.members) * 0.005))
 
     def _route(self, environ: dict[str, Any], start: Any) -> Iterable[bytes]:
         path = environ["PATH_INFO"]
@@ -86,7 +81,7 @@ class Exporter:
             if self._token and not hmac.compare_digest(offered, f"Bearer {self._token}".encode()):
                 return reply(start, "401 Unauthorized", "Send the token as Authorization: Bearer TOKEN.\n")
             self.was_scraped |= "HTTP_X_PROMETHEUS_SCRAPE_TIMEOUT_SECONDS" in environ
-            return self._metrics(environ, start)  # type: ignore[no-any-return]
+            return reply(start, "200 OK", exposition.render(self._collector.collect()), exposition.CONTENT_TYPE)
         if path.startswith("/docs/") and (found := manual.page(path.removeprefix("/docs/"))):
             return reply(start, "200 OK", *found)
         status = "200 OK" if path == "/" else "404 Not Found"
