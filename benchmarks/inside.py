@@ -5,6 +5,7 @@ from __future__ import annotations
 import cProfile
 import gc
 import os
+import sys
 import time
 import tracemalloc
 from collections import defaultdict
@@ -64,6 +65,8 @@ def time_probe() -> None:
 
         setattr(owner, name, wrapper)
 
+    # A thread that waits for the GIL wakes at this interval, which is CPU time without holding anything.
+    sys.setswitchinterval(0.1)
     time_collections()
     timed(heartbeat.Heartbeat, "_beat")
     timed(surveys.Surveys, "_advance")
