@@ -156,3 +156,16 @@ def test_in_a_local_cluster_only_the_schedulers_own_share_counts(make_cluster):
     assert spike["growth_bytes"] < 200 * MiB
     assert spike["site"] == "program.py:11"
     assert "shares a process" in spike["summary"]
+
+
+def test_the_probe_keeps_nothing_of_clients_that_have_left(cluster):
+    def works():
+        import gc
+
+        return sum(type(thing).__name__ == "Work" for thing in gc.get_objects())
+
+    admin = cluster.client("admin")
+    for size in (1, MiB) * 8:
+        with cluster.client() as client:
+            client.submit(len, bytes(size), pure=False).result()
+    wait_for(lambda: admin.run_on_scheduler(works) < 8, 20)

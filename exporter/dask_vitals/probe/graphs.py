@@ -154,6 +154,7 @@ class Graphs:
         del self._earlier_tasks[work]
         if not seen_on_wire:
             self._ledger.end(work)
+            current_work.set(None)  # A task that Dask starts when this client leaves would keep it for an hour.
         elif work.ended is None:
             self._ledger.advance(work, "task_states")
 

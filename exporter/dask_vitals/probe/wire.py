@@ -50,6 +50,8 @@ class Tap:
         self.head = None
         if self.expected or self.work is not None:
             self.expected = self.counted = 0
+            if self.work is not None:
+                current_work.set(None)
             with self.hook.guarded():
                 self.wire.release(self)
         header = self._read_bytes(self.stream(), count, partial)
