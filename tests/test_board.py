@@ -26,6 +26,14 @@ def test_a_provisional_cause_is_not_sent():
     assert sent((101, unknown), (103, SPIKE), (108,), (200,)) == [("memory_spike", "graph_tasks", "warning")]
 
 
+def test_serialising_a_result_is_covered_by_its_spike_but_another_handler_is_not():
+    result = replace(SPIKE, cause="result_gather")
+    stall = replace(STALL, cause="handler", client=None, headline="handling `message serialisation`")
+    assert [kind for kind, *_ in sent((105, result), (106, stall), (110,))] == ["memory_spike"]
+    other = replace(stall, headline="handling `run_on_scheduler`")
+    assert [kind for kind, *_ in sent((105, result), (106, other), (110,))] == ["stall", "memory_spike"]
+
+
 def test_the_stall_that_a_spike_causes_is_covered_until_it_is_critical():
     steps = (105, SPIKE), (106, STALL), (110,)
     assert sent(*steps) == [("memory_spike", "graph_tasks", "warning")]

@@ -26,6 +26,19 @@ def test_with_no_distributed_scheduler(doctor):
     assert "No scheduler answers" in doctor(f"127.0.0.1:{free_port()}")
 
 
+def test_wrong_settings_on_the_scheduler_and_a_cluster_that_has_just_ended(doctor, make_cluster, tmp_path):
+    cluster = make_cluster(directory=tmp_path / "none", memory_limit="4GG", env={"DASK_VITALS_CLUSTER": "etl"})
+    cluster.start(workers=0)
+    report = doctor()
+    assert "On the scheduler, vitals.memory-limit" in report
+    assert "Write DASK_VITALS__CLUSTER" in report
+    cluster.scheduler.terminate()
+    cluster.scheduler.wait(60)
+    report = doctor()
+    assert "Cluster test ended at" in report
+    assert "threaded" not in report
+
+
 def test_a_badly_shaped_cluster_without_the_probe(doctor, make_cluster):
     cluster = make_cluster().start(
         workers=1, preload=(), worker_options=("--no-nanny", "--nthreads", "32", "--memory-limit", "2GiB")

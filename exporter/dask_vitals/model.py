@@ -42,6 +42,7 @@ GC_BUCKETS = (0.001, 0.01, 0.1, 0.5, 1.0, 3.0, 10.0, 30.0, 60.0)
 STALL_BUCKETS = (0.25, 0.5, 1.0, 3.0, 10.0, 30.0, 60.0, 300.0)
 
 BYTES_PER_TASK = 4000  # Measured at 3.5 to 5 kB.
+SERIALISATION = "message serialisation"  # The subject of a stall in Dask's protocol code.
 MOMENT_SECONDS = 0.3  # A running probe writes a Moment at least this often.
 PEAK_WINDOW_SECONDS = 60
 PHASE_PEAK_WINDOW_SECONDS = 6

@@ -182,4 +182,7 @@ def load() -> tuple[Settings, list[str]]:
             parsed[name.replace("-", "_").replace(".", "_")] = parse(value)
         except (ValueError, TypeError, KeyError, IndexError, AttributeError, OverflowError, RuntimeError):
             problems.append(f"vitals.{name} ({variable_for(name)}) is {printable(repr(value))}. Set it to {expected}.")
+    for right in map(variable_for, PARSERS):
+        if (slip := right.replace("__", "_")) in os.environ:
+            problems.append(f"{slip} is not a setting. Write {right}, with double underscores.")
     return Settings(**parsed), problems

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator
 
 import dask.config
@@ -13,7 +14,9 @@ from dask_vitals.model import VitalsError
 from dask_vitals.observe.survey import survey
 from dask_vitals.settings import Settings
 from dask_vitals.stack.environment import Environment
+from dask_vitals.text import clock, printable
 
+_RECENT_SECONDS = 600
 _NO_SCHEDULER = Finding(
     "fault",
     "No distributed scheduler was found. Without a Client, Dask uses its threaded or synchronous scheduler, "
@@ -29,11 +32,24 @@ def _known_addresses(settings: Settings) -> list[str]:
     return [run.address for run in survey(settings.directory).alive] if settings.directory.is_dir() else []
 
 
+def _no_scheduler(settings: Settings) -> Finding:
+    recordings = [recording for recording, _ in survey(settings.directory).runs] if settings.directory.is_dir() else []
+    last = max(recordings, key=lambda recording: recording.last_heard, default=None)
+    if last is None or time.time() - last.last_heard > _RECENT_SECONDS:
+        return _NO_SCHEDULER
+    return Finding(
+        "fault",
+        f"No scheduler is running. Cluster {printable(last.run.cluster)} ended at {clock(last.last_heard)}.",
+        "Run this while the cluster is up. `dask-vitals explain` shows what was recorded.",
+    )
+
+
 def checkup(address: str | None, tls: dict[str, str | None], settings: Settings) -> Iterator[Finding]:
     environment = Environment.load()
     addresses = [address] if address else _known_addresses(settings)
     if not addresses:
-        yield _NO_SCHEDULER
+        yield _no_scheduler(settings)
+        yield from pipeline.check_scraping(environment, "", None)
     for found in addresses:
         if found.startswith("inproc://"):
             yield Finding(

@@ -49,6 +49,9 @@ def check_probe(facts: ClusterFacts, address: str) -> Iterator[Finding]:
         yield Finding("fault", "The probe is not loaded in the scheduler.", fix)
         return
     yield Finding("ok", f"The probe records cluster {facts.probe['cluster']} to {facts.probe['recording']}.")
+    for problem in facts.probe.get("ignored_settings", ()):
+        text, _, fix = problem.partition(". ")
+        yield Finding("fault", f"On the scheduler, {text}.", f"{fix} Then restart it.")
     for name, provides in facts.probe["hooks_off"].items():
         fix = "See the scheduler's log. Upgrade dask-vitals if Dask was upgraded."
         yield Finding("fault", f"The {name} hook is off, so it does not report {provides}.", fix)

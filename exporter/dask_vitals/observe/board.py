@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from dask_vitals.model import Incident
+from dask_vitals.model import SERIALISATION, Incident
 
 EXPIRY_SECONDS = 1800.0  # The alert rules remember an hour, so an incident must be gone well before that.
 _WAIT_SECONDS = 4.0  # For the figures to settle.
@@ -118,6 +118,7 @@ class Board:
             if stall.client is None:
                 # Passing a graph's data on to the workers, or collecting after it, names no client.
                 related = spike.cause.startswith("graph_") and stall.cause in ("gc", "handler", "unknown")
+                related |= spike.cause != "unknown" and SERIALISATION in stall.headline and _overlap(spike, stall)
             else:
                 related = spike.client == stall.client
             if related and (_overlap(spike, stall, slack=2.0 if stall.client else 0.0) or not spike.settled):

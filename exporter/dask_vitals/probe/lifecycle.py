@@ -69,6 +69,7 @@ def _describe_run(scheduler: Any, settings: Settings) -> Run:
 class Probe:
     def __init__(self, scheduler: Any, settings: Settings) -> None:
         self.settings = settings
+        self.ignored_settings: list[str] = []
         self.run = _describe_run(scheduler, settings)
         self.hooks = Hooks()
         self.writer = Writer(settings.directory, self.run, self._on_write_error)
@@ -176,7 +177,7 @@ def start(scheduler: Any, cluster: str | None = None) -> Probe:
     if cluster:
         settings = replace(settings, cluster=printable(str(cluster)))
     for problem in problems:
-        logger.warning("dask-vitals: %s Until then it is ignored.", problem)
+        logger.warning("dask-vitals: %s It is ignored.", problem)
     try:
         probe = _probes[scheduler.id] = Probe(scheduler, settings)
     except OSError as error:
@@ -184,6 +185,7 @@ def start(scheduler: Any, cluster: str | None = None) -> Probe:
             f"Cannot write a recording in {settings.directory}: {error.strerror}. "
             "Set vitals.directory (DASK_VITALS__DIRECTORY) to a writable folder with 16 MiB free."
         ) from None
+    probe.ignored_settings = problems
     logger.info("dask-vitals: recording cluster %s to %s", probe.run.cluster, probe.writer.path)
     return probe
 

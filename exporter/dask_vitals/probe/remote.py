@@ -23,6 +23,7 @@ def describe(dask_scheduler: Any) -> dict[str, Any] | None:
         "cluster": probe.run.cluster,
         "recording": str(probe.writer.path),
         "hooks_off": {hook.name: hook.provides for hook in probe.hooks.all if not hook.active},
+        "ignored_settings": probe.ignored_settings,
         "served": folder.is_served(probe.settings.directory),
         "exporter_host": probe.settings.host or dashboard_host(dask_scheduler),
         "exporter_port": probe.settings.port,

@@ -12,6 +12,7 @@ from typing import Any
 
 import distributed.worker
 
+from dask_vitals.model import SERIALISATION
 from dask_vitals.text import printable
 
 Stack = list[tuple[CodeType, int]]  # Outermost first, with line numbers.
@@ -20,7 +21,6 @@ _DASHBOARD_PATHS = tuple(
     path.replace("/", os.sep)
     for path in ("/bokeh/", "/distributed/dashboard/", "/distributed/http/", "/tornado/web.py")
 )
-SERIALISATION = "message serialisation"
 _PROTOCOL_PATH = os.path.join("distributed", "protocol", "")
 # These handlers last as long as their connection, so they say nothing.
 _CONNECTIONS = ("register-client", "register-worker", "connection_stream")

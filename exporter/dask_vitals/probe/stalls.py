@@ -9,12 +9,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from dask_vitals.host import cgroup, process
-from dask_vitals.model import BUILD_STEPS, Activity, Share, Stall, Status
+from dask_vitals.model import BUILD_STEPS, SERIALISATION, Activity, Share, Stall, Status
 from dask_vitals.probe.episodes import Episodes
 from dask_vitals.probe.handlers import Timer
 from dask_vitals.probe.heartbeat import BLOCKED_SECONDS, Heartbeat
 from dask_vitals.probe.ledger import Work, brief, wall_time
-from dask_vitals.probe.stacks import SERIALISATION, Places, describe, stacks
+from dask_vitals.probe.stacks import Places, describe, stacks
 
 PLACES = ("gc", "graph_build", "handler", "dashboard", "not_running", "imports", "unknown")
 _DARK_SECONDS = 0.5  # A tick this long means that the watcher could not run either.

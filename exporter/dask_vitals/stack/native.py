@@ -82,7 +82,8 @@ class NativeStack:
             if problem and name in _OWN_PORTS and not environment.get(name):
                 moved[name] = str(free_port())
             elif problem:
-                raise VitalsError(problem)
+                running = " Is the stack running already?" if "in use" in problem else ""
+                raise VitalsError(problem + running)
         return Environment({**environment.values, **moved})
 
     def url(self, port_name: str) -> str:
