@@ -8,7 +8,7 @@ demo: $(VENV)/.product
 	@$(BIN)/dask-vitals demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -10,6 +10,15 @@ from tests.harness.stack import Stack
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+_SLOW_FILES = ("compose", "runbooks", "workloads", "packaging", "stack", "workers", "stalls", "leaks", "containers")
+
+
+def pytest_collection_modifyitems(items):
+    """Slow files first, or one process would still be at them long after the others have finished."""
+    ranks = {f"test_{name}": rank for rank, name in enumerate(_SLOW_FILES)}
+    items.sort(key=lambda item: ranks.get(item.path.stem, len(ranks)))
+
+
 def _cluster_factory(home):
     clusters, numbers = [], itertools.count()
 
