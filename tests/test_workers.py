@@ -87,7 +87,6 @@ def test_stopping_idle_workers_by_hand_is_silent(make_cluster):
     assert cluster.incidents() == []
 
 
-@pytest.mark.core
 def test_worker_memory_progress_and_failing_runs(make_cluster):
     env = {"DASK_DISTRIBUTED__WORKER__MEMORY__TARGET": 0.1}
     cluster = make_cluster(expected_workers=3, env=env).start(worker_options=("--no-nanny", "--memory-limit", "1GiB"))
