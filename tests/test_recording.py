@@ -118,6 +118,16 @@ def test_damage_loses_records_but_never_invents_or_hides_them(whole, data):
     assert findings.incidents == incidents or findings.problems
 
 
+def test_a_file_cut_off_before_its_status_is_no_death(tmp_path):
+    writer = Writer(tmp_path, Run("old", "old", "tcp://here", time.time() - 600, 2**32, 128 * MiB, 3.0), pytest.fail)
+    writer.write(layout.STATUS, Status(time.time() - 500, closed=True))
+    writer.close()
+    os.truncate(writer.path, layout.STATUS.offset)
+    findings = survey(writer.path)
+    assert findings.incidents == []
+    assert "truncated" in findings.problems[0]
+
+
 JSON = st.recursive(
     st.none() | st.booleans() | st.floats() | st.integers() | st.text(max_size=5),
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.text(max_size=3), inner, max_size=2),

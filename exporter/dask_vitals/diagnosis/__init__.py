@@ -41,7 +41,8 @@ _DIAGNOSERS: dict[type[Episode], Callable[[Run, Any], list[Incident]]] = {
 def diagnose(recording: Recording, sighting: Sighting) -> list[Incident]:
     """The recording's incidents, oldest first."""
     episodes = stalls.with_silence(recording, sighting)
-    died = not sighting.alive and not recording.closed
+    # The status says whether it closed, so without one that is unknown.
+    died = not sighting.alive and recording.status is not None and not recording.closed
     diagnosers = dict(_DIAGNOSERS)
     diagnosers[Stall] = partial(stalls.diagnose, alive=sighting.alive)
     incidents = [incident for episode in episodes for incident in diagnosers[type(episode)](recording.run, episode)]
