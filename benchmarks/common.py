@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,6 +34,13 @@ def cluster(**settings: Any) -> Iterator[Any]:
 
 def change(value: float, base: float) -> str:
     return f"{value / base - 1:+.2%}"
+
+
+def against_bare(measure: str, figures: Sequence[float], unit: str, target: str) -> Row:
+    """``figures`` are from two bare schedulers and a probed one."""
+    bare, again, ours = figures
+    base = (bare + again) / 2
+    return Row(measure, change(ours, base), f"bare: {base:,.0f} {unit}".rstrip(), change(again, bare), target)
 
 
 def cpu_seconds(pid: int) -> float:

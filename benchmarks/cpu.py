@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from benchmarks import inside
-from benchmarks.common import BARE, PROBED, Row, change, cluster, cpu_seconds
+from benchmarks.common import BARE, PROBED, Row, against_bare, cluster, cpu_seconds
 from tests.harness.waiting import wait_for
 
 TINY, SINGLE = 1500, 400
@@ -81,12 +81,5 @@ def run() -> Iterator[Row]:
         yield Row("Instructions per task", "not measured: install valgrind")
         return
     counts = zip(*(instructions(preload) for preload in (BARE, BARE, PROBED)), strict=True)
-    for name, target, (bare, again, ours) in zip(("tiny task", "submit().result()"), ("1%", "2%"), counts, strict=True):
-        base = (bare + again) / 2
-        yield Row(
-            f"Instructions per {name}",
-            change(ours, base),
-            f"bare: {base:,.0f}",
-            change(again, bare),
-            f"{target}, with timers",
-        )
+    for name, target, figures in zip(("tiny task", "submit().result()"), ("1%", "2%"), counts, strict=True):
+        yield against_bare(f"Instructions per {name}", figures, "", f"{target}, with timers")

@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.common import BARE, MB, PROBED, Row, change, cluster
+from benchmarks.common import BARE, MB, PROBED, Row, against_bare, cluster
 from tests.harness.waiting import wait, wait_for
 
 ROUNDS = 60
-# Faulting in fresh pages varies threefold on a virtual machine, so for timing, freed memory is kept.
+# For timing, freed memory is kept, which takes page faults out of the noise.
 KEEP_MEMORY = {"MALLOC_MMAP_MAX_": 0, "MALLOC_TRIM_THRESHOLD_": 2**34}
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 DATA = np.ones(400 * MB, "u1")
@@ -66,12 +66,5 @@ def run() -> Iterator[Row]:
     libc.mallopt(_M_TRIM_THRESHOLD, -1)
     times = list(_compare(0, ROUNDS, KEEP_MEMORY))
     for name, unit, scale, rows in (("time", "ms", 1e-3, times), ("peak", "MB", MB, peaks)):
-        for kind, (bare, again, ours) in rows:
-            base = (bare + again) / 2
-            yield Row(
-                f"400 MB {kind}, {name}",
-                change(ours, base),
-                f"bare: {base / scale:.0f} {unit}",
-                change(again, bare),
-                "2%",
-            )
+        for kind, figures in rows:
+            yield against_bare(f"400 MB {kind}, {name}", [figure / scale for figure in figures], unit, "2%")

@@ -11,7 +11,7 @@ from dask_vitals.client import link
 from dask_vitals.doctor import cluster, pipeline
 from dask_vitals.doctor.findings import Finding
 from dask_vitals.model import VitalsError
-from dask_vitals.observe.survey import survey
+from dask_vitals.observe.survey import Findings, survey
 from dask_vitals.settings import Settings
 from dask_vitals.stack.environment import Environment
 from dask_vitals.text import clock, printable
@@ -26,15 +26,8 @@ _NO_SCHEDULER = Finding(
 )
 
 
-def _known_addresses(settings: Settings) -> list[str]:
-    if configured := dask.config.get("scheduler-address", None):
-        return [configured]
-    return [run.address for run in survey(settings.directory).alive] if settings.directory.is_dir() else []
-
-
-def _no_scheduler(settings: Settings) -> Finding:
-    recordings = [recording for recording, _ in survey(settings.directory).runs] if settings.directory.is_dir() else []
-    last = max(recordings, key=lambda recording: recording.last_heard, default=None)
+def _no_scheduler(recorded: Findings) -> Finding:
+    last = max((recording for recording, _ in recorded.runs), key=lambda recording: recording.last_heard, default=None)
     if last is None or time.time() - last.last_heard > _RECENT_SECONDS:
         return _NO_SCHEDULER
     return Finding(
@@ -46,9 +39,11 @@ def _no_scheduler(settings: Settings) -> Finding:
 
 def checkup(address: str | None, tls: dict[str, str | None], settings: Settings) -> Iterator[Finding]:
     environment = Environment.load()
-    addresses = [address] if address else _known_addresses(settings)
+    address = address or dask.config.get("scheduler-address", None)
+    recorded = survey(settings.directory) if not address and settings.directory.is_dir() else Findings()
+    addresses = [address] if address else [run.address for run in recorded.alive]
     if not addresses:
-        yield _no_scheduler(settings)
+        yield _no_scheduler(recorded)
         yield from pipeline.check_scraping(environment, "", None)
     for found in addresses:
         if found.startswith("inproc://"):
