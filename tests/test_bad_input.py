@@ -85,9 +85,10 @@ def test_when_dask_changes_a_hook_the_rest_goes_on(make_cluster, tmp_path, chang
     cluster = make_cluster(spike_threshold="32MiB").start(workers=1, preload=(changed,))
     client = cluster.client()
     client.submit(len, os.urandom(60 * MiB), pure=False).result()
-    # Without the wire hook, what arrives before the handler runs is unknown.
-    verdicts = {(spike.cause, spike.client) for spike in cluster.wait_for_incidents("memory_spike")}
-    assert verdicts - {("unknown", None)} == {("graph_data", client.id)}
+    verdicts = [(spike.cause, spike.client) for spike in cluster.wait_for_incidents("memory_spike")]
+    if lost == "wire":  # Then what arrives before the handler runs is unknown.
+        verdicts = [verdict for verdict in verdicts if verdict != ("unknown", None)]
+    assert verdicts == [("graph_data", client.id)]
     cluster.wait_for_metric("probe_hook_active", lambda active: active == 0, hook=lost)
     assert len([line for line in cluster.complaints() if f"the {lost} hook is off" in line]) == 1
     assert (
