@@ -27,7 +27,8 @@ def stop_timers(dask_scheduler: Any = None, dask_worker: Any = None) -> None:
 
 
 def slow_probe_timers() -> None:
-    from dask_vitals.probe import heartbeat, lifecycle, watcher
+    from dask_vitals.probe import lifecycle
+    from dask_vitals.probe.core import heartbeat, watcher
 
     heartbeat.BEAT_SECONDS = 3600.0
     watcher._STATUS_SECONDS = 3600.0
@@ -52,7 +53,7 @@ def collection_times() -> tuple[float, float]:
 
 def time_probe() -> None:
     """Track the longest CPU time of each of the probe's own entry points, less any collection inside it."""
-    from dask_vitals.probe import heartbeat, ledger, surveys, watcher
+    from dask_vitals.probe.core import heartbeat, ledger, slicing, watcher
 
     def timed(owner: Any, name: str) -> None:
         original = getattr(owner, name)
@@ -69,7 +70,7 @@ def time_probe() -> None:
     sys.setswitchinterval(0.1)
     time_collections()
     timed(heartbeat.Heartbeat, "_beat")
-    timed(surveys.Surveys, "_advance")
+    timed(slicing.Surveys, "_advance")
     timed(ledger.Ledger, "mark")
     timed(watcher.Watcher, "tick")
 

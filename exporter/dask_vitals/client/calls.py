@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from types import FrameType
 
-from dask_vitals.probe.stacks import Stack
+from dask_vitals.probe.core.stacks import Stack
 
 _DASK = ("dask", "distributed", "dask_expr", "dask_vitals")
 _ENTRIES = ("compute", "persist", "optimize")

@@ -18,7 +18,7 @@ from distributed import default_client
 
 from dask_vitals.client import calls
 from dask_vitals.model import CLIENT_TOPIC, SITE_FIELD
-from dask_vitals.probe.stacks import stacks
+from dask_vitals.probe.core.stacks import stacks
 
 _LOOK_SECONDS = 0.2
 _QUIET_SECONDS = 0.5  # Shorter calls are not reported.

@@ -22,12 +22,12 @@ import psutil
 from dask_vitals import settings as configuration
 from dask_vitals.host import cgroup, process
 from dask_vitals.model import Activity, Moment, Run, VitalsError
-from dask_vitals.probe.episodes import Episodes
-from dask_vitals.probe.hooks import Hooks, logger
-from dask_vitals.probe.ledger import Ledger
+from dask_vitals.probe.core.episodes import Episodes
+from dask_vitals.probe.core.hooks import Hooks, logger
+from dask_vitals.probe.core.ledger import Ledger
+from dask_vitals.probe.core.watcher import TICK_SECONDS, Watcher
 from dask_vitals.probe.signals import Signals
 from dask_vitals.probe.spawn import Spawner, dashboard_host
-from dask_vitals.probe.watcher import TICK_SECONDS, Watcher
 from dask_vitals.recording import folder, layout
 from dask_vitals.recording.writer import Writer
 from dask_vitals.settings import Settings

@@ -7,8 +7,9 @@ from typing import Any
 import psutil
 
 from dask_vitals.model import VitalsError
-from dask_vitals.probe import census, lifecycle
+from dask_vitals.probe import lifecycle
 from dask_vitals.probe.spawn import dashboard_host
+from dask_vitals.probe.tables import census
 from dask_vitals.recording import folder
 
 _CENSUS_SECONDS_PER_TASK = 4e-6

@@ -7,28 +7,28 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from dask_vitals.model import Collection, Run, Status
-from dask_vitals.probe import events
-from dask_vitals.probe.clients import Clients
-from dask_vitals.probe.departures import Leavers
-from dask_vitals.probe.episodes import Episodes
-from dask_vitals.probe.failures import FailingRuns
-from dask_vitals.probe.garbage import Garbage
-from dask_vitals.probe.gathers import Gathers
-from dask_vitals.probe.graphs import Graphs
-from dask_vitals.probe.guard import Guard
-from dask_vitals.probe.handlers import Handlers
-from dask_vitals.probe.heartbeat import Heartbeat
-from dask_vitals.probe.holders import Holders
-from dask_vitals.probe.hooks import Hook, Hooks
-from dask_vitals.probe.ledger import Ledger
-from dask_vitals.probe.progress import Progress
-from dask_vitals.probe.relief import Relief
-from dask_vitals.probe.starvation import Queue
-from dask_vitals.probe.surveys import Surveys
-from dask_vitals.probe.tasks import Tasks
-from dask_vitals.probe.uploads import Uploads
-from dask_vitals.probe.wire import Wire
-from dask_vitals.probe.workers import Workers
+from dask_vitals.probe.core.episodes import Episodes
+from dask_vitals.probe.core.heartbeat import Heartbeat
+from dask_vitals.probe.core.hooks import Hook, Hooks
+from dask_vitals.probe.core.ledger import Ledger
+from dask_vitals.probe.core.slicing import Surveys
+from dask_vitals.probe.remedies.guard import Guard
+from dask_vitals.probe.remedies.relief import Relief
+from dask_vitals.probe.symptoms.departures import Leavers
+from dask_vitals.probe.symptoms.failures import FailingRuns
+from dask_vitals.probe.symptoms.starvation import Queue
+from dask_vitals.probe.tables.holders import Holders
+from dask_vitals.probe.tables.progress import Progress
+from dask_vitals.probe.tables.tasks import Tasks
+from dask_vitals.probe.tables.workers import Workers
+from dask_vitals.probe.taps import events
+from dask_vitals.probe.taps.clients import Clients
+from dask_vitals.probe.taps.garbage import Garbage
+from dask_vitals.probe.taps.gathers import Gathers
+from dask_vitals.probe.taps.graphs import Graphs
+from dask_vitals.probe.taps.handlers import Handlers
+from dask_vitals.probe.taps.uploads import Uploads
+from dask_vitals.probe.taps.wire import Wire
 from dask_vitals.settings import Settings
 
 

@@ -9,7 +9,7 @@ import sys
 from typing import Any
 
 from dask_vitals.host.network import listen_problem
-from dask_vitals.probe.hooks import logger
+from dask_vitals.probe.core.hooks import logger
 from dask_vitals.recording import files, folder
 from dask_vitals.settings import Settings
 

@@ -1,0 +1,83 @@
+"""Looks at another thread's Python stack, and names what the event loop is doing."""
+
+from __future__ import annotations
+
+import gc
+import inspect
+import operator
+import os
+import sys
+from types import CodeType
+from typing import Any
+
+import distributed.worker
+
+from dask_vitals.model import SERIALISATION
+from dask_vitals.text import printable
+
+Stack = list[tuple[CodeType, int]]  # Outermost first, with line numbers.
+
+_DASHBOARD_PATHS = tuple(
+    path.replace("/", os.sep)
+    for path in ("/bokeh/", "/distributed/dashboard/", "/distributed/http/", "/tornado/web.py")
+)
+_PROBE_FOLDER = os.path.dirname(os.path.dirname(__file__))
+_PROTOCOL_PATH = os.path.join("distributed", "protocol", "")
+# These handlers last as long as their connection, so they say nothing.
+_CONNECTIONS = ("register-client", "register-worker", "connection_stream")
+
+
+def stacks() -> dict[int, Stack]:
+    """Every thread's stack. Only code objects are kept: a frame would keep its locals alive."""
+    if sys.version_info[:2] == (3, 11) and gc.isenabled():
+        # Here a collection inside _current_frames can deadlock. Called from C, no thread runs in between.
+        calls = (gc.disable, sys._current_frames, gc.enable)
+        try:
+            frames: Any = list(map(operator.methodcaller("__call__"), calls))[1]
+        except BaseException:
+            gc.enable()
+            raise
+    else:
+        frames = sys._current_frames()
+    found = {}
+    for ident, frame in frames.items():
+        stack = []
+        while frame is not None:
+            stack.append((frame.f_code, frame.f_lineno or 0))
+            frame = frame.f_back
+        found[ident] = stack[::-1]
+    frames.clear()  # It holds this very frame, which would make a cycle.
+    return found
+
+
+def describe(stack: Stack, most: int = 12) -> tuple[str, ...]:
+    lines = []
+    for code, line in stack:
+        folder, name = os.path.split(code.co_filename)
+        if not folder.startswith(_PROBE_FOLDER):
+            lines.append(printable(f"{os.path.basename(folder)}/{name}:{line} in {code.co_name}", 100))
+    return tuple(lines[-most:])
+
+
+class Places:
+    def __init__(self, scheduler: Any) -> None:
+        self._ops: dict[CodeType, str] = {}
+        for op, handler in (*scheduler.handlers.items(), *scheduler.stream_handlers.items()):
+            code = getattr(inspect.unwrap(handler), "__code__", None)
+            if code is not None and op not in _CONNECTIONS:
+                self._ops[code] = op
+        # The handler only returns this coroutine, so it is never on the stack itself.
+        self._ops[distributed.worker.run.__code__] = "run_on_scheduler"
+
+    def of(self, stack: Stack) -> tuple[str, str | None]:
+        """The place and its subject: which handler, for instance."""
+        if any(code.co_filename.startswith("<frozen importlib") for code, _ in stack):
+            return "imports", None
+        for code, _ in stack:
+            if op := self._ops.get(code):
+                return ("graph_build", None) if op == "update-graph" else ("handler", op)
+            if any(path in code.co_filename for path in _DASHBOARD_PATHS):
+                return "dashboard", None
+        if any(_PROTOCOL_PATH in code.co_filename for code, _ in stack):
+            return "handler", SERIALISATION
+        return "unknown", None

@@ -1,0 +1,1 @@
+"""The only code that changes what a cluster does. All of it is off unless it is configured."""

@@ -1,0 +1,1 @@
+"""What cuts readings into episodes. Memory and stalls run on the watcher thread, the rest on the loop."""

@@ -1,0 +1,202 @@
+"""Cuts the memory curve into rises, and tallies what came through the scheduler during each."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from dask_vitals.model import BYTES_PER_TASK, RELAYED, Contribution, MiB, Rise
+from dask_vitals.probe.core.episodes import Episodes
+from dask_vitals.probe.core.ledger import NOTABLE_BYTES, Key, Work, brief, wall_time
+from dask_vitals.probe.symptoms.growth import Claim
+
+_NOISE = 4 * MiB
+_SETTLED_SECONDS = 1.0
+_QUIET_SECONDS = 10.0
+_LONGEST_SECONDS = 90.0  # Growth slower than the threshold in this time is a matter for the leak check.
+_MOST_TALLIES = 2000
+_MOST_CONTRIBUTIONS = 6
+
+
+@dataclass(frozen=True)
+class Step:
+    """Memory during one tick: where it was, how high it went, and where it is."""
+
+    before: int
+    high: int
+    rss: int
+
+
+class Tally:
+    def __init__(self, work: Work, since: float) -> None:
+        self.largest = work
+        self.started = wall_time(max(work.started, since))
+        self.lasting: Work | None = None
+        self.notable = False
+        self.least = self.largest_bytes = 0
+        self.held = self.growth = self.nbytes = self.inflight = self.messages = self.tasks = 0
+
+    def add(self, claim: Claim) -> None:
+        self.held += claim.growth
+        self.growth = max(self.growth, self.held)
+        self.nbytes += claim.nbytes
+        self.tasks += claim.tasks
+        self.messages += claim.messages
+        self.inflight = max(self.inflight, claim.inflight)
+        self.lasting = claim.lasting
+        if not self.notable and (claim.notable or claim.growth >= NOTABLE_BYTES):
+            self.started = wall_time(claim.largest.started)  # Not that of some small work before it.
+        self.notable |= claim.notable or self.growth >= NOTABLE_BYTES
+        # Copied now: the event loop may enlarge the work, or hand it to another client, at any time.
+        if (least := _demand(claim.largest)) >= self.least:
+            self.largest, self.least, self.largest_bytes = claim.largest, least, claim.largest.counted_bytes
+
+    def contribution(self, source: str, client: str | None) -> Contribution:
+        building = self.lasting if source == "graph" else None
+        work = building if building and building.tasks is None else self.largest
+        return Contribution(
+            source=source,
+            started=self.started,
+            client=brief(client),
+            growth_bytes=self.growth,
+            # The largest may have begun, and been counted, just before this rise did.
+            total_bytes=max(self.nbytes, self.largest_bytes),
+            inflight_bytes=self.inflight,
+            least_bytes=self.least,
+            messages=max(1, self.messages),
+            tasks=max(self.tasks, work.tasks) if source == "graph" and work.tasks is not None else None,
+            step=building.step if building else "",
+            subject=brief(work.subject, 80),
+            site=work.site,
+        )
+
+
+def _demand(work: Work) -> int:
+    """The least memory that the work needs."""
+    return max(work.counted_bytes, work.counted_tasks * BYTES_PER_TASK // 2)
+
+
+class Rises:
+    def __init__(self, episodes: Episodes, threshold: int, rss: int, now: float) -> None:
+        self.shared_process = False
+        self._episodes = episodes
+        self._threshold = threshold
+        self._restart(rss, now)
+
+    def _restart(self, rss: int, now: float) -> None:
+        self._low = self._baseline = self._peak = self._mark = rss
+        self._started = self._last_change = now
+        self._started_wall = wall_time(now)
+        self._growth = self._imported = 0
+        self._tallies: dict[Key, Tally] = {}
+        self._busy = False
+        self._reported: Rise | None = None
+
+    def tick(self, now: float, since: float, step: Step, claims: dict[Key, Claim], imported: int) -> None:
+        # Without the wire hook a message is known only once it has arrived, so growth just before may be its own.
+        attributed = any(tally.notable for tally in self._tallies.values())
+        complete = self._reported and (attributed or since - self._last_change > _SETTLED_SECONDS / 2)
+        if not self._busy and self._has_newcomer(claims) and (complete or self._growth < 4 * _NOISE):
+            self.finish()
+            self._restart(step.before, since)
+        self._tally(claims, step)
+        self._imported += imported
+        self._peak = max(self._peak, step.high)
+        if step.high - self._low > self._growth:
+            self._growth, self._baseline = step.high - self._low, self._low
+        self._low = min(self._low, step.rss)
+        self._busy = any(tally.lasting and tally.notable for tally in self._tallies.values())
+        if self._busy or step.high > self._mark + _NOISE:
+            self._mark, self._last_change = max(self._mark, step.high), now
+
+        if self._reported or self._crossed():
+            self._report(ongoing=True, settled=now - self._last_change >= _SETTLED_SECONDS)
+        if not self._busy and self._is_over(now, step):
+            self.finish()
+            self._restart(step.rss, now)
+
+    def _has_newcomer(self, claims: dict[Key, Claim]) -> bool:
+        return any(
+            (claim.notable or claim.growth >= NOTABLE_BYTES)
+            and not (key in self._tallies and self._tallies[key].notable)
+            for key, claim in claims.items()
+        )
+
+    def _tally(self, claims: dict[Key, Claim], step: Step) -> None:
+        for key, claim in claims.items():
+            if claim.formerly in self._tallies and key not in self._tallies:
+                self._tallies[key] = self._tallies.pop(claim.formerly)
+            if key not in self._tallies and (len(self._tallies) < _MOST_TALLIES or claim.notable):
+                self._tallies[key] = Tally(claim.largest, self._started)
+        for key, tally in self._tallies.items():
+            if key in claims:
+                tally.add(claims[key])
+            else:
+                tally.lasting = None
+        # Memory that was given back no longer counts against the finished work that took it.
+        if freed := step.high - step.rss:
+            finished = [tally for tally in self._tallies.values() if tally.held and not tally.lasting]
+            held = sum(tally.held for tally in finished)
+            for tally in finished:
+                tally.held -= int(tally.held * min(1.0, freed / held))
+
+    def _crossed(self) -> bool:
+        # Large work counts without growth too: it may reuse memory that the allocator kept.
+        if any(tally.least >= self._threshold for tally in self._tallies.values()):
+            return True
+        if self.shared_process:
+            return sum(tally.growth for tally in self._tallies.values()) >= self._threshold
+        return self._growth >= self._threshold
+
+    def _is_over(self, now: float, step: Step) -> bool:
+        fell_back = step.rss <= self._baseline + self._growth // 2 and bool(self._reported or self._growth > _NOISE)
+        too_slow = now - self._started > _LONGEST_SECONDS and step.high - step.before < _NOISE
+        return fell_back or too_slow or now - self._last_change > _QUIET_SECONDS
+
+    def _report(self, ongoing: bool, settled: bool) -> None:
+        def weight(item: tuple[Key, Tally]) -> int:
+            return max(item[1].growth, item[1].least)
+
+        ranked = sorted(self._tallies.items(), key=weight, reverse=True)
+        contributions = [tally.contribution(*key) for key, tally in ranked[:_MOST_CONTRIBUTIONS]]
+        contributions += _pooled(ranked[_MOST_CONTRIBUTIONS:])
+        rise = Rise(
+            id=self._reported.id if self._reported else self._episodes.new_id(),
+            started=self._started_wall,
+            duration=round(self._last_change - self._started, 3),
+            ongoing=ongoing,
+            baseline_bytes=self._baseline,
+            peak_bytes=self._peak,
+            growth_bytes=self._growth,
+            import_bytes=self._imported,
+            settled=settled,
+            shared_process=self.shared_process,
+            contributions=tuple(contributions),
+        )
+        if rise != self._reported:
+            self._episodes.put(rise)
+        self._reported = rise
+
+    def finish(self) -> None:
+        if self._reported:
+            self._report(ongoing=False, settled=True)
+            self._reported = None
+
+
+def _pooled(rest: list[tuple[Key, Tally]]) -> list[Contribution]:
+    """The many small clients, added up for each source."""
+    pooled = []
+    for source in dict.fromkeys(key[0] for key, _ in rest):
+        tallies = [tally for key, tally in rest if key[0] == source]
+        inflight = [tally.inflight for tally in tallies]
+        pooled.append(
+            Contribution(
+                source=source,
+                started=min(tally.started for tally in tallies),
+                growth_bytes=sum(tally.growth for tally in tallies),
+                total_bytes=sum(tally.nbytes for tally in tallies),
+                inflight_bytes=sum(inflight) if source in RELAYED else max(inflight),
+                messages=sum(tally.messages for tally in tallies),
+                tasks=sum(tally.tasks for tally in tallies) if source == "graph" else None,
+            )
+        )
+    return pooled

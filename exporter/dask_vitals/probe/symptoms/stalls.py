@@ -1,0 +1,166 @@
+"""Splits the time for which the event loop is blocked by where it went."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from dask_vitals.host import cgroup, process
+from dask_vitals.model import BUILD_STEPS, SERIALISATION, Activity, Share, Stall, Status
+from dask_vitals.probe.core.episodes import Episodes
+from dask_vitals.probe.core.heartbeat import BLOCKED_SECONDS, Heartbeat
+from dask_vitals.probe.core.ledger import Work, brief, wall_time
+from dask_vitals.probe.core.stacks import Places, describe, stacks
+from dask_vitals.probe.taps.handlers import Timer
+
+PLACES = ("gc", "graph_build", "handler", "dashboard", "not_running", "imports", "unknown")
+_DARK_SECONDS = 0.5  # A tick this long means that the watcher could not run either.
+_OFF_LOOP_STEPS = ("materialize", "order")
+Place = tuple[str, str | None, str | None]  # place, subject, client
+_UNKNOWN: Place = ("unknown", None, None)
+
+
+@dataclass(frozen=True)
+class Clocks:
+    now: float
+    gc: float
+    cpu: float
+    loop_cpu: float | None
+    faults: int
+
+
+class Blockage:
+    def __init__(self, start: float, cpu_wait: float) -> None:
+        self.start = self.until = start
+        self.started_wall = wall_time(start)
+        self.id: int | None = None
+        self.seconds: defaultdict[Place, float] = defaultdict(float)
+        self.stacks: dict[Place, tuple[str, ...]] = {}
+        self.last_place = _UNKNOWN
+        self.graph: Activity | None = None
+        self.cpu = 0.0
+        self.cpu_wait_before = cpu_wait
+        self.faults = 0
+
+
+class Stalls:
+    """Create it on the event loop's thread; everything else runs on the watcher's."""
+
+    def __init__(
+        self,
+        episodes: Episodes,
+        heartbeat: Heartbeat,
+        places: Places,
+        timers: dict[str, Timer],
+        gc_seconds: Callable[[], float],
+        threshold: float,
+    ) -> None:
+        self.shared_process = False
+        self.blocked = dict.fromkeys(PLACES, 0.0)
+        self._episodes = episodes
+        self._heartbeat = heartbeat
+        self._places = places
+        self._timers = timers
+        self._gc_seconds = gc_seconds
+        self._threshold = threshold
+        self._loop_thread, self._loop_native_id = threading.get_ident(), threading.get_native_id()
+        self._loop_clock = process.thread_clock(self._loop_thread)
+        self._cpu_cgroup = cgroup.find("cpu")
+        self._before: Clocks | None = None
+        self._current: Blockage | None = None
+        self._ended_start = 0.0
+
+    def tick(self, now: float, works: list[Work], faults: int) -> None:
+        loop_cpu = None if self._loop_clock is None else time.clock_gettime(self._loop_clock)
+        clocks = Clocks(now, self._gc_seconds(), time.process_time(), loop_cpu, faults)
+        before, self._before = self._before or clocks, clocks
+        due, gaps = self._heartbeat.due, self._heartbeat.gaps
+        while gaps:
+            start, end = gaps.popleft()
+            self._account(start, end, before, clocks, works, over=True)
+            self._ended_start, self._current = start, None
+        if now - due >= BLOCKED_SECONDS and due > self._ended_start:
+            self._account(due, now, before, clocks, works, over=False)
+
+    def _cpu_wait(self) -> float:
+        return max(process.run_queue_seconds(self._loop_native_id), cgroup.throttled_seconds(self._cpu_cgroup))
+
+    def _account(self, start: float, end: float, before: Clocks, after: Clocks, works: list[Work], over: bool) -> None:
+        if self._current is None or self._current.start != start:
+            self._current = Blockage(start, self._cpu_wait())
+        blockage = self._current
+        seconds, blockage.until = max(0.0, end - blockage.until), end
+        elapsed, cpu = after.now - before.now, after.cpu - before.cpu
+        blockage.cpu += min(cpu, seconds)
+        blockage.faults += after.faults - before.faults
+
+        lasting = [work for work in works if (work.ended or end) - max(work.started, end - seconds) > seconds / 2]
+        graphs = [work for work in lasting if work.source == "graph" and work.step in BUILD_STEPS]
+        graph = min(graphs, key=lambda work: (work.step in _OFF_LOOP_STEPS, work.started), default=None)
+        in_call = any(work.source == "handler" for work in lasting)
+        if graph is not None and not in_call:
+            blockage.graph = graph.activity()
+
+        dark = elapsed > _DARK_SECONDS
+        # A call that sleeps while it holds the GIL looks just like a stopped process.
+        halted = max(0.0, seconds - cpu) if dark and cpu < elapsed / 10 and not in_call else 0.0
+        collecting = max(0.0, min(seconds - halted, after.gc - before.gc))
+        loop_cpu = cpu if after.loop_cpu is None else after.loop_cpu - (before.loop_cpu or 0.0)
+        if graph is not None and graph.step in _OFF_LOOP_STEPS and cpu - loop_cpu < seconds / 10 and after.loop_cpu:
+            graph = None  # Its thread hardly ran, so it is not what kept the loop waiting.
+        if in_call:
+            place: Place = ("handler", "run_on_scheduler", None)
+            if not over:
+                self._look(blockage, graph)
+        elif dark and loop_cpu < (cpu - collecting) / 2:  # Another thread held the GIL.
+            place = _building(graph) if graph else _UNKNOWN
+        elif not over:
+            place = self._look(blockage, graph)
+        else:
+            place = _building(graph) if graph and dark else blockage.last_place
+        blockage.last_place = place
+        parts = {("not_running", None, None): halted, ("gc", None, None): collecting}
+        for where, part in (parts | {place: seconds - halted - collecting}).items():
+            blockage.seconds[where] += part
+            self.blocked[where[0]] += part
+        if end - start >= self._threshold:
+            self._report(blockage, ongoing=not over)
+
+    def _look(self, blockage: Blockage, graph: Work | None) -> Place:
+        stack = stacks().get(self._loop_thread, [])
+        name, subject = self._places.of(stack)
+        if graph is not None and (name in ("graph_build", "unknown") or subject == SERIALISATION):
+            place = _building(graph)
+        else:
+            timer = self._timers.get(subject or "")
+            place = name, subject, brief(timer.client) if timer else None
+        blockage.stacks[place] = describe(stack)
+        return place
+
+    def _report(self, blockage: Blockage, ongoing: bool) -> None:
+        blockage.id = blockage.id or self._episodes.new_id()
+        ranked = sorted(blockage.seconds.items(), key=lambda item: -item[1])[:6]
+        stall = Stall(
+            id=blockage.id,
+            started=blockage.started_wall,
+            duration=round(blockage.until - blockage.start, 3),
+            ongoing=ongoing,
+            shares=tuple(Share(place, round(s, 3), subject, client) for (place, subject, client), s in ranked if s),
+            cpu_seconds=round(blockage.cpu, 3),
+            cpu_wait_seconds=round(self._cpu_wait() - blockage.cpu_wait_before, 3),
+            major_faults=blockage.faults,
+            graph=blockage.graph,
+            stack=next((blockage.stacks[place] for place, _ in ranked if place in blockage.stacks), ()),
+            shared_process=self.shared_process,
+        )
+        self._episodes.put(stall)
+
+    def report(self, status: Status) -> None:
+        status.tables["event_loop_blocked_by_cause_seconds_total"] = self.blocked.copy()
+
+
+def _building(graph: Work) -> Place:
+    return "graph_build", graph.step, brief(graph.client)

@@ -1,0 +1,98 @@
+"""Notices queued tasks being shut out by lower-priority tasks that bypass the queue."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from itertools import islice
+from time import monotonic
+from typing import Any
+
+from dask_vitals.model import Starvation, Status
+from dask_vitals.probe.core.episodes import Episodes
+from dask_vitals.probe.core.ledger import brief, wall_time
+from dask_vitals.probe.core.slicing import Walk, batches
+from dask_vitals.probe.tables.workers import Workers
+
+_LEAST_SECONDS = 0.25
+_QUIET_SECONDS = 5.0
+_LONGEST_STEP = 1.0  # A frozen loop between two looks is not starvation.
+
+
+class Spell:
+    def __init__(self, now: float) -> None:
+        self.id: int | None = None
+        self.started = self.last_seen = now
+        self.started_wall = wall_time(now)
+        self.seconds = 0.0
+        self.pairs: Counter[tuple[str, str]] = Counter()
+        self.under_pressure = self.shuffling = False
+
+
+class Queue:
+    def __init__(self, scheduler: Any, episodes: Episodes, workers: Workers) -> None:
+        self._scheduler = scheduler
+        self._episodes = episodes
+        self._workers = workers
+        self._looked = monotonic()
+        self._starved_seconds = 0.0
+        self._spell: Spell | None = None
+
+    def _shuffles(self) -> int:
+        return len(getattr(self._scheduler.plugins.get("shuffle"), "active_shuffles", ()))
+
+    def walk(self) -> Walk:
+        pair, scheduler = None, self._scheduler
+        for batch in batches(list(dict.values(scheduler.workers)) if scheduler.queued else [], 10):
+            if pair := self._shut_out(batch):
+                break
+            yield
+        now = monotonic()
+        step, self._looked = min(now - self._looked, _LONGEST_STEP), now
+        spell = self._spell
+        if pair:
+            self._starved_seconds += step
+            self._spell = spell = spell or Spell(now - step)
+            spell.seconds, spell.last_seen = spell.seconds + step, now
+            spell.pairs[pair] += 1
+            spell.under_pressure |= self._workers.under_pressure
+            spell.shuffling |= bool(self._shuffles())
+            self._report(spell, ongoing=True)
+        elif spell and now - spell.last_seen > _QUIET_SECONDS:
+            self._report(spell, ongoing=False)
+            self._spell = None
+
+    def _shut_out(self, workers: Any) -> tuple[str, str] | None:
+        """Priority alone gives false alarms: less urgent tasks must outnumber what the queue would hand out."""
+        if not self._scheduler.queued:
+            return None
+        waiting, saturation = self._scheduler.queued.peek(), self._scheduler.WORKER_SATURATION
+        for worker in workers:
+            slots = math.ceil(saturation * worker.nthreads)
+            if len(worker.processing) - len(worker.long_running) > slots:
+                sample = (task for task in islice(worker.processing, 3 * slots + 3) if task not in worker.long_running)
+                blocking = [task for task in sample if task.priority > waiting.priority]
+                if len(blocking) > slots:
+                    return waiting.prefix.name, blocking[0].prefix.name
+        return None
+
+    def _report(self, spell: Spell, ongoing: bool) -> None:
+        if spell.seconds >= _LEAST_SECONDS and spell.pairs.total() >= 2:
+            spell.id = spell.id or self._episodes.new_id()
+            queued, running = spell.pairs.most_common(1)[0][0]
+            record = Starvation(
+                id=spell.id,
+                started=spell.started_wall,
+                duration=round(spell.last_seen - spell.started, 3),
+                ongoing=ongoing,
+                starved_seconds=round(spell.seconds, 3),
+                queued_prefix=brief(queued, 80) or "",
+                running_prefix=brief(running, 80) or "",
+                under_pressure=spell.under_pressure,
+                shuffling=spell.shuffling,
+            )
+            self._episodes.put(record)
+
+    def report(self, status: Status) -> None:
+        status.values["queue_starved_seconds_total"] = self._starved_seconds
+        status.values["shuffles_active"] = self._shuffles()

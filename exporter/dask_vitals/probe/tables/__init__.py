@@ -1,0 +1,1 @@
+"""What only reads the scheduler's tables, on the event loop and a slice at a time."""

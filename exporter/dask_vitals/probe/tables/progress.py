@@ -1,0 +1,42 @@
+"""Progress and compute time for the largest few task prefixes, and the rest as ``other``."""
+
+from __future__ import annotations
+
+import heapq
+from typing import Any
+
+from dask_vitals.model import Status
+from dask_vitals.probe.core.slicing import Walk, batches
+from dask_vitals.text import printable
+
+_NAMED = 5
+_TABLES = ("prefix_tasks", "prefix_done_tasks", "prefix_compute_seconds")
+
+
+class Progress:
+    def __init__(self, scheduler: Any) -> None:
+        self._scheduler = scheduler
+        self._tables: dict[str, dict[str, float]] = {}
+
+    def walk(self) -> Walk:
+        largest: list[tuple[int, str, tuple[float, ...]]] = []
+        other = [0.0, 0.0, 0.0]
+        for batch in batches(list(self._scheduler.task_prefixes.values())):
+            for prefix in batch:
+                if prefix.groups:
+                    states = prefix.states
+                    done = states["memory"] + states["released"] + states["forgotten"]
+                    figures = len(prefix), done, prefix._all_durations_us.get("compute", 0) / 1e6
+                    heapq.heappush(largest, (len(prefix), prefix.name, figures))
+                    if len(largest) > _NAMED:
+                        other = [a + b for a, b in zip(other, heapq.heappop(largest)[2], strict=True)]
+            yield
+        tables = {name: {"other": total} for name, total in zip(_TABLES, other, strict=True)}
+        for _, name, named in largest:
+            label = printable(name, 40)
+            for table, figure in zip(tables.values(), named, strict=True):
+                table[label] = table.get(label, 0) + figure
+        self._tables = tables
+
+    def report(self, status: Status) -> None:
+        status.tables.update(self._tables)

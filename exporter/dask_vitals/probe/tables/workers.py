@@ -1,0 +1,87 @@
+"""Workers' memory and threads as totals and the worst case, from what they already tell the scheduler."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from distributed import SpecCluster
+
+from dask_vitals.model import Status
+from dask_vitals.probe.core.slicing import Walk, batches
+
+_TYPES = ("managed", "unmanaged", "spilled")
+
+
+def _memory(worker: Any) -> tuple[int, int, int]:
+    process, spilled = worker.metrics.get("memory", 0), worker.metrics.get("spilled_bytes", {})
+    managed = min(process, max(0, worker.nbytes - spilled.get("memory", 0)))
+    return managed, process - managed, spilled.get("disk", 0)
+
+
+class Workers:
+    def __init__(self, scheduler: Any, expected: int | None) -> None:
+        self.retired = 0  # Since the number requested last changed or was reached.
+        self.under_pressure = False
+        self._scheduler = scheduler
+        self._expected = expected
+        self._planned: int | None = None
+        self._spilled: dict[str, int] = {}
+        self._spill_total = 0
+        self._values: dict[str, float] = {}
+        self._tables: dict[str, dict[str, float]] = {}
+
+    def walk(self) -> Walk:
+        totals, worst, worst_rank = [0, 0, 0], (0, 0, 0), (0.0, 0)
+        limits = largest = paused = threads = most_threads = spill = worst_limit = 0
+        per_thread, spilled = [], {}
+        workers = list(dict.values(self._scheduler.workers))  # Not through SortedDict, which is slow.
+        for batch in batches(workers, 25):
+            for worker in batch:
+                memory, limit = _memory(worker), worker.memory_limit or 0
+                totals = [total + part for total, part in zip(totals, memory, strict=True)]
+                used = memory[0] + memory[1]
+                if (rank := (used / limit if limit else 0.0, used)) > worst_rank:
+                    worst, worst_rank, worst_limit = memory, rank, limit
+                limits, largest = limits + limit, max(largest, used)
+                threads, most_threads = threads + worker.nthreads, max(most_threads, worker.nthreads)
+                paused += worker.status.name == "paused"
+                if limit:
+                    per_thread.append(limit / max(1, worker.nthreads))
+                spilled[worker.address] = memory[2]
+                spill += max(0, memory[2] - self._spilled.get(worker.address, memory[2]))
+            yield
+        self._spilled, self._spill_total = spilled, self._spill_total + spill
+        self.under_pressure = bool(paused or spill)
+        values: dict[str, float] = {
+            "workers_paused": paused,
+            "worker_threads": threads,
+            "worker_threads_max": most_threads,
+            "worker_memory_limit_bytes": limits,
+            "worker_worst_memory_limit_bytes": worst_limit,
+            "worker_memory_skew_ratio": largest * len(workers) / max(1, totals[0] + totals[1]),
+            "worker_memory_per_thread_bytes": min(per_thread, default=0),
+            "worker_spilled_bytes_total": self._spill_total,
+        }
+        if (requested := self._requested(len(workers))) is not None:
+            values["workers_requested"] = requested
+        self._values = values
+        self._tables = {
+            "worker_memory_bytes": dict(zip(_TYPES, totals, strict=True)),
+            "worker_worst_memory_bytes": dict(zip(_TYPES, worst, strict=True)),
+        }
+
+    def _requested(self, connected: int) -> int | None:
+        planned = self._expected
+        try:
+            for cluster in list(SpecCluster._instances) if planned is None else ():
+                if getattr(cluster, "scheduler", None) is self._scheduler:
+                    planned = len(cluster.plan)
+        except RuntimeError:  # The user's thread is scaling it just now.
+            planned = self._planned
+        if planned != self._planned or connected >= (planned or 0):
+            self._planned, self.retired = planned, 0
+        return None if planned is None else max(0, planned - self.retired)
+
+    def report(self, status: Status) -> None:
+        status.values.update(self._values)
+        status.tables.update(self._tables)

@@ -1,0 +1,115 @@
+"""Follows results on their way through the scheduler, and works out who asked for them."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from dask_vitals.probe.core.hooks import Hook
+from dask_vitals.probe.core.ledger import Ledger, Work, current_work
+from dask_vitals.probe.core.sizes import serialized_bytes
+from dask_vitals.probe.taps.wire import LARGE_MESSAGE, Wire
+
+_KEYS_TO_ASK = 16
+_PLUMBING = ("finalize", "repartition", "concatenate", "to_string_dtype")
+
+
+def _host(address: str) -> str:
+    return address.rpartition(":")[0]
+
+
+class Gathers:
+    def __init__(self, scheduler: Any, ledger: Ledger, wire: Wire) -> None:
+        self._scheduler = scheduler
+        self._ledger = ledger
+        self._wire = wire
+        self.check: Callable[[Work, Any], Exception | None] | None = None
+
+    def install(self, hook: Hook) -> None:
+        original = self._scheduler.handlers["gather"]
+        entered, left = hook.safe(self._entered), self._left
+
+        # Dask looks at the signature to decide whether to pass comm and serializers.
+        async def gather(comm: Any, serializers: Any = None, **kwargs: Any) -> Any:
+            work, reply = entered(comm, kwargs), None
+            if serializers is not None:
+                kwargs["serializers"] = serializers
+            try:
+                if not (work and self.check and self.check(work, kwargs["keys"])):
+                    reply = await original(**kwargs)
+                if work is not None and work.refusal is not None:
+                    reply = None  # The log keeps the traceback, and with it this frame.
+                    raise MemoryError(*work.refusal.args)
+                return reply
+            finally:
+                if work is not None:
+                    try:
+                        left(work, comm, reply)
+                    except Exception as error:
+                        hook.fail(error)
+
+        parameters = inspect.signature(original).parameters
+        if "comm" in parameters or not {"keys", "serializers"} <= parameters.keys():
+            raise TypeError(f"the gather handler takes {', '.join(parameters)}")
+        hook.put(self._scheduler.handlers, "gather", gather)
+
+    def _entered(self, comm: Any, message: dict[str, Any]) -> Work:
+        work = self._ledger.begin("result_gather", "result_gather")
+        work.identifier = partial(self._identify, comm, message["keys"])
+        if self.check is not None:
+            work.identify()
+        current_work.set(work)
+        return work
+
+    def _identify(self, comm: Any, keys: Any, work: Work) -> None:
+        tasks = self._scheduler.tasks
+        wanted = [task for key in islice(keys, _KEYS_TO_ASK) if (task := tasks.get(key))]
+        if wanted:
+            work.client, work.subject = self._asker(comm, wanted), _meaningful_prefix(wanted[0])
+
+    def _asker(self, comm: Any, wanted: list[Any]) -> str | None:
+        """A gather names no client. It is one that wants all the keys, and unknown if several do."""
+        streams = self._scheduler.client_comms
+        clients = wanted[0].who_wants or ()
+        if len(clients) > 1:
+            clients = clients.intersection(*(task.who_wants or () for task in wanted))  # type: ignore[union-attr]
+        names: list[str] = [client.client_key for client in clients if client.client_key in streams]
+        if len(names) > 1:
+            peer = _host(comm.peer_address)
+            names = [name for name in names if _host(getattr(streams[name].comm, "peer_address", "")) == peer]
+        tap = self._wire.tap_of(comm)
+        if tap is None:
+            return names[0] if len(names) == 1 else None
+        if len(names) == 1:
+            tap.client = names[0]
+        # A connection belongs to one client, so what it showed before still holds.
+        return tap.client if tap.client in names else None
+
+    def _left(self, work: Work, comm: Any, reply: Any) -> None:
+        tap = self._wire.tap_of(comm)
+        if tap is None and reply:
+            results = reply.get("data", {})
+            sample = [serialized_bytes(value) for value in islice(results.values(), 500)]
+            work.nbytes = sum(sample) * len(results) // max(1, len(sample))
+            if work.nbytes >= LARGE_MESSAGE:
+                work.identify()
+            if work.notable:
+                self._ledger.mark(work)
+        if tap is not None and work.nbytes >= LARGE_MESSAGE and work.refusal is None:
+            self._wire.hold(tap, work)
+        else:
+            self._ledger.end(work)
+
+
+def _meaningful_prefix(task: Any) -> str:
+    """Look past the tasks that compute() adds to join the pieces."""
+    name: str = task.prefix.name
+    for _ in range(4):
+        if not (name.startswith(_PLUMBING) and task.dependencies):
+            break
+        task = next(iter(task.dependencies))
+        name = task.prefix.name
+    return name

@@ -1,0 +1,87 @@
+"""Times the handlers that keep a busy event loop busy."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from time import monotonic
+from typing import Any
+
+from dask_vitals.model import Status
+from dask_vitals.probe.core.hooks import Hook
+from dask_vitals.probe.core.ledger import Ledger
+
+STREAM_OPS = ("task-finished", "task-erred", "add-keys", "client-releases-keys", "cancel-keys", "log-event")
+REQUEST_OPS = ("heartbeat_worker", "identity", "who_has")
+
+
+class Timer:
+    calls = 0
+    seconds = 0.0
+    client: str | None = None  # Of the call that began last.
+
+
+class Handlers:
+    def __init__(self, scheduler: Any, ledger: Ledger) -> None:
+        self.timers = {op: Timer() for op in (*STREAM_OPS, *REQUEST_OPS, "run_on_scheduler")}
+        self._scheduler = scheduler
+        self._ledger = ledger
+
+    def install(self, hook: Hook) -> None:
+        scheduler = self._scheduler
+        for table, ops in ((scheduler.stream_handlers, STREAM_OPS), (scheduler.handlers, REQUEST_OPS)):
+            for op in ops:
+                # A coroutine's time includes its waits, so it says nothing about the loop.
+                if not inspect.iscoroutinefunction(table[op]):
+                    hook.put(table, op, _timed(table[op], self.timers[op]))
+        self._wrap_run_function(hook)
+
+    def _wrap_run_function(self, hook: Hook) -> None:
+        original = self._scheduler.handlers["run_function"]
+        ledger, timer = self._ledger, self.timers["run_on_scheduler"]
+
+        @hook.safe
+        def entered() -> Any:
+            work = ledger.begin("handler")
+            work.subject = "run_on_scheduler"
+            ledger.mark(work)  # The call may hold the GIL, and then nothing more gets written.
+            return work
+
+        @functools.wraps(original)
+        async def run_function(*args: Any, **kwargs: Any) -> Any:
+            # Only the stretch before the first await is known to hold the loop.
+            work, started = entered(), monotonic()
+
+            def yielded() -> None:
+                if work is not None and work.ended is None:
+                    timer.seconds += monotonic() - started
+                    hook.safe(ledger.end)(work)
+
+            self._scheduler.loop.add_callback(yielded)
+            try:
+                result = original(*args, **kwargs)
+                del args, kwargs
+                return await result if inspect.isawaitable(result) else result
+            finally:
+                yielded()
+
+        hook.put(self._scheduler.handlers, "run_function", run_function)
+
+    def report(self, status: Status) -> None:
+        status.values["tasks_finished_total"] = self.timers["task-finished"].calls
+        status.values["tasks_erred_total"] = self.timers["task-erred"].calls
+        status.tables["handler_seconds_total"] = {op: timer.seconds for op, timer in self.timers.items()}
+
+
+def _timed(original: Any, timer: Timer) -> Any:
+    @functools.wraps(original)
+    def timed(*args: Any, **kwargs: Any) -> Any:
+        timer.client = kwargs.get("client")
+        started = monotonic()
+        try:
+            return original(*args, **kwargs)
+        finally:
+            timer.calls += 1
+            timer.seconds += monotonic() - started
+
+    return timed
