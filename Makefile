@@ -2,10 +2,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint generate bench
+.PHONY: demo unit test lint generate bench
 
 demo: $(VENV)/.product
 	@$(BIN)/dask-vitals demo
+
+unit: $(VENV)/.dev
+	$(BIN)/pytest -q tests/unit $(ARGS)
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from dask_vitals.diagnosis.advice import ADVICE
+from dask_vitals.diagnosis.kinds import KINDS
 from dask_vitals.metrics.catalog import CLUSTER_LABEL, NOTICE_LABELS, PREFIX
 
 Rule = dict[str, Any]
@@ -73,6 +74,18 @@ def event(name: str, kinds: list[str], dashboard: str, causes: list[str] | None 
             "dashboard_range": f"{described}{_range('(. | first | value)')}{{{{ end }}}}",
         },
     }
+
+
+def incident_rules() -> list[Rule]:
+    """One rule for each alert that the diagnosis modules declare."""
+    rules = []
+    for alert in dict.fromkeys(alert for diagnoser in KINDS.values() for alert in diagnoser.alerts):
+        owners = [diagnoser for diagnoser in KINDS.values() if alert in diagnoser.alerts]
+        taken = {cause for other in owners[0].alerts for cause in other.causes}
+        causes = alert.causes or [cause for cause in owners[0].advice if taken and cause not in taken]
+        kinds = [str(owner.kind) for owner in owners]
+        rules.append(event(alert.name, kinds, f"dask-vitals-{alert.dashboard}", list(map(str, causes))))
+    return rules
 
 
 def state(

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from alerts.build import CLUSTER, FLEET, SCHEDULER, STALLS, WORKERS, Rule, event, lookup, now, rate, state
+from alerts.build import CLUSTER, FLEET, STALLS, WORKERS, Rule, incident_rules, lookup, now, rate, state
 from dask_vitals.diagnosis.advice import ADVICE
 
-_GRAPH_CAUSES = ["graph_data", "graph_tasks"]
-_OTHER_CAUSES = [cause for cause in ADVICE["memory_spike"] if cause not in (*_GRAPH_CAUSES, "result_gather")]
 _PERCENT = '{{ printf "%f * 100" $value | query | first | value | printf "%.0f%%" }}'
 # Where the scheduler shares a process, its memory and objects may be the user's own.
 _UNLESS_SHARED = '\nunless on (dask_cluster) dask_vitals_scheduler_info{shared_process="true"}'
@@ -29,13 +27,6 @@ _SPILLED = lookup('max(dask_vitals_worker_memory_bytes{CLUSTER,type="spilled"}) 
 _BUSIEST = lookup("topk(1, rate(dask_vitals_handler_seconds_total{CLUSTER}[5m]))", 'label "handler"')
 
 SCHEDULER_RULES: list[Rule] = [
-    event("DaskSchedulerGraphSpike", ["memory_spike"], SCHEDULER, _GRAPH_CAUSES),
-    event("DaskSchedulerResultSpike", ["memory_spike"], SCHEDULER, ["result_gather"]),
-    event("DaskSchedulerMemorySpike", ["memory_spike"], SCHEDULER, _OTHER_CAUSES),
-    event("DaskSchedulerStalled", ["stall"], STALLS),
-    event("DaskSchedulerDied", ["oom_kill", "death"], SCHEDULER),
-    event("DaskSchedulerMemoryLeak", ["memory_leak"], SCHEDULER),
-    event("DaskSchedulerCrashPrevented", ["guard"], SCHEDULER),
     state(
         "DaskSchedulerMemoryHigh",
         f"{now('memory_resident_bytes')} / {now('memory_limit_bytes')} >= 0.85{_UNLESS_SHARED}",
@@ -87,11 +78,6 @@ SCHEDULER_RULES: list[Rule] = [
 _WAITING = 'sum by (dask_cluster) (max by (dask_cluster, state) (dask_vitals_tasks{state=~"no-worker|queued"}))'
 
 CLUSTER_RULES: list[Rule] = [
-    event("DaskWorkersOutOfMemory", ["worker_loss"], WORKERS, ["memory_all_tasks", "memory_skewed_task"]),
-    event("DaskWorkersLost", ["worker_loss"], WORKERS, ["many_at_once", "unknown"]),
-    event("DaskTasksAllFailing", ["task_failure"], WORKERS),
-    event("DaskQueueStarved", ["starvation"], WORKERS),
-    event("DaskClientSlow", ["slow_client"], SCHEDULER),
     state(
         "DaskWorkersMissing",
         f"{now('workers')} < {now('workers_requested')}",
@@ -146,6 +132,14 @@ MONITORING_RULES: list[Rule] = [
         "The scheduler's log says what is lost. Upgrade dask-vitals if Dask was upgraded.",
     ),
     state(
+        "DaskVitalsRecordingFailing",
+        f"{rate('recording_errors_total', '5m')} > 0",
+        "30s",
+        f"{CLUSTER}: the recording cannot be written",
+        "Its disk is probably full. The scheduler is unharmed, but incidents may go missing.",
+        "Free some space on that disk, or set `vitals.directory` to another folder.",
+    ),
+    state(
         "DaskVitalsNotificationsFailing",
         'sum(increase(alertmanager_notifications_failed_total{integration="slack"}[10m])) > 0',
         "1m",
@@ -157,7 +151,7 @@ MONITORING_RULES: list[Rule] = [
 ]
 
 GROUPS = [
-    {"name": "dask-vitals", "rules": SCHEDULER_RULES},
+    {"name": "dask-vitals", "rules": [*incident_rules(), *SCHEDULER_RULES]},
     {"name": "dask-vitals-cluster", "rules": CLUSTER_RULES},
     {"name": "dask-vitals-monitoring", "interval": "30s", "rules": MONITORING_RULES},
 ]

@@ -70,6 +70,33 @@ groups:
         $labels.dask_cluster $labels.kind $labels.cause $labels.severity $labels.part_of | query }}from={{ printf "(%f + -300)
         * 1000" (. | first | value) | query | first | value | printf "%.0f" }}&to={{ printf "(%f + 300) * 1000" (. | first
         | value) | query | first | value | printf "%.0f" }}{{ end }}'
+  - alert: DaskSchedulerMemoryLeak
+    expr: |-
+      (max by (dask_cluster, kind, cause, severity, part_of) (max_over_time(dask_vitals_last_incident_timestamp_seconds{kind=~"memory_leak",severity=~"warning|critical"}[5m])) > 0)
+      unless
+      (max by (dask_cluster, kind, cause, severity, part_of) (max_over_time(dask_vitals_last_incident_timestamp_seconds{kind=~"memory_leak",severity=~"warning|critical"}[5m]))
+       <= max by (dask_cluster, kind, cause, severity, part_of) (max_over_time(dask_vitals_last_incident_timestamp_seconds{kind=~"memory_leak",severity=~"warning|critical"}[1h] offset 5m)))
+    annotations:
+      summary: '{{ $labels.dask_cluster }}: {{ with printf "topk(1, max_over_time(dask_vitals_last_incident_description{dask_cluster=%q,kind=%q,cause=%q,severity=%q,part_of=%q}[10m]))"
+        $labels.dask_cluster $labels.kind $labels.cause $labels.severity $labels.part_of | query }}{{ . | first | label "headline"
+        }}{{ end }}'
+      description: '{{ with printf "topk(1, max_over_time(dask_vitals_last_incident_description{dask_cluster=%q,kind=%q,cause=%q,severity=%q,part_of=%q}[10m]))"
+        $labels.dask_cluster $labels.kind $labels.cause $labels.severity $labels.part_of | query }}{{ . | first | label "evidence"
+        }}{{ end }}'
+      advice: '{{ if and (eq $labels.kind "memory_leak") (eq $labels.cause "published_data") }}Datasets, queues and variables
+        live in the scheduler. Put futures or paths in them instead of data, and remove what you no longer need.{{ end }}{{
+        if and (eq $labels.kind "memory_leak") (eq $labels.cause "task_errors") }}The scheduler keeps each failed task''s
+        exception. Keep data out of exceptions, and release failed futures.{{ end }}{{ if and (eq $labels.kind "memory_leak")
+        (eq $labels.cause "task_history") }}The scheduler never forgets a task name or a span. Reuse a few names, and put
+        what is unique after a dash, as in `load-123`.{{ end }}{{ if and (eq $labels.kind "memory_leak") (eq $labels.cause
+        "logs") }}Send smaller events to fewer topics with `log_event`, or lower `distributed.admin.low-level-log-length`.{{
+        end }}{{ if and (eq $labels.kind "memory_leak") (eq $labels.cause "unknown") }}Run `dask-vitals census ADDRESS` twice,
+        some minutes apart, to see which types grow. Check scheduler plugins and preloads.{{ end }}'
+      dashboard: dask-vitals-scheduler
+      dashboard_range: '{{ with printf "topk(1, max_over_time(dask_vitals_last_incident_description{dask_cluster=%q,kind=%q,cause=%q,severity=%q,part_of=%q}[10m]))"
+        $labels.dask_cluster $labels.kind $labels.cause $labels.severity $labels.part_of | query }}from={{ printf "(%f + -300)
+        * 1000" (. | first | value) | query | first | value | printf "%.0f" }}&to={{ printf "(%f + 300) * 1000" (. | first
+        | value) | query | first | value | printf "%.0f" }}{{ end }}'
   - alert: DaskSchedulerStalled
     expr: |-
       (max by (dask_cluster, kind, cause, severity, part_of) (max_over_time(dask_vitals_last_incident_timestamp_seconds{kind=~"stall",severity=~"warning|critical"}[5m])) > 0)
@@ -166,33 +193,6 @@ groups:
         $labels.dask_cluster $labels.kind $labels.cause $labels.severity $labels.part_of | query }}from={{ printf "(%f + -300)
         * 1000" (. | first | value) | query | first | value | printf "%.0f" }}&to={{ printf "(%f + 300) * 1000" (. | first
         | value) | query | first | value | printf "%.0f" }}{{ end }}'
-  - alert: DaskSchedulerMemoryLeak
-    expr: |-
-      (max by (dask_cluster, kind, cause, severity, part_of) (max_over_time(dask_vitals_last_incident_timestamp_seconds{kind=~"memory_leak",severity=~"warning|critical"}[5m])) > 0)
-      unless
-      (max by (dask_cluster, kind, cause, severity, part_of) (max_over_time(dask_vitals_last_incident_timestamp_seconds{kind=~"memory_leak",severity=~"warning|critical"}[5m]))
-       <= max by (dask_cluster, kind, cause, severity, part_of) (max_over_time(dask_vitals_last_incident_timestamp_seconds{kind=~"memory_leak",severity=~"warning|critical"}[1h] offset 5m)))
-    annotations:
-      summary: '{{ $labels.dask_cluster }}: {{ with printf "topk(1, max_over_time(dask_vitals_last_incident_description{dask_cluster=%q,kind=%q,cause=%q,severity=%q,part_of=%q}[10m]))"
-        $labels.dask_cluster $labels.kind $labels.cause $labels.severity $labels.part_of | query }}{{ . | first | label "headline"
-        }}{{ end }}'
-      description: '{{ with printf "topk(1, max_over_time(dask_vitals_last_incident_description{dask_cluster=%q,kind=%q,cause=%q,severity=%q,part_of=%q}[10m]))"
-        $labels.dask_cluster $labels.kind $labels.cause $labels.severity $labels.part_of | query }}{{ . | first | label "evidence"
-        }}{{ end }}'
-      advice: '{{ if and (eq $labels.kind "memory_leak") (eq $labels.cause "published_data") }}Datasets, queues and variables
-        live in the scheduler. Put futures or paths in them instead of data, and remove what you no longer need.{{ end }}{{
-        if and (eq $labels.kind "memory_leak") (eq $labels.cause "task_errors") }}The scheduler keeps each failed task''s
-        exception. Keep data out of exceptions, and release failed futures.{{ end }}{{ if and (eq $labels.kind "memory_leak")
-        (eq $labels.cause "task_history") }}The scheduler never forgets a task name or a span. Reuse a few names, and put
-        what is unique after a dash, as in `load-123`.{{ end }}{{ if and (eq $labels.kind "memory_leak") (eq $labels.cause
-        "logs") }}Send smaller events to fewer topics with `log_event`, or lower `distributed.admin.low-level-log-length`.{{
-        end }}{{ if and (eq $labels.kind "memory_leak") (eq $labels.cause "unknown") }}Run `dask-vitals census ADDRESS` twice,
-        some minutes apart, to see which types grow. Check scheduler plugins and preloads.{{ end }}'
-      dashboard: dask-vitals-scheduler
-      dashboard_range: '{{ with printf "topk(1, max_over_time(dask_vitals_last_incident_description{dask_cluster=%q,kind=%q,cause=%q,severity=%q,part_of=%q}[10m]))"
-        $labels.dask_cluster $labels.kind $labels.cause $labels.severity $labels.part_of | query }}from={{ printf "(%f + -300)
-        * 1000" (. | first | value) | query | first | value | printf "%.0f" }}&to={{ printf "(%f + 300) * 1000" (. | first
-        | value) | query | first | value | printf "%.0f" }}{{ end }}'
   - alert: DaskSchedulerCrashPrevented
     expr: |-
       (max by (dask_cluster, kind, cause, severity, part_of) (max_over_time(dask_vitals_last_incident_timestamp_seconds{kind=~"guard",severity=~"warning|critical"}[5m])) > 0)
@@ -215,99 +215,6 @@ groups:
         $labels.dask_cluster $labels.kind $labels.cause $labels.severity $labels.part_of | query }}from={{ printf "(%f + -300)
         * 1000" (. | first | value) | query | first | value | printf "%.0f" }}&to={{ printf "(%f + 300) * 1000" (. | first
         | value) | query | first | value | printf "%.0f" }}{{ end }}'
-  - alert: DaskSchedulerMemoryHigh
-    expr: |-
-      max by (dask_cluster) (dask_vitals_memory_resident_bytes) / max by (dask_cluster) (dask_vitals_memory_limit_bytes) >= 0.85
-      unless on (dask_cluster) dask_vitals_scheduler_info{shared_process="true"}
-    for: 1m
-    labels:
-      severity: warning
-    annotations:
-      summary: '{{ $labels.dask_cluster }}: the scheduler has stayed at {{ printf "%f * 100" $value | query | first | value
-        | printf "%.0f%%" }} of its memory limit'
-      description: It uses {{ with printf "max(last_over_time(dask_vitals_memory_resident_bytes{dask_cluster=%[1]q}[15m]))
-        / 1048576" $labels.dask_cluster | query }}{{ . | first | value | printf "%.0f" }}{{ end }} MiB of {{ with printf "max(last_over_time(dask_vitals_memory_limit_bytes{dask_cluster=%[1]q}[15m]))
-        / 1048576" $labels.dask_cluster | query }}{{ . | first | value | printf "%.0f" }}{{ end }} MiB and holds {{ with printf
-        "sum(max by (state) (dask_vitals_tasks{dask_cluster=%[1]q}))" $labels.dask_cluster | query }}{{ . | first | value
-        | printf "%.0f" }}{{ end }} tasks. The next large graph or result may kill it.
-      advice: Release futures and datasets that you no longer need, or restart the scheduler with more memory.
-      dashboard: dask-vitals-scheduler
-      dashboard_range: from={{ printf "(%f + -900) * 1000" (query "time()" | first | value) | query | first | value | printf
-        "%.0f" }}&to={{ printf "(%f + 300) * 1000" (query "time()" | first | value) | query | first | value | printf "%.0f"
-        }}
-  - alert: DaskSchedulerGCPressure
-    expr: |-
-      max by (dask_cluster) (rate(dask_vitals_gc_seconds_total[2m])) > 0.3
-      unless on (dask_cluster) dask_vitals_scheduler_info{shared_process="true"}
-    for: 1m
-    labels:
-      severity: warning
-    annotations:
-      summary: '{{ $labels.dask_cluster }}: the scheduler spends {{ printf "%f * 100" $value | query | first | value | printf
-        "%.0f%%" }} of its time in garbage collection'
-      description: It holds {{ with printf "sum(max by (state) (dask_vitals_tasks{dask_cluster=%[1]q}))" $labels.dask_cluster
-        | query }}{{ . | first | value | printf "%.0f" }}{{ end }} tasks, and workers get no new work during a collection.
-      advice: A full collection visits every object, and most belong to tasks. Use larger chunks or submit the work in parts.
-        `vitals.gc-relief` keeps a large graph out of these collections.
-      dashboard: dask-vitals-stalls
-      dashboard_range: from={{ printf "(%f + -900) * 1000" (query "time()" | first | value) | query | first | value | printf
-        "%.0f" }}&to={{ printf "(%f + 300) * 1000" (query "time()" | first | value) | query | first | value | printf "%.0f"
-        }}
-  - alert: DaskSchedulerSaturated
-    expr: max by (dask_cluster) (rate(dask_vitals_event_loop_cpu_seconds_total[2m])) > 0.9
-    for: 10m
-    labels:
-      severity: warning
-    annotations:
-      summary: '{{ $labels.dask_cluster }}: the scheduler''s event loop has been {{ printf "%f * 100" $value | query | first
-        | value | printf "%.0f%%" }} busy for 10 minutes'
-      description: It is the bottleneck, and more workers will not help. Its busiest handler is `{{ with printf "topk(1, rate(dask_vitals_handler_seconds_total{dask_cluster=%[1]q}[5m]))"
-        $labels.dask_cluster | query }}{{ . | first | label "handler" }}{{ end }}`.
-      advice: Use larger chunks, so that each task runs for 100 ms or more.
-      dashboard: dask-vitals-stalls
-      dashboard_range: from={{ printf "(%f + -900) * 1000" (query "time()" | first | value) | query | first | value | printf
-        "%.0f" }}&to={{ printf "(%f + 300) * 1000" (query "time()" | first | value) | query | first | value | printf "%.0f"
-        }}
-  - alert: DaskSchedulerFileDescriptorsHigh
-    expr: max by (dask_cluster) (dask_vitals_open_fds) / max by (dask_cluster) (dask_vitals_max_fds) > 0.8
-    for: 1m
-    labels:
-      severity: warning
-    annotations:
-      summary: '{{ $labels.dask_cluster }}: the scheduler has used {{ printf "%f * 100" $value | query | first | value | printf
-        "%.0f%%" }} of its file descriptors'
-      description: It has {{ with printf "max(last_over_time(dask_vitals_open_fds{dask_cluster=%[1]q}[15m])) / 1" $labels.dask_cluster
-        | query }}{{ . | first | value | printf "%.0f" }}{{ end }} open, of {{ with printf "max(last_over_time(dask_vitals_max_fds{dask_cluster=%[1]q}[15m]))
-        / 1" $labels.dask_cluster | query }}{{ . | first | value | printf "%.0f" }}{{ end }}. At the limit, workers and clients
-        cannot connect.
-      advice: Close each `Client` when you are done with it, and raise `ulimit -n` before starting the scheduler.
-      dashboard: dask-vitals-scheduler
-      dashboard_range: from={{ printf "(%f + -900) * 1000" (query "time()" | first | value) | query | first | value | printf
-        "%.0f" }}&to={{ printf "(%f + 300) * 1000" (query "time()" | first | value) | query | first | value | printf "%.0f"
-        }}
-  - alert: DaskSchedulerLost
-    expr: |-
-      last_over_time((max by (dask_cluster) (dask_vitals_scheduler_up))[15m:2s]) == 1
-      unless max by (dask_cluster) (dask_vitals_scheduler_up)
-    for: 30s
-    labels:
-      severity: critical
-    annotations:
-      summary: '{{ $labels.dask_cluster }}: lost contact with a running scheduler'
-      description: 'When last seen, it was in the phase `{{ with printf "topk(1, last_over_time(dask_vitals_phase_inflight_bytes{dask_cluster=%[1]q}[15m])
-        + last_over_time(dask_vitals_phase_active{dask_cluster=%[1]q}[15m]))" $labels.dask_cluster | query }}{{ . | first
-        | label "phase" }}{{ end }}` and used {{ with printf "max(last_over_time(dask_vitals_memory_resident_bytes{dask_cluster=%[1]q}[15m]))
-        / 1048576" $labels.dask_cluster | query }}{{ . | first | value | printf "%.0f" }}{{ end }} MiB of {{ with printf "max(last_over_time(dask_vitals_memory_limit_bytes{dask_cluster=%[1]q}[15m]))
-        / 1048576" $labels.dask_cluster | query }}{{ . | first | value | printf "%.0f" }}{{ end }} MiB. Its exporter is gone
-        too, so the cause is unknown: its machine, its container or the network.'
-      advice: Look for a `dask-vitals` line at the end of the scheduler's log. If its folder survived, run `dask-vitals explain`
-        on it.
-      dashboard: dask-vitals-scheduler
-      dashboard_range: from={{ printf "(%f + -900) * 1000" (query "time()" | first | value) | query | first | value | printf
-        "%.0f" }}&to={{ printf "(%f + 300) * 1000" (query "time()" | first | value) | query | first | value | printf "%.0f"
-        }}
-- name: dask-vitals-cluster
-  rules:
   - alert: DaskWorkersOutOfMemory
     expr: |-
       (max by (dask_cluster, kind, cause, severity, part_of) (max_over_time(dask_vitals_last_incident_timestamp_seconds{kind=~"worker_loss",severity=~"warning|critical",cause=~"memory_all_tasks|memory_skewed_task"}[5m])) > 0)
@@ -413,6 +320,99 @@ groups:
         $labels.dask_cluster $labels.kind $labels.cause $labels.severity $labels.part_of | query }}from={{ printf "(%f + -300)
         * 1000" (. | first | value) | query | first | value | printf "%.0f" }}&to={{ printf "(%f + 300) * 1000" (. | first
         | value) | query | first | value | printf "%.0f" }}{{ end }}'
+  - alert: DaskSchedulerMemoryHigh
+    expr: |-
+      max by (dask_cluster) (dask_vitals_memory_resident_bytes) / max by (dask_cluster) (dask_vitals_memory_limit_bytes) >= 0.85
+      unless on (dask_cluster) dask_vitals_scheduler_info{shared_process="true"}
+    for: 1m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.dask_cluster }}: the scheduler has stayed at {{ printf "%f * 100" $value | query | first | value
+        | printf "%.0f%%" }} of its memory limit'
+      description: It uses {{ with printf "max(last_over_time(dask_vitals_memory_resident_bytes{dask_cluster=%[1]q}[15m]))
+        / 1048576" $labels.dask_cluster | query }}{{ . | first | value | printf "%.0f" }}{{ end }} MiB of {{ with printf "max(last_over_time(dask_vitals_memory_limit_bytes{dask_cluster=%[1]q}[15m]))
+        / 1048576" $labels.dask_cluster | query }}{{ . | first | value | printf "%.0f" }}{{ end }} MiB and holds {{ with printf
+        "sum(max by (state) (dask_vitals_tasks{dask_cluster=%[1]q}))" $labels.dask_cluster | query }}{{ . | first | value
+        | printf "%.0f" }}{{ end }} tasks. The next large graph or result may kill it.
+      advice: Release futures and datasets that you no longer need, or restart the scheduler with more memory.
+      dashboard: dask-vitals-scheduler
+      dashboard_range: from={{ printf "(%f + -900) * 1000" (query "time()" | first | value) | query | first | value | printf
+        "%.0f" }}&to={{ printf "(%f + 300) * 1000" (query "time()" | first | value) | query | first | value | printf "%.0f"
+        }}
+  - alert: DaskSchedulerGCPressure
+    expr: |-
+      max by (dask_cluster) (rate(dask_vitals_gc_seconds_total[2m])) > 0.3
+      unless on (dask_cluster) dask_vitals_scheduler_info{shared_process="true"}
+    for: 1m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.dask_cluster }}: the scheduler spends {{ printf "%f * 100" $value | query | first | value | printf
+        "%.0f%%" }} of its time in garbage collection'
+      description: It holds {{ with printf "sum(max by (state) (dask_vitals_tasks{dask_cluster=%[1]q}))" $labels.dask_cluster
+        | query }}{{ . | first | value | printf "%.0f" }}{{ end }} tasks, and workers get no new work during a collection.
+      advice: A full collection visits every object, and most belong to tasks. Use larger chunks or submit the work in parts.
+        `vitals.gc-relief` keeps a large graph out of these collections.
+      dashboard: dask-vitals-stalls
+      dashboard_range: from={{ printf "(%f + -900) * 1000" (query "time()" | first | value) | query | first | value | printf
+        "%.0f" }}&to={{ printf "(%f + 300) * 1000" (query "time()" | first | value) | query | first | value | printf "%.0f"
+        }}
+  - alert: DaskSchedulerSaturated
+    expr: max by (dask_cluster) (rate(dask_vitals_event_loop_cpu_seconds_total[2m])) > 0.9
+    for: 10m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.dask_cluster }}: the scheduler''s event loop has been {{ printf "%f * 100" $value | query | first
+        | value | printf "%.0f%%" }} busy for 10 minutes'
+      description: It is the bottleneck, and more workers will not help. Its busiest handler is `{{ with printf "topk(1, rate(dask_vitals_handler_seconds_total{dask_cluster=%[1]q}[5m]))"
+        $labels.dask_cluster | query }}{{ . | first | label "handler" }}{{ end }}`.
+      advice: Use larger chunks, so that each task runs for 100 ms or more.
+      dashboard: dask-vitals-stalls
+      dashboard_range: from={{ printf "(%f + -900) * 1000" (query "time()" | first | value) | query | first | value | printf
+        "%.0f" }}&to={{ printf "(%f + 300) * 1000" (query "time()" | first | value) | query | first | value | printf "%.0f"
+        }}
+  - alert: DaskSchedulerFileDescriptorsHigh
+    expr: max by (dask_cluster) (dask_vitals_open_fds) / max by (dask_cluster) (dask_vitals_max_fds) > 0.8
+    for: 1m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.dask_cluster }}: the scheduler has used {{ printf "%f * 100" $value | query | first | value | printf
+        "%.0f%%" }} of its file descriptors'
+      description: It has {{ with printf "max(last_over_time(dask_vitals_open_fds{dask_cluster=%[1]q}[15m])) / 1" $labels.dask_cluster
+        | query }}{{ . | first | value | printf "%.0f" }}{{ end }} open, of {{ with printf "max(last_over_time(dask_vitals_max_fds{dask_cluster=%[1]q}[15m]))
+        / 1" $labels.dask_cluster | query }}{{ . | first | value | printf "%.0f" }}{{ end }}. At the limit, workers and clients
+        cannot connect.
+      advice: Close each `Client` when you are done with it, and raise `ulimit -n` before starting the scheduler.
+      dashboard: dask-vitals-scheduler
+      dashboard_range: from={{ printf "(%f + -900) * 1000" (query "time()" | first | value) | query | first | value | printf
+        "%.0f" }}&to={{ printf "(%f + 300) * 1000" (query "time()" | first | value) | query | first | value | printf "%.0f"
+        }}
+  - alert: DaskSchedulerLost
+    expr: |-
+      last_over_time((max by (dask_cluster) (dask_vitals_scheduler_up))[15m:2s]) == 1
+      unless max by (dask_cluster) (dask_vitals_scheduler_up)
+    for: 30s
+    labels:
+      severity: critical
+    annotations:
+      summary: '{{ $labels.dask_cluster }}: lost contact with a running scheduler'
+      description: 'When last seen, it was in the phase `{{ with printf "topk(1, last_over_time(dask_vitals_phase_inflight_bytes{dask_cluster=%[1]q}[15m])
+        + last_over_time(dask_vitals_phase_active{dask_cluster=%[1]q}[15m]))" $labels.dask_cluster | query }}{{ . | first
+        | label "phase" }}{{ end }}` and used {{ with printf "max(last_over_time(dask_vitals_memory_resident_bytes{dask_cluster=%[1]q}[15m]))
+        / 1048576" $labels.dask_cluster | query }}{{ . | first | value | printf "%.0f" }}{{ end }} MiB of {{ with printf "max(last_over_time(dask_vitals_memory_limit_bytes{dask_cluster=%[1]q}[15m]))
+        / 1048576" $labels.dask_cluster | query }}{{ . | first | value | printf "%.0f" }}{{ end }} MiB. Its exporter is gone
+        too, so the cause is unknown: its machine, its container or the network.'
+      advice: Look for a `dask-vitals` line at the end of the scheduler's log. If its folder survived, run `dask-vitals explain`
+        on it.
+      dashboard: dask-vitals-scheduler
+      dashboard_range: from={{ printf "(%f + -900) * 1000" (query "time()" | first | value) | query | first | value | printf
+        "%.0f" }}&to={{ printf "(%f + 300) * 1000" (query "time()" | first | value) | query | first | value | printf "%.0f"
+        }}
+- name: dask-vitals-cluster
+  rules:
   - alert: DaskWorkersMissing
     expr: max by (dask_cluster) (dask_vitals_workers) < max by (dask_cluster) (dask_vitals_workers_requested)
     for: 10m
@@ -493,6 +493,19 @@ groups:
       summary: '{{ $labels.dask_cluster }}: part of the monitoring has switched itself off'
       description: The `{{ $labels.hook }}` hook failed. The scheduler is unharmed, but some causes will now be unknown.
       advice: The scheduler's log says what is lost. Upgrade dask-vitals if Dask was upgraded.
+      dashboard: dask-vitals-scheduler
+      dashboard_range: from={{ printf "(%f + -900) * 1000" (query "time()" | first | value) | query | first | value | printf
+        "%.0f" }}&to={{ printf "(%f + 300) * 1000" (query "time()" | first | value) | query | first | value | printf "%.0f"
+        }}
+  - alert: DaskVitalsRecordingFailing
+    expr: max by (dask_cluster) (rate(dask_vitals_recording_errors_total[5m])) > 0
+    for: 30s
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.dask_cluster }}: the recording cannot be written'
+      description: Its disk is probably full. The scheduler is unharmed, but incidents may go missing.
+      advice: Free some space on that disk, or set `vitals.directory` to another folder.
       dashboard: dask-vitals-scheduler
       dashboard_range: from={{ printf "(%f + -900) * 1000" (query "time()" | first | value) | query | first | value | printf
         "%.0f" }}&to={{ printf "(%f + 300) * 1000" (query "time()" | first | value) | query | first | value | printf "%.0f"

@@ -625,3 +625,22 @@ tests:
               advice: 'Run `dask-vitals test-alert`, and `dask-vitals explain` to see what you missed.'
               dashboard: dask-vitals-fleet
               dashboard_range: from=300000&to=1500000
+
+  - name: DaskVitalsRecordingFailing fires while writes fail
+    interval: 10s
+    input_series:
+      - series: 'dask_vitals_recording_errors_total{dask_cluster="etl"}'
+        values: 0x12 0+5x12 60x60
+    alert_rule_test:
+      - {eval_time: 2m, alertname: DaskVitalsRecordingFailing}
+      - eval_time: 4m
+        alertname: DaskVitalsRecordingFailing
+        exp_alerts:
+          - exp_labels: {dask_cluster: etl, severity: warning}
+            exp_annotations:
+              summary: 'etl: the recording cannot be written'
+              description: Its disk is probably full. The scheduler is unharmed, but incidents may go missing.
+              advice: 'Free some space on that disk, or set `vitals.directory` to another folder.'
+              dashboard: dask-vitals-scheduler
+              dashboard_range: from=-660000&to=540000
+      - {eval_time: 12m, alertname: DaskVitalsRecordingFailing}

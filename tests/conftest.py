@@ -1,4 +1,6 @@
 import itertools
+import os
+import random
 import signal
 
 import pytest
@@ -15,8 +17,10 @@ _SLOW_FILES = ("compose", "runbooks", "workloads", "packaging", "stack", "worker
 
 def pytest_collection_modifyitems(items):
     """Slow files first, or one process would still be at them long after the others have finished."""
+    if seed := os.environ.get("VITALS_TEST_SHUFFLE"):
+        random.Random(seed).shuffle(items)
     ranks = {f"test_{name}": rank for rank, name in enumerate(_SLOW_FILES)}
-    items.sort(key=lambda item: ranks.get(item.path.stem, len(ranks)))
+    items.sort(key=lambda item: (ranks.get(item.path.stem, len(ranks)), item.path))
 
 
 def _cluster_factory(home):

@@ -17,6 +17,46 @@ def hold(nbytes, seconds=None):
         time.sleep(seconds)
 
 
+def hold_for_a_tick(nbytes):
+    """For as long as the probe's thread takes to wake once, which is 0.15 s on a free machine."""
+    from dask_vitals.probe import lifecycle
+
+    (probe,), block = lifecycle._probes.values(), b"x" * nbytes
+    while probe._watcher._rss < len(block):
+        time.sleep(0.005)
+
+
+def wait_until_there_is(path):
+    while not os.path.exists(path):
+        time.sleep(0.02)
+
+
+def close_gate(path, dask_worker):
+    """The worker hands out no data until that file exists."""
+    import asyncio
+
+    get_data = dask_worker.handlers["get_data"]
+
+    async def gated(comm, serializers=None, **message):
+        while not os.path.exists(path):
+            await asyncio.sleep(0.02)
+        return await get_data(comm, serializers=serializers, **message)
+
+    dask_worker.handlers["get_data"] = gated
+
+
+async def relief_has_rested():
+    """Relief rests after a thaw for a multiple of its length, so rounds are paced by that and not by the clock."""
+    import asyncio
+
+    from dask_vitals.probe import lifecycle
+
+    (probe,) = lifecycle._probes.values()
+    rested = time.monotonic() >= probe.signals.all[-1]._rested_at
+    await asyncio.sleep(0.11)  # The loop runs its timers in order, so a beat comes first.
+    return rested
+
+
 def let_go():
     kept.clear()
 
@@ -32,9 +72,9 @@ def grow_heap_until_a_collection_takes(seconds):
     scattered.sort(key=lambda node: hash(str(id(node))))
     kept.append(scattered)
     while True:
-        started = time.monotonic()
+        started = time.thread_time()
         gc.collect()
-        if (pause := time.monotonic() - started) >= seconds:
+        if (pause := time.thread_time() - started) >= seconds:
             break
         kept.extend(scattered.copy() for _ in range(min(60, int(len(kept) * (seconds * 1.2 / pause - 1)) + 1)))
     gc.enable()

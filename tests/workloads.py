@@ -137,6 +137,12 @@ def frame_bytes(part: pd.DataFrame) -> pd.Series:
     return pd.Series([part.memory_usage().sum()], dtype="int64")
 
 
+def dawdle(part: pd.DataFrame) -> pd.DataFrame:
+    """Take some time on any machine."""
+    time.sleep(0.05)
+    return part
+
+
 def drain(frame: dd.DataFrame) -> None:
     """Compute every partition of a frame while returning almost nothing."""
     mark("submit", payload_bytes=0)
@@ -307,7 +313,7 @@ def worker_oom_skew(client: Client, scale: float) -> None:
 def shuffle_starvation(client: Client, scale: float) -> None:
     """Queuing: of two P2P-shuffled frames, one's outputs block the other's inputs."""
     left, right = (keyed_frame(scale, seed).shuffle("key", shuffle_method="p2p", ignore_index=True) for seed in (0, 1))
-    drain(left + right)
+    drain(left.map_partitions(dawdle, meta=left._meta) + right.map_partitions(dawdle, meta=right._meta))
 
 
 @workload

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,9 @@ import yaml
 
 from alerts.rules import GROUPS
 from dashboards import fleet, scheduler, stalls, workers
+from dask_vitals.diagnosis.kinds import KINDS
 from dask_vitals.metrics import catalog
+from dask_vitals.model import Cause
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -47,6 +50,27 @@ def _metrics_page() -> str:
     return "\n".join(lines) + "\n"
 
 
+def _with_table(page: str, rows: list[str]) -> str:
+    """The page as it is, with new rows in the table that is marked as generated."""
+    marked = re.compile(r"(<!-- generated -->\n\n.*\n.*\n)(?:\|.*\n)*")
+    return marked.sub(lambda match: match[1] + "\n".join(rows) + "\n", (ROOT / page).read_text(encoding="utf-8"))
+
+
+def _kind_rows() -> list[str]:
+    rows = []
+    for kind, diagnoser in KINDS.items():
+        causes = ", ".join(f"`{cause}`" for cause in diagnoser.advice if cause != Cause.UNKNOWN)
+        rows.append(
+            f"| `{kind}` | {causes if diagnoser.episodes else 'Those of spikes, leaks and stalls'} | {diagnoser.sent} |"
+        )
+    return rows
+
+
+def _alert_rows() -> list[str]:
+    alerts = {alert.name: alert.when for diagnoser in KINDS.values() for alert in diagnoser.alerts}
+    return [f"| [{name}](runbooks/{name}.md) | {when} |" for name, when in alerts.items()]
+
+
 def generated() -> dict[str, str]:
     operator = {
         "apiVersion": "monitoring.coreos.com/v1",
@@ -61,6 +85,8 @@ def generated() -> dict[str, str]:
         "alerts/rules.yml": _rules({"groups": GROUPS}),
         "docs/kubernetes/prometheusrule.yaml": _rules(operator | {"spec": {"groups": GROUPS}}),
         "docs/metrics.md": _metrics_page(),
+        "docs/alerts.md": _with_table("docs/alerts.md", _alert_rows()),
+        "docs/diagnosis.md": _with_table("docs/diagnosis.md", _kind_rows()),
     }
 
 

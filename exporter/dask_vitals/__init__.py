@@ -13,6 +13,8 @@ __all__ = ["dask_setup", "dask_teardown", "unwatch", "watch"]
 
 def dask_setup(server: Any) -> None:
     """Dask's preload entry point, for a scheduler or a client. It never raises."""
+    from dask_vitals.model import VitalsError
+
     try:
         from distributed import Client, Scheduler
 
@@ -25,7 +27,8 @@ def dask_setup(server: Any) -> None:
 
             reporter.install(server)
     except Exception as error:
-        logging.getLogger("distributed.vitals").warning("dask-vitals is off, and Dask carries on. %s", error)
+        log = logging.getLogger("distributed.vitals")
+        log.warning("dask-vitals is off, and Dask carries on. %s", error, exc_info=not isinstance(error, VitalsError))
 
 
 def dask_teardown(server: Any) -> None:

@@ -16,7 +16,7 @@ from typing import Any
 import dask.config
 from dask.utils import parse_bytes, parse_timedelta
 
-from dask_vitals.model import MiB
+from dask_vitals.model import MiB, Problem
 from dask_vitals.text import printable
 
 FOLDER_PREFIX = "dask-vitals-"
@@ -165,24 +165,25 @@ def variable_for(name: str) -> str:
     return "DASK_VITALS__" + name.upper().replace(".", "__").replace("-", "_")
 
 
-def load() -> tuple[Settings, list[str]]:
+def load() -> tuple[Settings, list[Problem]]:
     """Return the settings, with defaults in place of wrong ones, and a message for each of those."""
     config = dask.config.get("vitals", None) or {}
     if not isinstance(config, Mapping):
-        return Settings(), ["vitals must be a section of settings. Write, for example, vitals.port: 9786."]
+        return Settings(), [Problem("vitals must be a section of settings.", "Write, for example, vitals.port: 9786.")]
     parsed, problems = {}, []
     for name, value in _flatten(config):
         if name not in PARSERS:
             close = difflib.get_close_matches(name, PARSERS, n=1)
             fix = f"Did you mean vitals.{close[0]}?" if close else f"The settings are: {', '.join(PARSERS)}."
-            problems.append(f"vitals.{printable(name)} is not a setting. {fix}")
+            problems.append(Problem(f"vitals.{printable(name)} is not a setting.", fix))
             continue
         parse, expected = PARSERS[name]
         try:
             parsed[name.replace("-", "_").replace(".", "_")] = parse(value)
         except (ValueError, TypeError, KeyError, IndexError, AttributeError, OverflowError, RuntimeError):
-            problems.append(f"vitals.{name} ({variable_for(name)}) is {printable(repr(value))}. Set it to {expected}.")
+            wrong = f"vitals.{name} ({variable_for(name)}) is {printable(repr(value))}."
+            problems.append(Problem(wrong, f"Set it to {expected}."))
     for right in map(variable_for, PARSERS):
         if (slip := right.replace("__", "_")) in os.environ:
-            problems.append(f"{slip} is not a setting. Write {right}, with double underscores.")
+            problems.append(Problem(f"{slip} is not a setting.", f"Write {right}, with double underscores."))
     return Settings(**parsed), problems

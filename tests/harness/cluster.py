@@ -13,10 +13,10 @@ from pathlib import Path
 import psutil
 from distributed import Client
 
-from dask_vitals.host.network import free_port
 from dask_vitals.observe.survey import survey
 from dask_vitals.recording import folder
 from tests.harness.metrics import Scrape
+from tests.harness.ports import free_port
 from tests.harness.waiting import wait_for
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -46,13 +46,28 @@ def end(process, how=signal.SIGKILL):
     process.wait(60)
 
 
+def catch_up(directory, seconds=1.0):
+    """Wait until the probe has recorded this much more time, so that no incident means none."""
+    until = time.time() + seconds
+
+    def caught_up():
+        runs = [recording for recording, _ in survey(Path(directory)).runs]
+        return runs and all(run.closed or (run.status and run.status.time > until) for run in runs)
+
+    wait_for(caught_up, seconds + 120)
+
+
 class Cluster:
-    """Keyword arguments are ``vitals.*`` settings."""
+    """Keyword arguments are ``vitals.*`` settings.
+
+    A busy machine can hold any loop for seconds, so a test that is about stalls sets its own threshold.
+    """
 
     def __init__(self, home, env=None, **settings):
         self.home = home
         home.mkdir(parents=True, exist_ok=True)
-        settings = {"directory": home / "recordings", "port": free_port(), "cluster": "test", "linger": "1s"} | settings
+        defaults = {"directory": home / "recordings", "port": free_port(), "cluster": "test", "linger": "1s"}
+        settings = defaults | {"stall_threshold": "2m"} | settings
         self.directory, self.port = Path(settings["directory"]), settings["port"]
         variables = {f"DASK_VITALS__{name.upper()}": value for name, value in settings.items()}
         self.env = clean_env(DASK_TEMPORARY_DIRECTORY=home, **variables, **(env or {}))
@@ -77,7 +92,13 @@ class Cluster:
         wait_for(lambda: self.log().count("Register worker") >= workers, what=self.log)
         if "dask_vitals" in preload:
             wait_for(lambda: self.log().count("recording cluster") > started or self.complaints(), what=self.log)
+            wait_for(lambda: self.recording() or self.complaints(), what=self.log)
         return self
+
+    def recording(self):
+        """The present scheduler's, once it has a status."""
+        runs = [recording for recording, _ in survey(self.directory).runs] if self.directory.is_dir() else []
+        return next((found for found in runs if found.run.pid == self.scheduler.pid and found.status), None)
 
     def add_workers(self, count, *options):
         options = options or ("--no-nanny", "--memory-limit", "0")
@@ -110,10 +131,10 @@ class Cluster:
         process = self.spawn("workloads", ROOT / "tests/workloads.py", name, self.address, "--scale", scale)
         assert process.wait(200) == 0, self.log("workloads")
 
-    def scrape(self, timeout=10):
+    def scrape(self, timeout=30):
         return Scrape(self.port, timeout)
 
-    def wait_for_metric(self, name, test=bool, seconds=60, **labels):
+    def wait_for_metric(self, name, test=bool, seconds=120, **labels):
         def scrape_if_true():
             scrape = self.scrape()
             return scrape if scrape.all(name, **labels) and test(scrape(name, **labels)) else None
@@ -121,11 +142,10 @@ class Cluster:
         return wait_for(scrape_if_true, seconds, f"{name} {labels}")
 
     def incidents(self, *kinds, since=0.0):
-        # Importing pandas can hold a busy machine's loop at any time. That is recorded, but sent to no one.
-        found = [i for i in survey(self.directory).incidents if not i.headline.endswith("importing Python modules")]
+        found = survey(self.directory).incidents
         return [i for i in found if i.started >= since and (not kinds or i.kind in kinds)]
 
-    def wait_for_incidents(self, *kinds, count=1, since=0.0, seconds=60):
+    def wait_for_incidents(self, *kinds, count=1, since=0.0, seconds=120):
         def settled():
             found = self.incidents(*kinds, since=since)
             return found if len(found) >= count and all(incident.settled for incident in found) else None
@@ -133,9 +153,7 @@ class Cluster:
         return wait_for(settled, seconds, lambda: f"{kinds} among {self.incidents()}\n{self.complaints()}")
 
     def catch_up(self, seconds=1.0):
-        """Wait until the probe has recorded this much more time, so that no incident means none."""
-        until = time.time() + seconds
-        wait_for(lambda: all(r.closed or r.status.time > until for r, _ in survey(self.directory).runs), seconds + 60)
+        catch_up(self.directory, seconds)
 
     def explain(self):
         result = cli("explain", self.directory, "--json")

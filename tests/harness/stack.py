@@ -9,10 +9,10 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlencode
 
-from dask_vitals.host.network import free_port
 from dask_vitals.stack.environment import DEFAULT_PORTS
 from tests.harness.cluster import clean_env
 from tests.harness.metrics import fetch
+from tests.harness.ports import free_port
 from tests.harness.waiting import need, wait_for
 
 
@@ -41,7 +41,7 @@ class Slack:
     def about(self, cluster):
         return [message for message in self.messages if message["title"].startswith(f"{cluster}:")]
 
-    def wait_for(self, cluster, words, seconds=60):
+    def wait_for(self, cluster, words, seconds=120):
         found = wait_for(
             lambda: [m for m in self.about(cluster) if words in m["title"]], seconds, lambda: self.messages
         )

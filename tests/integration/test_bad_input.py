@@ -5,49 +5,10 @@ import socket
 import subprocess
 import sys
 
-import dask.config
 import pytest
 
-from dask_vitals import settings
 from tests.harness.cluster import MiB, clean_env, cli
 from tests.harness.waiting import wait_for
-
-
-def load(**values):
-    with dask.config.set({"vitals": values}):
-        return settings.load()
-
-
-def test_settings_are_written_as_dask_writes_them():
-    loaded, problems = load(
-        spike_threshold="500 MB",
-        cluster=2024,
-        gc_relief="Yes",
-        guard={"max-tasks": "1e6", "max_result_size": "AUTO"},
-        **{"stall-threshold": "500ms"},
-    )
-    assert problems == []
-    assert (loaded.spike_threshold, loaded.stall_threshold, loaded.cluster) == (500_000_000, 0.5, "2024")
-    assert (loaded.gc_relief, loaded.guard_max_tasks, loaded.guard_max_result_size) == (True, 1_000_000, "auto")
-
-
-@pytest.mark.parametrize(
-    ("name", "value"),
-    [("spike-threshold", v) for v in ("lots", "MiB", -5, 0, True, "1,5GB", [1])]
-    + [("stall-threshold", v) for v in ("soon", "-1s", float("nan"), "3 parsecs")]
-    + [("port", 70000), ("port", "http"), ("port", 80.5), ("spawn-exporter", "maybe"), ("directory", {"a": 1})],
-)
-def test_a_wrong_value_is_named_and_its_default_is_used(name, value):
-    loaded, (problem,) = load(**{name: value})
-    assert loaded == settings.Settings()
-    assert f"vitals.{name} " in problem
-    assert "Set it to" in problem
-
-
-def test_a_misspelt_setting_gets_a_suggestion():
-    assert load(spike_treshold="1GiB")[1] == [
-        "vitals.spike-treshold is not a setting. Did you mean vitals.spike-threshold?"
-    ]
 
 
 @pytest.mark.parametrize("mistake", ["setting", "folder", "port"])
@@ -112,8 +73,10 @@ def test_a_hook_that_fails_while_running_passes_the_call_on(make_cluster):
     client = cluster.client()
     client.run_on_scheduler(break_sizes)
     assert [client.submit(abs, -number).result() for number in range(3)] == [0, 1, 2]
-    (line,) = cluster.complaints()
-    assert "the graph hook is off" in line
+    passed_over, switched_off = cluster.complaints()
+    assert "the graph hook met an error, and stays on" in passed_over
+    assert "the graph hook is off" in switched_off
+    assert "in _entered" in cluster.log()
 
 
 def test_importing_the_package_and_its_command_is_cheap():
@@ -129,7 +92,7 @@ import click, distributed, dotenv, jinja2, plotly.offline, prometheus_client, ri
 import rich.panel, rich.table, sysconfig
 sysconfig.get_paths()
 sys.platform = "win32"
-sys.modules.update(fcntl=None, resource=None, pwd=None, msvcrt=types.ModuleType("msvcrt"))
+sys.modules.update(fcntl=None, resource=None, pwd=None, grp=None, msvcrt=types.ModuleType("msvcrt"))
 for name in "pread pwrite fork register_at_fork getuid geteuid sysconf O_NOFOLLOW O_NONBLOCK killpg".split():
     delattr(os, name)
 for module in pkgutil.walk_packages(dask_vitals.__path__, "dask_vitals."):

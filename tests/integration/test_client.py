@@ -15,15 +15,16 @@ from dask_vitals.model import VitalsError
 from dask_vitals.probe import remote
 from tests import mischief
 from tests.harness.cluster import MiB, cli
+from tests.harness.speed import chunks_for
 from tests.harness.waiting import need
 
 SLOW = """
 import sys, time, dask, dask.array as da, dask_vitals
-from dask import compute
+from tests import mischief
 from distributed import Client
 def slow_optimizer(graph, keys, **_):
     ballast = b"x" * 2**27
-    time.sleep(4)
+    time.sleep(3.5); mischief.wait_until_there_is(sys.argv[0] + ".seen")
     return graph
 class Slow(da.Array):
     __dask_optimize__ = staticmethod(slow_optimizer)
@@ -45,13 +46,14 @@ client.submit(time.sleep, 4).result()
     ids=["watch", "preload"],
 )
 def test_a_slow_client_is_a_phase_before_the_scheduler_has_any_task(make_cluster, connect):
-    cluster = make_cluster().start(workers=1)
+    cluster = make_cluster(stall_threshold="3s").start(workers=1)
     script = cluster.script(SLOW.format(connect=connect))
     scrape = cluster.wait_for_metric("phase_seconds_total", lambda seconds: seconds > 1.5, phase="client_build")
     assert scrape("phase_active", phase="client_build") == 1
     assert scrape("tasks") == scrape("graphs_total") == 0
     assert scrape("client_build_memory_bytes") > 128 * MiB
-    assert script.wait(60) == 0, cluster.log("program")
+    (cluster.home / "program.py.seen").touch()
+    assert script.wait(120) == 0, cluster.log("program")
     (slow,) = cluster.incidents("slow_client")  # Waiting for a slow task is not a second one.
     assert (slow.cause, slow.site, slow.client[:12]) == ("graph_build", "program.py:15", "Client-slow-")
     assert "dask.optimize" not in cluster.scrape().text
@@ -125,7 +127,7 @@ def test_a_census_during_a_submission(make_cluster):
     cluster = make_cluster().start(workers=0)
     client = cluster.client()
 
-    future, taken = client.compute(da.arange(15_000, chunks=1).sum()), 0
+    future, taken = client.compute(da.arange(chunks := chunks_for(0.7), chunks=1).sum()), 0
     while client.run_on_scheduler(remote.take_census, top=1)["tasks"] == 0:
         taken += 1
     assert taken >= 1
@@ -136,5 +138,5 @@ def test_a_census_during_a_submission(make_cluster):
         name: int(count.replace(",", ""))
         for count, name in (line.split(None, 1) for line in result.stdout.splitlines() if line[:1] == " ")
     }
-    assert counts["distributed.scheduler.TaskState"] == counts["tasks"] > 30_000
+    assert counts["distributed.scheduler.TaskState"] == counts["tasks"] > 2 * chunks
     assert counts["generation 2"] > counts["tasks"]

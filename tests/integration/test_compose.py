@@ -13,12 +13,12 @@ from urllib.request import Request
 import pytest
 import yaml
 
-from dask_vitals.host.network import free_port
 from dask_vitals.stack import delivery
 from dask_vitals.stack.environment import DEFAULT_PORTS
 from tests.harness import images
 from tests.harness.cluster import ROOT, MiB, clean_env
 from tests.harness.metrics import Scrape, direct, fetch
+from tests.harness.ports import free_port
 from tests.harness.stack import query
 from tests.harness.waiting import need, wait_for
 
@@ -116,7 +116,7 @@ def compose(docker, tmp_path_factory):
     if docker.images.list(compose.env["VITALS_IMAGE"]):
         docker.images.remove(compose.env["VITALS_IMAGE"], force=True)
     try:
-        compose("--profile", "demo", "up", "--detach", "--wait", *SERVICES, "demo")
+        compose("up", "--detach", "--wait", *SERVICES)
         yield compose
     finally:
         compose("--profile", "demo", "down", "--volumes", "--timeout", "2")
@@ -124,12 +124,14 @@ def compose(docker, tmp_path_factory):
 
 @pytest.mark.containers
 def test_the_demo_profile_gets_a_containers_incidents_to_slack(compose):
+    compose("--profile", "demo", "up", "--detach", "demo")
     assert "Client `notebook` sent 320 MiB" in compose.wait_for("demo", "data inside a task graph")["text"]
     assert "Client `nightly-report` fetched 320 MiB" in compose.wait_for("demo", "a result download")["text"]
     compose.wait_for("demo", "in garbage collection")
     assert "<code>nightly-report</code>" in fetch(f"http://127.0.0.1:{compose.ports['VITALS_INBOX_PORT']}/")
     compose("--profile", "demo", "stop", "demo")
     wait_for(lambda: compose.query('dask_vitals_scheduler_state{dask_cluster="demo"} == 0'))
+    compose("--profile", "demo", "rm", "--force", "demo")
 
 
 @pytest.mark.containers
@@ -200,7 +202,7 @@ def test_the_manuals_sidecar_recipe_tells_a_stop_from_an_oom_kill(compose, tmp_p
         wait_for(lambda: Scrape(port)("scheduler_up"), what=lambda: project("logs"))
         project("stop", "scheduler")
         wait_for(lambda: Scrape(port)("scheduler_state") == 0, what=lambda: project("logs"))
-        assert not Scrape(port)("incidents_total", kind="death")
+        assert Scrape(port)("incidents_total", kind="death") == 0
 
         project("start", "scheduler")
         wait_for(lambda: Scrape(port)("scheduler_up"), what=lambda: project("logs"))
@@ -227,8 +229,9 @@ def test_history_and_silences_survive_and_the_webhook_is_in_no_log(compose):
     silence |= {"startsAt": "2020-01-01T00:00:00Z", "endsAt": "2100-01-01T00:00:00Z"}
     direct.open(Request(silences, json.dumps(silence).encode(), {"Content-Type": "application/json"}))
     (compose.home / "targets" / "nodes.txt").unlink(missing_ok=True)
+    wait_for(lambda: compose.query("dask_vitals_exporter_unreadable_recordings"))
     before = time.time()
-    compose("--profile", "demo", "down")
+    compose("down")
     compose("up", "--detach", "--wait", *SERVICES)
     assert "kept" in fetch(silences)
-    assert compose.query(f'dask_vitals_scheduler_up{{dask_cluster="demo"}} @ {before}')
+    assert compose.query(f"dask_vitals_exporter_unreadable_recordings @ {before}")

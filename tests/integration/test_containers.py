@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 from distributed import Client
 
-from dask_vitals.host.network import free_port
 from dask_vitals.observe.survey import survey
 from tests.harness import images
 from tests.harness.cluster import ROOT, Cluster, MiB
+from tests.harness.ports import free_port
 from tests.harness.stack import Stack
 from tests.harness.waiting import wait, wait_for
 
@@ -43,7 +43,7 @@ def contain(docker, stack, tmp_path):
         # Code pages that the host has cached are not the container's to evict. Its own would be evicted and
         # read back for minutes before the kernel resorted to a kill.
         code = {packages, ROOT, sys.base_prefix, *Path("/lib").glob("*-linux-gnu")}
-        settings |= {"cluster": name, "directory": stack.directory, "spawn_exporter": "false"}
+        settings |= {"cluster": name, "directory": stack.directory, "spawn_exporter": "false", "stall_threshold": "2m"}
         scheduler = f"python -m dask scheduler --preload dask_vitals --host {cluster.address} --no-dashboard"
         container = docker.containers.run(
             images.python_image(docker),
@@ -51,7 +51,7 @@ def contain(docker, stack, tmp_path):
             [
                 "sh",
                 "-c",
-                f"{scheduler} --dashboard-address 127.0.0.1:{free_port()} & echo $! >/tmp/pid; wait; sleep 10",
+                f"{scheduler} --dashboard-address 127.0.0.1:{free_port()} & echo $! >/tmp/pid; wait; sleep 60",
             ],
             environment={f"DASK_VITALS__{k.upper()}": str(v) for k, v in settings.items()}
             | {"PYTHONPATH": f"{packages}:{ROOT}/exporter"},
@@ -70,7 +70,7 @@ def contain(docker, stack, tmp_path):
         return (
             container,
             lambda client: (
-                clients.append(Client(cluster.address, name=client, timeout=5, set_as_default=False)) or clients[-1]
+                clients.append(Client(cluster.address, name=client, timeout=60, set_as_default=False)) or clients[-1]
             ),
         )
 
@@ -118,7 +118,7 @@ def test_an_oom_kill_reaches_slack_with_its_cause_and_client(stack, contain, pro
     _, connect = contain(cause, workers=int(provoke is gather))
     client = connect("culprit")
     _kept = provoke(client)
-    message = stack.slack.wait_for(cause, "the kernel killed it", seconds=60)
+    message = stack.slack.wait_for(cause, "the kernel killed it")
     assert message["title"] == f"{cause}: {words} ran the scheduler out of memory, and the kernel killed it"
     assert "client `culprit`" in message["text"]
     assert message["color"] == "danger"

@@ -23,7 +23,7 @@ def kill(cluster):
 
 @pytest.mark.core
 def test_kill_9_when_idle_is_a_death_of_unknown_cause(make_cluster):
-    cluster = make_cluster(linger="60s").start(workers=0)
+    cluster = make_cluster(linger="10m").start(workers=0)
     cluster.wait_for_metric("scheduler_up")
     kill(cluster)
     scrape = cluster.wait_for_metric("incidents_total", kind="death", cause="unknown")
@@ -34,12 +34,18 @@ def test_kill_9_when_idle_is_a_death_of_unknown_cause(make_cluster):
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGINT])
-def test_a_clean_shutdown_is_no_incident_and_the_exporter_leaves_later(make_cluster, how):
-    cluster = make_cluster(linger="4s").start(workers=0)
+def test_a_clean_shutdown_is_no_incident(make_cluster, how):
+    cluster = make_cluster(linger="10m").start(workers=0)
     cluster.wait_for_metric("scheduler_up")
     cluster.scheduler.send_signal(how)
     assert cluster.wait_for_metric("scheduler_state", lambda state: state == 0)("incidents_total") == 0
     assert cluster.explain() == []
+
+
+def test_the_exporter_leaves_after_its_last_scheduler(make_cluster):
+    cluster = make_cluster(linger="1s").start(workers=0)
+    cluster.wait_for_metric("scheduler_up")
+    cluster.scheduler.terminate()
     wait_for(lambda: not folder.is_served(cluster.directory))
 
 
@@ -59,6 +65,7 @@ def test_the_end_of_a_script_with_a_local_cluster_alerts_no_one(make_cluster, ho
     script = cluster.script(SCRIPT.format("time.sleep(60)" if how else ""))
     wait_for(lambda: "watching" in cluster.log("program"))
     if how:
+        wait_for(lambda: survey(cluster.directory).runs[0][0].status)
         script.send_signal(how)
     script.wait(60)
     assert [incident.severity for incident in cluster.incidents()] == (["info"] if how == signal.SIGTERM else [])
@@ -103,9 +110,7 @@ def test_what_holds_the_memory_is_blamed_before_what_came_last(make_cluster):
     client = cluster.client()
     for number in range(30):
         client.publish_dataset(os.urandom(10 * MiB), name=f"part-{number}")
-    wait_for(
-        lambda: survey(cluster.directory).runs[0][0].status.tables["memory_held_bytes"]["published_data"] > 280 * MiB
-    )
+    wait_for(lambda: cluster.recording().status.tables["memory_held_bytes"]["published_data"] > 280 * MiB)
     kill(cluster)
     (death,) = cluster.incidents("death")
     assert death.cause == "published_data"
@@ -113,7 +118,7 @@ def test_what_holds_the_memory_is_blamed_before_what_came_last(make_cluster):
 
 
 def test_when_both_die_the_next_start_reports_it_once_and_a_copy_explains_it(make_cluster, tmp_path):
-    cluster = make_cluster(linger="60s").start(workers=0)
+    cluster = make_cluster(linger="10m").start(workers=0)
     cluster.wait_for_metric("scheduler_up")
     cluster.exporter().kill()
     kill(cluster)
@@ -134,7 +139,7 @@ def test_when_both_die_the_next_start_reports_it_once_and_a_copy_explains_it(mak
         for sequence in (0, 1):
             file.seek(layout.RUN.position(sequence))
             file.write(layout.frame(sequence, codec.encode(elsewhere)))
-    assert "the scheduler died" in cli("explain", copy).stdout
+    wait_for(lambda: "the scheduler died" in cli("explain", copy).stdout)
 
 
 def test_a_forked_child_does_not_hide_its_parents_death(make_cluster):

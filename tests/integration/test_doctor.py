@@ -1,7 +1,7 @@
 import pytest
 
-from dask_vitals.host.network import free_port
 from tests.harness.cluster import clean_env, cli
+from tests.harness.ports import free_port
 
 
 @pytest.fixture

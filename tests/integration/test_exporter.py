@@ -1,20 +1,18 @@
 import contextlib
+import gzip
 import socket
 import ssl
 import subprocess
 import time
 import urllib.error
 import urllib.request
-from types import SimpleNamespace
 
+import prometheus_client.openmetrics.parser
 import pytest
-from prometheus_client import generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from dask_vitals.host.network import free_port
-from dask_vitals.metrics import exposition
 from dask_vitals.metrics.catalog import CATALOG, PREFIX
 from tests.harness.metrics import Scrape, direct, fetch
+from tests.harness.ports import free_port
 from tests.harness.waiting import need, wait_for
 
 
@@ -62,10 +60,12 @@ def test_it_answers_beside_slow_and_oversized_requests(cluster):
             held.enter_context(socket.create_connection(("127.0.0.1", cluster.port))).sendall(b"GET /met")
         with contextlib.suppress(OSError):
             held.enter_context(socket.create_connection(("127.0.0.1", cluster.port))).sendall(b"GET /" + b"x" * 10**7)
-        assert cluster.scrape(timeout=5)("scheduler_up") == 1
+        assert cluster.scrape(timeout=9)("scheduler_up") == 1
 
 
-def test_one_exporter_serves_several_schedulers_even_under_one_name(cluster, make_cluster):
+def test_one_exporter_serves_several_schedulers_even_under_one_name(make_cluster):
+    cluster = make_cluster().start(workers=0)
+    cluster.wait_for_metric("scheduler_up")
     twin = make_cluster(directory=cluster.directory, port=cluster.port)
     twin.exporter = lambda: None  # It is not this test's to end.
     twin.start(workers=0)
@@ -109,13 +109,15 @@ def test_two_scrapers_see_the_same_numbers(make_cluster):
     for port in ports:
         cluster.spawn("exporter", "-m", "dask_vitals", "serve", "--port", port)
     scrapes = [wait_for(lambda port=port: Scrape(port)) for port in ports * 2]
-    assert scrapes[0]("incidents_total") == 1
+    assert scrapes[0]("incidents_total") == len(cluster.incidents()) > 0
     assert len({scrape.text for scrape in scrapes}) == 1
 
 
-def test_the_text_is_what_prometheus_client_would_write():
-    family = CounterMetricFamily("odd", "Help with \\ and\na new line.", labels=["name"])
-    for number, name in enumerate(['"quoted" \\ {x} 0.0', "new\nline", "naïve\u2028", ""]):
-        family.add_metric([name], number / 3)
-    families = [family, GaugeMetricFamily("plain", "No labels.", 2)]
-    assert exposition.render(families) == generate_latest(SimpleNamespace(collect=lambda: families))
+def test_it_answers_in_the_format_and_encoding_that_were_asked_for(cluster):
+    headers = {"Accept": "application/openmetrics-text; version=1.0.0", "Accept-Encoding": "gzip"}
+    answer = direct.open(urllib.request.Request(f"http://127.0.0.1:{cluster.port}/metrics", headers=headers))
+    assert answer.headers["Content-Type"].startswith("application/openmetrics-text")
+    families = prometheus_client.openmetrics.parser.text_string_to_metric_families(
+        gzip.decompress(answer.read()).decode()
+    )
+    assert "dask_vitals_scheduler_up" in [family.name for family in families]

@@ -33,9 +33,9 @@ def test_auto_counts_transfers_that_are_under_way(make_cluster):
     futures = [client.submit(os.urandom, 250 * MiB, pure=False) for client in clients]
     for future in futures:
         wait(future)
-    # The worker's loop is held, so the first gather is still waiting when the second arrives.
-    clients[0].run(lambda dask_worker: dask_worker.loop.call_later(0.05, mischief.hold, 1, 4) and None)
-    cluster.catch_up(0.1)
+    # The worker holds its answers back, so the first gather is still waiting when the second arrives.
+    gate = cluster.home / "gate"
+    clients[0].run(mischief.close_gate, str(gate))
     first = []
 
     async def fetch():
@@ -45,6 +45,7 @@ def test_auto_counts_transfers_that_are_under_way(make_cluster):
     cluster.wait_for_metric("phase_active", phase="result_gather")
     with pytest.raises(MemoryError, match="has room for"):
         futures[1].result()
+    gate.touch()
     wait_for(lambda: first)
     cluster.wait_for_metric("phase_inflight_bytes", lambda nbytes: nbytes == 0)
     assert len(futures[1].result()) == 250 * MiB

@@ -7,10 +7,10 @@ import sys
 import psutil
 import pytest
 
-from dask_vitals.host.network import free_port
 from dask_vitals.stack.environment import DEFAULT_PORTS
 from tests.harness.cluster import ROOT, clean_env
 from tests.harness.metrics import fetch
+from tests.harness.ports import free_port
 from tests.harness.waiting import need, wait_for
 
 UV = [sys.executable, "-m", "uv", "--quiet"]

@@ -32,7 +32,9 @@ def test_overlapping_and_failed_submissions_freeze_and_then_thaw(cluster):
 
     futures = [one.compute(large_graph()), two.compute(large_graph(1))]
     assert two.submit(id, Unloadable(), pure=False).exception() is not None
-    scrape = cluster.wait_for_metric("tasks", lambda tasks: tasks > 50_000)
+    cluster.wait_for_metric("tasks", lambda tasks: tasks > 50_000)
+    cluster.catch_up()
+    scrape = cluster.scrape()
     assert frozen(one) > 400_000
     assert frozen(one) / 3 < scrape("gc_frozen_objects") < frozen(one) * 3
     for future in futures:
@@ -54,10 +56,11 @@ def test_thirty_rounds_of_cyclic_payloads_leave_memory_flat(make_cluster, busy):
         futures = client.compute([dask.delayed(id)(payload), da.arange(1500, chunks=1).sum()])
         cluster.wait_for_metric("graphs_total", lambda graphs, sent=number + busy + 1: graphs == sent)
         client.cancel(futures)
+        wait_for(lambda: client.run_on_scheduler(mischief.relief_has_rested))
         memory.append(cluster.scrape()("memory_resident_bytes"))
-    # Each half brings 450 MiB. How many payloads wait between thaws depends on the machine's speed,
-    # but each thaw returns to the same level.
-    assert min(memory[15:]) < memory[0] + 150 * MiB
+    # Each half brings 450 MiB. Up to 64 MiB and the last graph may wait for a thaw, and Dask holds one message.
+    assert max(memory) < memory[0] + 150 * MiB
+    assert min(memory[15:]) < memory[0] + 60 * MiB
     assert background is None or background.status == "pending"
 
 

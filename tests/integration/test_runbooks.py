@@ -41,7 +41,7 @@ CASES = {
     ("DaskSchedulerGraphSpike", 1): (incident("memory_spike", "graph_tasks"), {}, 0),
     ("DaskSchedulerResultSpike", 0): (incident("memory_spike", "result_gather"), {}, 1),
     ("DaskSchedulerMemorySpike", 0): (incident("memory_spike", "scatter"), {}, 1),
-    ("DaskSchedulerStalled", 0): (incident("stall", "handler"), {}, 1),
+    ("DaskSchedulerStalled", 0): (incident("stall", "handler"), {"stall_threshold": "3s"}, 1),
     ("DaskSchedulerMemoryLeak", 0): (rise("memory_held_bytes", 100 * MiB, holder="published_data"), {}, 1),
     ("DaskSchedulerCrashPrevented", 0): (incident("guard", "result_gather"), {"guard__max_result_size": "100MB"}, 1),
     ("DaskSchedulerMemoryHigh", 0): (rise("memory_resident_bytes", 120 * MiB), {}, 1),
@@ -51,7 +51,7 @@ CASES = {
     ("DaskWorkersOutOfMemory", 0): (incident("worker_loss", "memory_all_tasks"), {}, 2),
     ("DaskTasksAllFailing", 0): (incident("task_failure", "all_tasks"), {}, 1),
     ("DaskQueueStarved", 0): (incident("starvation", "priority_inversion"), {}, 1),
-    ("DaskClientSlow", 0): (incident("slow_client", "graph_build"), {"stall_threshold": "0.6s"}, 1),
+    ("DaskClientSlow", 0): (incident("slow_client", "graph_build"), {"stall_threshold": "1.5s"}, 1),
     ("DaskWorkersMemoryPressure", 0): (rise("worker_spilled_bytes_total", 50 * MiB), {}, 1),
 }
 
@@ -61,6 +61,17 @@ def test_every_alert_has_a_runbook_whose_code_is_run(alert):
     page = (RUNBOOKS / f"{alert}.md").read_text()
     assert re.findall(r"^##? (\w+)$", page, re.MULTILINE) == [alert, "Meaning", "Impact", "Confirm", "Fix"]
     assert list(range(len(PAIR.findall(page)))) == [number for name, number in CASES if name == alert]
+
+
+def grow_until_it_provokes(code, run, cluster):
+    """How much work takes long depends on the machine."""
+    size = re.search(r"\d+(_000)+", code)[0]
+    for factor in (1, 2, 4, 8, 16):
+        seen = run(code.replace(size, str(int(size) * factor)))
+        cluster.catch_up()
+        if seen():
+            return
+    pytest.fail(f"not provoked at 16 times the size: {cluster.incidents()}")
 
 
 @pytest.mark.parametrize(("alert", "number"), CASES)
@@ -75,7 +86,7 @@ def test_before_provokes_and_after_does_not(make_cluster, alert, number):
     def run(code):
         names = {"client": client, "address": cluster.address, "Client": Client, "wait": wait}
         names |= {"da": da, "np": np, "os": os, "time": time}
-        since, scrape = time.time() - 0.5, cluster.wait_for_metric("open_fds")
+        since, scrape = time.time() - 0.5, cluster.wait_for_metric("worker_threads_max", lambda _: True)
         with contextlib.suppress(*((MemoryError, KilledWorker) if code is before else ())):
             exec(compile(code, "runbook.py", "exec"), names)
         cluster.clients += names.get("clients", [])
@@ -86,4 +97,7 @@ def test_before_provokes_and_after_does_not(make_cluster, alert, number):
     assert not seen()
     del seen
     gc.collect()
-    wait_for(run(before), what=cluster.incidents)
+    if alert == "DaskClientSlow":
+        grow_until_it_provokes(before, run, cluster)
+    else:
+        wait_for(run(before), what=cluster.incidents)

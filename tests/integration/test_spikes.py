@@ -8,6 +8,7 @@ import pytest
 from distributed import Queue
 
 import dask_vitals
+from dask_vitals.probe.core.watcher import TICK_SECONDS
 from tests import mischief
 from tests.harness.cluster import MiB
 from tests.harness.waiting import wait, wait_for
@@ -88,14 +89,15 @@ def test_busy_bystanders_are_not_blamed_for_an_unrelated_rise(cluster):
     assert causes(cluster.wait_for_incidents("memory_spike")) == [("unknown", None)]
 
 
-def test_a_spike_of_200_ms_shows_below_an_earlier_high(make_cluster):
+def test_a_spike_of_one_tick_shows_below_an_earlier_high(make_cluster):
     cluster = make_cluster(spawn_exporter="false").start(workers=0, preload=())
     client = cluster.client()
     client.run_on_scheduler(mischief.hold, 500 * MiB, 0)
     dask_vitals.watch(client)
     cluster.spawn("exporter", "-m", "dask_vitals", "serve")
     before = cluster.wait_for_metric("memory_peak_bytes")("memory_peak_bytes")
-    client.run_on_scheduler(mischief.hold, 200 * MiB, 0.2)
+    assert TICK_SECONDS < 0.2
+    client.run_on_scheduler(mischief.hold_for_a_tick, 200 * MiB)
     scrape = cluster.wait_for_metric("memory_peak_bytes", lambda peak: peak > before + 180 * MiB)
     assert scrape("memory_peak_bytes") < before + 250 * MiB
 
@@ -128,20 +130,20 @@ def test_the_probe_keeps_no_payload_alive(cluster):
     client.submit(mischief.nothing).result()  # Dask itself holds a stream's last message.
     scrape = cluster.wait_for_metric("phase_bytes_total", lambda nbytes: nbytes > 100 * MiB, phase="scatter")
     assert scrape("phase_memory_growth_bytes_total", phase="scatter") > 100 * MiB
-    wait_for(lambda: cluster.scrape()("memory_resident_bytes") < before + 50 * MiB, 20)
+    wait_for(lambda: cluster.scrape()("memory_resident_bytes") < before + 50 * MiB)
     assert cluster.wait_for_metric("phase_inflight_bytes", lambda nbytes: nbytes == 0)
 
 
 LOCAL_CLUSTER = """
-import os, time, dask, dask_vitals
-from distributed import Client
+import os, dask, dask_vitals
+from distributed import Client; from tests.harness.cluster import catch_up
 if __name__ == "__main__":
     with Client(n_workers=1, threads_per_worker=1, dashboard_address="127.0.0.1:0", name="me") as client:
         dask_vitals.watch(client)
         own = [b"x" * 2**20 + bytes([n]) for n in range(250)]
         client.submit(len, own[0]).result()
         direct = client.gather(client.submit(os.urandom, 200 * 2**20), direct=True)
-        time.sleep(1)
+        catch_up(dask.config.get("vitals.directory"))
         relayed = client.submit(os.urandom, 150 * 2**20).result()
 """
 
@@ -168,4 +170,4 @@ def test_the_probe_keeps_nothing_of_clients_that_have_left(cluster):
     for size in (1, MiB) * 8:
         with cluster.client() as client:
             client.submit(len, bytes(size), pure=False).result()
-    wait_for(lambda: admin.run_on_scheduler(works) < 8, 20)
+    wait_for(lambda: admin.run_on_scheduler(works) < 8)

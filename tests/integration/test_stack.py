@@ -34,15 +34,18 @@ def stack(tmp_path_factory):
 @pytest.fixture(scope="module")
 def eventful(stack):
     """A cluster that has had a graph spike, a result spike and a stall."""
-    settings = {"memory_limit": "1200MiB", "stall_threshold": "2s", "expected_workers": 1, "spawn_exporter": "false"}
+    settings = {"memory_limit": "1200MiB", "stall_threshold": "5s", "expected_workers": 1, "spawn_exporter": "false"}
     cluster = Cluster(stack.home / "etl", directory=stack.directory, cluster="etl prod", **settings).start(workers=1)
     cluster.client("uploader").submit(len, np.ones(200 * MiB, "u1"), pure=False).result()
     stack.slack.wait_for("etl prod", "graph")
     kept = cluster.client(HOSTILE).submit(os.urandom, 300 * MiB, key="read_parquet-1")
     kept.result()
     stack.slack.wait_for("etl prod", "result")
-    cluster.client().run_on_scheduler(mischief.hold, 1, 3)
+    cluster.client().run_on_scheduler(mischief.hold, 1, 5.5)
     stack.slack.wait_for("etl prod", "run_on_scheduler")
+    failed = cluster.client().map(mischief.fail_with, [1] * 10, pure=False)
+    stack.slack.wait_for("etl prod", "every task is failing")
+    cluster.kept = failed
     yield cluster
     cluster.close()
 
@@ -52,7 +55,7 @@ def links(message):
 
 
 def test_a_graph_spike_and_a_result_spike_are_different_messages(stack, eventful):
-    graph, result, stall = stack.slack.about("etl prod")
+    graph, result, stall, _ = stack.slack.about("etl prod")
     assert re.fullmatch(
         r"etl prod: data inside a task graph took the scheduler from \d+ MiB to \d+ MiB \(\d+% of its limit\)",
         graph["title"],
@@ -119,10 +122,8 @@ def run_query(stack, expression, instant, step=2, span=600):
 
 
 def test_every_dashboard_query_has_an_answer(stack, eventful):
-    futures = eventful.client().map(mischief.fail_with, [1] * 10, pure=False)
-    stack.slack.wait_for("etl prod", "every task is failing")
     queries = list(dashboard_queries())
-    assert len(queries) > 45 > len(futures)
+    assert len(queries) > 45
     assert [title for title, expression, instant in queries if not run_query(stack, expression, instant)] == []
 
 
@@ -180,7 +181,12 @@ def test_a_local_cluster_that_lives_for_seconds_gets_its_spike_out(stack, make_c
     ]
 
 
-def test_a_restart_loses_no_fresh_incident_and_repeats_no_old_one(stack, eventful):
+def test_a_restart_loses_no_fresh_incident_and_repeats_no_old_one(make_stack, make_cluster):
+    stack = make_stack().start()
+    settings = {"directory": stack.directory, "cluster": "etl prod", "memory_limit": "1GiB", "spawn_exporter": "false"}
+    eventful = make_cluster(**settings).start(workers=1)
+    eventful.client("earlier").submit(os.urandom, 200 * MiB).result()
+    stack.slack.wait_for("etl prod", "a result download")
     children, before = psutil.Process(stack.process.pid).children(recursive=True), len(stack.slack.messages)
     assert stack.stop() == 0
     assert len(children) >= 2
@@ -196,7 +202,8 @@ def test_a_restart_loses_no_fresh_incident_and_repeats_no_old_one(stack, eventfu
     ] == []
 
 
-def test_a_rejected_webhook_is_reported(stack):
+def test_a_rejected_webhook_is_reported(make_stack):
+    stack = make_stack().start()
     stack.slack.answer = 404, b"no_service"
     result = cli("test-alert", env=stack.env)
     assert result.returncode == 1

@@ -28,14 +28,14 @@ def wait_for_killed_worker(cluster, since):
     def killed():
         return [loss for loss in cluster.incidents("worker_loss", since=since) if "KilledWorker" in loss.evidence]
 
-    return wait_for(killed, 30, cluster.incidents)[-1]
+    return wait_for(killed, what=cluster.incidents)[-1]
 
 
 @pytest.mark.core
 def test_many_workers_at_once(make_cluster):
     cluster = make_cluster().start(workers=3)
     client = cluster.client()
-    futures = client.map(time.sleep, [60] * 6, pure=False)
+    futures = client.map(time.sleep, [600] * 6, pure=False)
     cluster.wait_for_metric("tasks", lambda tasks: tasks == len(futures))
     for worker in cluster.workers:
         end(worker)
@@ -46,7 +46,8 @@ def test_many_workers_at_once(make_cluster):
 
 
 PLANNED = """
-import time, dask_vitals
+import dask_vitals
+from tests.harness.cluster import catch_up
 from distributed import Client, LocalCluster
 from tests.harness.metrics import Scrape
 from tests.harness.waiting import wait_for
@@ -66,7 +67,7 @@ if __name__ == "__main__":
     client.restart()
     local.adapt(minimum=0, maximum=0, interval="100ms", wait_count=1)
     settles_at(0)
-    time.sleep(7)  # Longer than a loss is held back for.
+    catch_up(dask.config.get("vitals.directory"), 7)  # Longer than a loss is held back for.
     client.close()
     local.close()
 """

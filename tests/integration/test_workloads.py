@@ -14,7 +14,11 @@ core = pytest.mark.core
 @pytest.fixture(scope="module")
 def cluster(make_module_cluster):
     # Not scaled all the way, since the first DataFrame graph imports as much at any scale.
-    return make_module_cluster(spike_threshold=f"{min(128, 160 * SCALE)}MiB").start()
+    cluster = make_module_cluster(spike_threshold=f"{min(128, 160 * SCALE)}MiB").start()
+    yield cluster
+    hooks = cluster.wait_for_metric("probe_hook_active").all("probe_hook_active")
+    assert [hook.labels["hook"] for hook in hooks if not hook.value] == []
+    assert cluster.complaints() == []
 
 
 @pytest.mark.parametrize("name", ["etl", "reduce", "persist", "direct-gather", "shuffle-single", "shuffle-merge"])
@@ -63,10 +67,3 @@ def test_starvation_names_both_prefixes(cluster, name, queued, running):
     assert running in starved.headline
     assert cluster.scrape()("queue_starved_seconds_total") > 0
     cluster.catch_up(5.5)  # Until this spell is over, so that the next is its own.
-
-
-@core
-def test_no_hook_failed(cluster):
-    hooks = cluster.wait_for_metric("probe_hook_active").all("probe_hook_active")
-    assert [hook.labels["hook"] for hook in hooks if not hook.value] == []
-    assert cluster.complaints() == []

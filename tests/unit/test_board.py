@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from dask_vitals.model import Incident
+from dask_vitals.model import SERIALISATION, Incident
 from dask_vitals.observe.board import EXPIRY_SECONDS, Board
 
 SPIKE = Incident("memory_spike", "graph_tasks", "c", 100, 5, "", "", "", "warning", "1/graph/A", True, False, "A")
@@ -28,9 +28,9 @@ def test_a_provisional_cause_is_not_sent():
 
 def test_serialising_a_result_is_covered_by_its_spike_but_another_handler_is_not():
     result = replace(SPIKE, cause="result_gather")
-    stall = replace(STALL, cause="handler", client=None, headline="handling `message serialisation`")
+    stall = replace(STALL, cause="handler", client=None, subject=SERIALISATION)
     assert [kind for kind, *_ in sent((105, result), (106, stall), (110,))] == ["memory_spike"]
-    other = replace(stall, headline="handling `run_on_scheduler`")
+    other = replace(stall, subject="run_on_scheduler")
     assert [kind for kind, *_ in sent((105, result), (106, other), (110,))] == ["stall", "memory_spike"]
 
 
@@ -71,3 +71,13 @@ def test_incidents_expire_within_the_hour_that_the_rules_remember():
     board.update([], 107 + EXPIRY_SECONDS, None, [])
     assert board.notices == ()
     assert EXPIRY_SECONDS < 3600 - 600
+
+
+def test_a_freeze_that_is_not_confirmed_is_withdrawn():
+    guess, board = replace(STALL, cause="unknown", client=None, confirmed=False), Board()
+    assert sent((106, guess), (107, guess), (110,), (200,)) == []
+    for now in range(106, 120):
+        board.update([guess], now, None, [])
+    assert board.notices
+    board.update([], 125, None, [])
+    assert board.notices == ()

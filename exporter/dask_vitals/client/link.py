@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 from distributed.core import rpc
 from distributed.security import Security
 
-from dask_vitals.model import VitalsError
+from dask_vitals.model import Problem, VitalsError
 from dask_vitals.text import printable
 
 Result = TypeVar("Result")
@@ -39,8 +39,11 @@ async def _run(scheduler: Any, function: Callable[..., Any], *args: Any, **kwarg
         answer = {"status": "error", "exception_text": str(error)}
     if answer["status"] != "OK":
         raise VitalsError(
-            f"The scheduler refused the call: {printable(str(answer.get('exception_text')), 300)}. Check that it "
-            "has the same dask-vitals version and does not block run_function, or start it with --preload dask_vitals."
+            Problem(
+                f"The scheduler refused the call: {printable(str(answer.get('exception_text')), 300)}.",
+                "Check that it has the same dask-vitals version and does not block run_function, or start it with "
+                "--preload dask_vitals.",
+            )
         )
     return answer["result"]
 
@@ -54,8 +57,11 @@ async def call(scheduler: Any, function: Callable[..., Result], **kwargs: Any) -
     """Run one of the functions in probe/remote.py."""
     if not await has_package(scheduler):
         raise VitalsError(
-            "The scheduler's Python lacks dask-vitals. Install it there, with `pip install` and this project's "
-            "folder, wheel or git URL, and try again. No restart is needed, and workers do not need it."
+            Problem(
+                "The scheduler's Python lacks dask-vitals.",
+                "Install it there, with `pip install` and this project's "
+                "folder, wheel or git URL, and try again. No restart is needed, and workers do not need it.",
+            )
         )
     return await _run(scheduler, function, **kwargs)
 
@@ -68,22 +74,25 @@ def split_address(address: str) -> tuple[str, str, int]:
             return url.scheme, url.hostname, url.port or 8786
     except ValueError:
         pass
-    raise VitalsError(f"{printable(address)!r} is not an address. Give one such as tcp://10.0.0.5:8786.")
+    raise VitalsError(Problem(f"{printable(address)!r} is not an address.", "Give one such as tcp://10.0.0.5:8786."))
 
 
 def _check_port(scheme: str, host: str, port: int) -> None:
     """Dask would wait out its whole timeout on a closed port or a web server."""
     where = f"{printable(host)}:{port}"
     dashboard = VitalsError(
-        f"{where} is a web server, probably Dask's dashboard. Give the scheduler's own address, which its log "
-        "prints as 'Scheduler at'; the port is usually 8786."
+        Problem(
+            f"{where} is a web server, probably Dask's dashboard.",
+            "Give the scheduler's own address, which its log prints as 'Scheduler at'; the port is usually 8786.",
+        )
     )
     if scheme in ("http", "https"):
         raise dashboard
     try:
         connection = socket.create_connection((host, port), timeout=_CONNECT_SECONDS)
     except (OSError, UnicodeError) as error:
-        raise VitalsError(f"No scheduler answers at {where}: {error}. Check the address, and that it runs.") from None
+        problem = Problem(f"No scheduler answers at {where}: {error}.", "Check the address, and that it runs.")
+        raise VitalsError(problem) from None
     with connection, contextlib.suppress(OSError):
         if scheme == "tcp":
             connection.settimeout(1)
@@ -105,7 +114,8 @@ def with_scheduler(address: str, tls: dict[str, str | None], use: Callable[[Any]
     async def session() -> Result:
         arguments = Security(**given).get_connection_args("client")
         if scheme == "tls" and arguments["ssl_context"] is None:
-            raise VitalsError("A tls:// address needs --tls-ca-file, --tls-cert and --tls-key, or Dask's TLS config.")
+            fix = "Give --tls-ca-file, --tls-cert and --tls-key, or use Dask's TLS config."
+            raise VitalsError(Problem("A tls:// address needs certificates.", fix))
         target = f"{scheme}://{f'[{host}]' if ':' in host else host}:{port}"
         async with rpc(target, connection_args=arguments, timeout=_CONNECT_SECONDS) as scheduler:
             return await use(scheduler)
@@ -115,6 +125,8 @@ def with_scheduler(address: str, tls: dict[str, str | None], use: Callable[[Any]
         return asyncio.run(session())
     except (OSError, RuntimeError, ValueError) as error:
         raise VitalsError(
-            f"Cannot talk to the scheduler at {printable(address)}: {error}. It may be frozen, or need TLS "
-            "(tls:// with --tls-ca-file, --tls-cert and --tls-key)."
+            Problem(
+                f"Cannot talk to the scheduler at {printable(address)}: {error}.",
+                "It may be frozen, or need TLS (tls:// with --tls-ca-file, --tls-cert and --tls-key).",
+            )
         ) from None

@@ -17,14 +17,15 @@ import psutil
 from distributed import default_client
 
 from dask_vitals.client import calls
-from dask_vitals.model import CLIENT_TOPIC, SITE_FIELD
+from dask_vitals.model import CLIENT_TOPIC, SITE_FIELD, Source
+from dask_vitals.probe.core.hooks import Hook
 from dask_vitals.probe.core.stacks import stacks
 
 _LOOK_SECONDS = 0.2
 _QUIET_SECONDS = 0.5  # Shorter calls are not reported.
 _WRAPPED = ("_graph_to_futures", "sync", "compute", "persist")
 # What Client.sync is given by gather(), Future.result() and scatter().
-_TRANSFERS = {"_gather": "result_gather", "_result": "result_gather", "_scatter": "scatter"}
+_TRANSFERS = {"_gather": Source.RESULT_GATHER, "_result": Source.RESULT_GATHER, "_scatter": Source.SCATTER}
 _reporters: weakref.WeakKeyDictionary[Any, Reporter] = weakref.WeakKeyDictionary()
 
 
@@ -41,6 +42,7 @@ class Call:
 class Reporter:
     def __init__(self, client: Any) -> None:
         self._client = weakref.ref(client)
+        self._hook = Hook("client", "the lines that this client calls from, and its graph building")
         self._process = psutil.Process()
         self._stop = threading.Event()
         self._call: Call | None = None
@@ -53,10 +55,10 @@ class Reporter:
 
     def _wrap(self, name: str, method: Any) -> Any:
         """The wrapper refers to the client weakly, so that dropping a client still closes it."""
+        before = self._hook.safe(self._before)
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            with contextlib.suppress(Exception):
-                self._before(name, args, kwargs)
+            before(name, args, kwargs)
             try:
                 return method(self._client(), *args, **kwargs)
             finally:
@@ -73,11 +75,11 @@ class Reporter:
             kwargs["span_metadata"] = {**kwargs["span_metadata"], SITE_FIELD: calls.own_site()}
         elif name in ("compute", "persist"):
             self._threads_in_own_calls.add(threading.get_ident())
-        elif source := _TRANSFERS.get(getattr(args[0], "__name__", "")):
+        elif source := _TRANSFERS.get(getattr(args[0] if args else None, "__name__", "")):
             site = calls.own_site()
             if site != self._sites.get(source):
                 self._sites[source] = site
-                self._send(action=source, site=site)
+                self._send(action=source.value, site=site)
 
     def _send(self, **event: Any) -> None:
         """As a logged event, which a scheduler without the probe simply stores."""
@@ -85,7 +87,7 @@ class Reporter:
         if client is not None and client.status == "running":
 
             async def send(scheduler: Any, message: dict[str, Any]) -> None:
-                with contextlib.suppress(Exception):
+                with self._hook.guarded(), contextlib.suppress(OSError, RuntimeError):  # Those are a closing client's.
                     await scheduler.log_event(topic=CLIENT_TOPIC, msg=message)
 
             client.loop.add_callback(send, client.scheduler, {"client": client.id, **event})
@@ -94,8 +96,8 @@ class Reporter:
         while not self._stop.wait(_LOOK_SECONDS):
             if getattr(self._client(), "status", "closed") == "closed":
                 return
-            with contextlib.suppress(Exception):
-                self._look()
+            self._hook.retry(monotonic())
+            self._hook.safe(self._look)()
 
     def _building(self) -> dict[int, str]:
         """The threads that are building a graph for this client, with where they were called."""

@@ -11,7 +11,7 @@ from typing import Any
 
 import dask
 
-from dask_vitals.model import MiB
+from dask_vitals.model import Kind, MiB
 
 _PIECES, _PIECE_BYTES = 16, 20 * MiB
 
@@ -40,11 +40,11 @@ class Mishap:
     story: str
     client: str
     provoke: Callable[[Any], None]
-    kind: str
+    kind: Kind
 
 
 MISHAPS = (
-    Mishap("A notebook passes 320 MiB of local data into a graph.", "notebook", embed_data, "memory_spike"),
-    Mishap("A report fetches 320 MiB of results.", "nightly-report", fetch_results, "memory_spike"),
-    Mishap("The scheduler is made to run full collections for 4 s.", "admin", collect_garbage, "stall"),
+    Mishap("A notebook passes 320 MiB of local data into a graph.", "notebook", embed_data, Kind.MEMORY_SPIKE),
+    Mishap("A report fetches 320 MiB of results.", "nightly-report", fetch_results, Kind.MEMORY_SPIKE),
+    Mishap("The scheduler is made to run full collections for 4 s.", "admin", collect_garbage, Kind.STALL),
 )

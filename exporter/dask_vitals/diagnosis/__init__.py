@@ -5,41 +5,18 @@ A verdict needs measured bytes or time that account for the symptom. Otherwise i
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
-from dask_vitals.diagnosis import deaths, leaks, refusals, spikes, stalls, waiting, workers
-from dask_vitals.model import (
-    ClientWait,
-    Climb,
-    Departures,
-    Episode,
-    Failures,
-    Incident,
-    Recording,
-    Refusal,
-    Rise,
-    Run,
-    Sighting,
-    Stall,
-    Starvation,
-)
+from dask_vitals.diagnosis import deaths, stalls
+from dask_vitals.diagnosis.kinds import KINDS
+from dask_vitals.model import Episode, Incident, Recording, Sighting, Stall
 
-_DIAGNOSERS: dict[type[Episode], Callable[[Run, Any], list[Incident]]] = {
-    Rise: spikes.diagnose,
-    Climb: leaks.diagnose,
-    Departures: workers.diagnose,
-    Failures: workers.diagnose_failures,
-    Starvation: waiting.diagnose_starvation,
-    ClientWait: waiting.diagnose_client,
-    Refusal: refusals.diagnose,
-}
+_DIAGNOSERS = {episode: judge for diagnoser in KINDS.values() for episode, judge in diagnoser.episodes.items()}
 
 
-def diagnose(recording: Recording, sighting: Sighting) -> list[Incident]:
-    """The recording's incidents, oldest first."""
+def diagnose(recording: Recording, sighting: Sighting, earlier: tuple[Episode, ...] = ()) -> list[Incident]:
+    """The recording's incidents, oldest first. ``earlier`` episodes were judged before, and only explain a death."""
     episodes = stalls.with_silence(recording, sighting)
     # The status says whether it closed, so without one that is unknown.
     died = not sighting.alive and recording.status is not None and not recording.closed
@@ -49,5 +26,5 @@ def diagnose(recording: Recording, sighting: Sighting) -> list[Incident]:
     if not sighting.alive:
         incidents = [replace(incident, ongoing=False, settled=True) for incident in incidents]
     if died:
-        incidents.append(deaths.diagnose(replace(recording, episodes=episodes), sighting))
+        incidents.append(deaths.diagnose(replace(recording, episodes=earlier + episodes), sighting))
     return sorted(incidents, key=lambda incident: incident.started)

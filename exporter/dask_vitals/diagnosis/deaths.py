@@ -4,27 +4,53 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from dask_vitals.diagnosis import phrases, spikes, stalls
-from dask_vitals.diagnosis.advice import ADVICE
-from dask_vitals.model import BYTES_PER_TASK, HOLDERS, Activity, Incident, Recording, Rise, Sighting, Stall
+from dask_vitals.diagnosis import leaks, phrases, spikes, stalls
+from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser
+from dask_vitals.model import (
+    HOLDERS,
+    Activity,
+    Cause,
+    Incident,
+    Kind,
+    Recording,
+    Rise,
+    Severity,
+    Sighting,
+    Source,
+    Stage,
+    Stall,
+    costs,
+)
 from dask_vitals.text import clock, code, count, size, span
 
-_DOING = {
-    "graph_data": "taking in {amount} of data inside a graph from {who}",
-    "graph_tasks": "building a graph of {tasks} from {who}",
-    "result_gather": "passing {amount} of results to {who}",
-    "scatter": "receiving a scatter of {amount} from {who}",
-    "published_data": "receiving {amount} of published data from {who}",
-    "task_errors": "receiving {amount} of task exceptions",
+_OOM_ADVICE = (
+    leaks.ADVICE
+    | stalls.ADVICE
+    | spikes.ADVICE
+    | {Cause.UNKNOWN: "Give the scheduler more memory, and check what else shares its memory limit."}
+)
+_DEATH_ADVICE = _OOM_ADVICE | {
+    Cause.UNKNOWN: (
+        "Look for who ended it: the scheduler's log, `dmesg`, `kubectl describe pod` or `sacct`. A "
+        "walltime, an eviction and a failed liveness check all look like this."
+    )
 }
-_FILLERS = spikes.TITLES | {"task_history": "old task names", "logs": "logged events"}
+_DOING = {
+    Cause.GRAPH_DATA: "taking in {amount} of data inside a graph from {who}",
+    Cause.GRAPH_TASKS: "building a graph of {tasks} from {who}",
+    Cause.RESULT_GATHER: "passing {amount} of results to {who}",
+    Cause.SCATTER: "receiving a scatter of {amount} from {who}",
+    Cause.PUBLISHED_DATA: "receiving {amount} of published data from {who}",
+    Cause.TASK_ERRORS: "receiving {amount} of task exceptions",
+}
+_FILLERS = spikes.TITLES | {Cause.TASK_HISTORY: "old task names", Cause.LOGS: "logged events"}
 
 
 @dataclass(frozen=True)
 class Push:
     """Work that was taking memory at the end."""
 
-    cause: str
+    cause: Cause
     weight: int
     rss_before: int
     client: str | None
@@ -38,14 +64,14 @@ class Push:
 
 
 def _push_of(activity: Activity, peak: int, shared_process: bool) -> Push | None:
-    cause, weight = activity.source, activity.payload_bytes
-    if cause == "graph":
+    cause, weight = spikes.CAUSES.get(activity.source), activity.payload_bytes
+    if activity.source == Source.GRAPH:
         grown = peak - activity.rss_before if activity.rss_before and not shared_process else 0
         cause = spikes.graph_cause(activity.payload_bytes, activity.tasks, activity.step, grown)
-        most = 50 * activity.payload_bytes + 6 * BYTES_PER_TASK * (activity.tasks or 0)
-        counted = activity.tasks is not None or activity.step != "materialize"
-        weight = max(weight, (activity.tasks or 0) * BYTES_PER_TASK, min(grown, most) if counted else grown)
-    if cause not in _DOING:
+        most = costs.most_unpacked(activity.payload_bytes, activity.tasks or 0)
+        counted = activity.tasks is not None or activity.step != Stage.MATERIALIZE
+        weight = max(weight, costs.usual(0, activity.tasks or 0), min(grown, most) if counted else grown)
+    if cause is None:
         return None
     rss_before = activity.rss_before or peak
     return Push(cause, weight, rss_before, activity.client, activity.payload_bytes, activity.tasks, activity.site)
@@ -73,17 +99,19 @@ def _pushes(recording: Recording, peak: int, shared_process: bool, short_of_memo
     return pushes
 
 
-def _holders(recording: Recording, rss: int) -> dict[str, float]:
+def _holders(recording: Recording, rss: int) -> dict[Cause, float]:
     tables = recording.status.tables if recording.status else {}
-    held = {name: nbytes for name, nbytes in tables.get("memory_held_bytes", {}).items() if name in HOLDERS}
+    held = {Cause(name): nbytes for name, nbytes in tables.get("memory_held_bytes", {}).items() if name in HOLDERS}
     tasks = sum(tables.get("tasks", {}).values())
-    held["graph_tasks"] = tasks * BYTES_PER_TASK
+    held[Cause.GRAPH_TASKS] = tasks * costs.BYTES_PER_TASK
     # Data in a graph stays for as long as its tasks do, so it counts only if memory never came down since.
     low = rss
     for rise in sorted((e for e in recording.episodes if isinstance(e, Rise)), key=lambda e: -e.started):
         if tasks and not rise.ongoing and low >= rise.baseline_bytes + rise.growth_bytes / 2:
             found = spikes.culprits(recording.run, rise)[0]
-            held["graph_data"] = held.get("graph_data", 0) + sum(s.payload for s in found if s.cause == "graph_data")
+            held[Cause.GRAPH_DATA] = held.get(Cause.GRAPH_DATA, 0) + sum(
+                s.payload for s in found if s.cause == Cause.GRAPH_DATA
+            )
         low = min(low, rise.baseline_bytes)
     return held
 
@@ -102,12 +130,12 @@ def diagnose(recording: Recording, sighting: Sighting) -> Incident:
 
     big_enough = min(run.spike_threshold, spikes.SENT_SHARE * run.memory_limit)
     # With memory to spare, being busy when someone killed it is no fault.
-    short_of_memory |= push is not None and before + 3 * push.weight > run.memory_limit
+    short_of_memory |= push is not None and before + costs.WORST_COPIES * push.weight > run.memory_limit
     blamed = push if push and short_of_memory and push.weight >= max(big_enough, before / 3) else None
     if short_of_memory and held >= peak / 2 and (blamed is None or (held > blamed.weight and holder != blamed.cause)):
         cause, blamed = holder, None
     else:
-        cause = blamed.cause if blamed else frozen.cause if frozen and not oom else "unknown"
+        cause = blamed.cause if blamed else frozen.cause if frozen and not oom else Cause.UNKNOWN
 
     died = recording.last_heard + (witness.silence if witness else 0.0)
     evidence = f"At {clock(died)} it was {_doing(recording, push)}"
@@ -121,8 +149,8 @@ def diagnose(recording: Recording, sighting: Sighting) -> Incident:
     if not oom:
         evidence += " It did not shut down cleanly, and nothing shows who ended it."
 
-    kind = "oom_kill" if oom else "death"
-    filler = _FILLERS.get(cause) if cause != "unknown" else None
+    kind = Kind.OOM_KILL if oom else Kind.DEATH
+    filler = _FILLERS.get(cause) if cause != Cause.UNKNOWN else None
     if oom:
         headline = f"{filler or 'something unidentified'} ran the scheduler out of memory, and the kernel killed it"
     elif filler:
@@ -140,8 +168,8 @@ def diagnose(recording: Recording, sighting: Sighting) -> Incident:
         duration_seconds=0.0,
         headline=headline,
         evidence=evidence + phrases.called_from(culprit.site if culprit else None),
-        advice=ADVICE[kind][cause],
-        severity="info" if routine else "critical",
+        advice=(_OOM_ADVICE if oom else _DEATH_ADVICE)[cause],
+        severity=Severity.INFO if routine else Severity.CRITICAL,
         key="death",
         client=culprit.client if culprit else None,
         payload_bytes=blamed.payload if blamed else None,
@@ -159,7 +187,15 @@ def _doing(recording: Recording, push: Push | None) -> str:
     if recording.collection is not None and recording.collection.running:
         return "collecting garbage"
     for activity in recording.moment.activities if recording.moment else ():
-        if activity.source in ("handler", "other") and activity.subject:
+        if activity.source in (Source.HANDLER, Source.OTHER) and activity.subject:
             return f"handling {code(activity.subject)}"
     running = recording.status.tables.get("tasks", {}).get("processing", 0) if recording.status else 0
     return f"running {count(int(running), 'task')}" if running else "idle"
+
+
+_DIED = (Alert("DaskSchedulerDied", "The scheduler ended without shutting down.", "scheduler"),)
+# A death is no episode, since the probe cannot write it.
+OOM_DIAGNOSER = Diagnoser(Kind.OOM_KILL, _OOM_ADVICE, _DIED, "It is always sent.", {})
+DIAGNOSER = Diagnoser(
+    Kind.DEATH, _DEATH_ADVICE, _DIED, "It is sent unless a `LocalCluster` script was ended with memory to spare.", {}
+)

@@ -2,13 +2,29 @@
 
 from __future__ import annotations
 
-from dask_vitals.diagnosis import phrases
-from dask_vitals.diagnosis.advice import ADVICE
-from dask_vitals.model import BYTES_PER_TASK, HOLDERS, Climb, Incident, Run
+from dask_vitals.diagnosis import phrases, spikes
+from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser
+from dask_vitals.model import HOLDERS, Cause, Climb, Incident, Kind, Run, Severity, costs
 from dask_vitals.text import clock, size, span
 
 _PATIENCE_WITHOUT_A_HOLDER = 480.0
 _SENT_WITHIN_SECONDS = 7 * 86400.0
+
+ADVICE = {
+    Cause.PUBLISHED_DATA: spikes.ADVICE[Cause.PUBLISHED_DATA],
+    Cause.TASK_ERRORS: spikes.ADVICE[Cause.TASK_ERRORS],
+    Cause.TASK_HISTORY: (
+        "The scheduler never forgets a task name or a span. Reuse a few names, and put what is unique after "
+        "a dash, as in `load-123`."
+    ),
+    Cause.LOGS: (
+        "Send smaller events to fewer topics with `log_event`, or lower `distributed.admin.low-level-log-length`."
+    ),
+    Cause.UNKNOWN: (
+        "Run `dask-vitals census ADDRESS` twice, some minutes apart, to see which types grow. Check scheduler "
+        "plugins and preloads."
+    ),
+}
 
 
 def diagnose(run: Run, climb: Climb) -> list[Incident]:
@@ -17,19 +33,18 @@ def diagnose(run: Run, climb: Climb) -> list[Incident]:
     if growth <= 0 or climb.duration <= 0:
         return []
     gains = {holder: last.held.get(holder, 0) - first.held.get(holder, 0) for holder in HOLDERS}
-    cause = max(gains, key=lambda holder: gains[holder])
+    cause: Cause = max(gains, key=lambda holder: gains[holder])
     if gains[cause] >= growth / 2:
         holding = f"{phrases.HOLDERS[cause]} grew by about {size(gains[cause])}"
     else:
-        # New tasks need memory, and a running task needs more than a waiting one.
-        for_tasks = (2 * max(0, last.tasks - first.tasks) + last.tasks / 2) * BYTES_PER_TASK
+        for_tasks = costs.for_more_tasks(first.tasks, last.tasks)
         if climb.shared_process or growth <= for_tasks or climb.duration < _PATIENCE_WITHOUT_A_HOLDER:
             return []
-        cause, holding = "unknown", "nothing that can be measured accounts for it"
+        cause, holding = Cause.UNKNOWN, "nothing that can be measured accounts for it"
     rate = growth / climb.duration
     remaining = max(0.0, run.memory_limit - last.rss) / rate
     incident = Incident(
-        kind="memory_leak",
+        kind=Kind.MEMORY_LEAK,
         cause=cause,
         cluster=run.cluster,
         started=climb.started,
@@ -39,8 +54,8 @@ def diagnose(run: Run, climb: Climb) -> list[Incident]:
             f"Its lowest memory rose from {size(first.rss)} to {size(last.rss)} ({phrases.of_limit(last.rss, run)}) "
             f"in {span(climb.duration)} from {clock(climb.started)}; {holding}."
         ),
-        advice=ADVICE["memory_leak"][cause],
-        severity="warning" if remaining < _SENT_WITHIN_SECONDS else "info",
+        advice=ADVICE[cause],
+        severity=Severity.WARNING if remaining < _SENT_WITHIN_SECONDS else Severity.INFO,
         key=str(climb.id),
         ongoing=climb.ongoing,
         tasks=last.tasks,
@@ -48,3 +63,12 @@ def diagnose(run: Run, climb: Climb) -> list[Incident]:
         growth_bytes=growth,
     )
     return [incident]
+
+
+DIAGNOSER = Diagnoser(
+    Kind.MEMORY_LEAK,
+    ADVICE,
+    (Alert("DaskSchedulerMemoryLeak", "The scheduler's lowest memory keeps rising.", "scheduler"),),
+    "It is sent if the limit is under a week away.",
+    {Climb: diagnose},
+)

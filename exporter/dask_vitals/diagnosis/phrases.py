@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from dask_vitals.model import Run
+from dask_vitals.model import Cause, Run, Stage
 from dask_vitals.text import client_name, code
 
-STEPS = {
-    "receive": "receiving",
-    "deserialize": "deserialising",
-    "materialize": "materialising",
-    "order": "ordering",
-    "task_states": "creating the tasks of",
+STEPS: dict[str, str] = {
+    Stage.RECEIVE: "receiving",
+    Stage.DESERIALIZE: "deserialising",
+    Stage.MATERIALIZE: "materialising",
+    Stage.ORDER: "ordering",
+    Stage.TASK_STATES: "creating the tasks of",
 }
 HOLDERS = {
-    "published_data": "published datasets, queues and variables",
-    "task_errors": "the exceptions of failed tasks",
-    "task_history": "old task names, groups and spans",
-    "logs": "logged events",
-    "graph_tasks": "tasks",
-    "graph_data": "data inside earlier graphs",
+    Cause.PUBLISHED_DATA: "published datasets, queues and variables",
+    Cause.TASK_ERRORS: "the exceptions of failed tasks",
+    Cause.TASK_HISTORY: "old task names, groups and spans",
+    Cause.LOGS: "logged events",
+    Cause.GRAPH_TASKS: "tasks",
+    Cause.GRAPH_DATA: "data inside earlier graphs",
 }
 
 

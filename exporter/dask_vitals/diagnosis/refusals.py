@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from dask_vitals.diagnosis import phrases
-from dask_vitals.diagnosis.advice import ADVICE
-from dask_vitals.model import Incident, Refusal, Run
+from dask_vitals.diagnosis import phrases, spikes
+from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser
+from dask_vitals.model import Cause, Incident, Kind, Refusal, Run, Severity
 from dask_vitals.text import clock, code, count, size
+
+ADVICE = {cause: spikes.ADVICE[cause] for cause in (Cause.RESULT_GATHER, Cause.GRAPH_TASKS)}
 
 
 def diagnose(run: Run, refusal: Refusal) -> list[Incident]:
-    if refusal.cause not in ADVICE["guard"]:
+    if refusal.cause not in ADVICE:
         return []
-    result = refusal.cause == "result_gather"
+    result = refusal.cause == Cause.RESULT_GATHER
     if result:
         what, allowed = f"a result download of {size(refusal.wanted)}", size(refusal.allowed)
         asked = f"asked for {code(refusal.subject) if refusal.subject else 'it'}"
@@ -23,15 +25,15 @@ def diagnose(run: Run, refusal: Refusal) -> list[Incident]:
         f"{phrases.client(refusal.client)} {asked} at {clock(refusal.started)}, over the {allowed} allowed. {outcome}"
     )
     incident = Incident(
-        kind="guard",
-        cause=refusal.cause,
+        kind=Kind.GUARD,
+        cause=Cause(refusal.cause),
         cluster=run.cluster,
         started=refusal.started,
         duration_seconds=0.0,
         headline=f"crash prevented: refused {what}" if refusal.refused else f"warned about {what}",
         evidence=phrases.sentence(evidence) + phrases.called_from(refusal.site),
-        advice=ADVICE["guard"][refusal.cause],
-        severity="warning" if refusal.refused else "info",
+        advice=ADVICE[Cause(refusal.cause)],
+        severity=Severity.WARNING if refusal.refused else Severity.INFO,
         key=str(refusal.id),
         client=refusal.client,
         payload_bytes=refusal.wanted if result else None,
@@ -39,3 +41,12 @@ def diagnose(run: Run, refusal: Refusal) -> list[Incident]:
         site=refusal.site,
     )
     return [incident]
+
+
+DIAGNOSER = Diagnoser(
+    Kind.GUARD,
+    ADVICE,
+    (Alert("DaskSchedulerCrashPrevented", "The guard refused a result or a graph.", "scheduler"),),
+    "It is sent if the work was refused.",
+    {Refusal: diagnose},
+)

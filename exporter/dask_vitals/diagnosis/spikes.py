@@ -5,30 +5,75 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from dask_vitals.diagnosis import phrases
-from dask_vitals.diagnosis.advice import ADVICE
-from dask_vitals.model import BYTES_PER_TASK, RELAYED, Contribution, Incident, MiB, Rise, Run
+from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser
+from dask_vitals.model import (
+    OFF_LOOP_STEPS,
+    RELAYED,
+    Cause,
+    Contribution,
+    Incident,
+    Kind,
+    MiB,
+    Rise,
+    Run,
+    Severity,
+    Source,
+    Stage,
+    costs,
+)
 from dask_vitals.text import clock, code, count, size
 
 SENT_GROWTH = 512 * MiB
 SENT_SHARE = 0.10
 CRITICAL_SHARE = 0.85
-_ORDINARY_IMPORTS = 256 * MiB
-_PICKLE_BYTES_PER_TASK = 300
 
+ADVICE = {
+    Cause.GRAPH_DATA: (
+        "Load the data on the workers, with `dd.read_parquet`, `da.from_zarr` or a task that reads it, "
+        "instead of passing it in from the client."
+    ),
+    Cause.GRAPH_TASKS: (
+        "Use larger chunks or partitions, so that there are fewer tasks. If you need this many, run the "
+        "scheduler on a memory-optimised machine."
+    ),
+    Cause.RESULT_GATHER: (
+        "Reduce before `.compute()`, or write to storage with `.to_parquet()` or `.to_zarr()`. If you need "
+        "it all locally, use `client.gather(futures, direct=True)`."
+    ),
+    Cause.SCATTER: "Use `client.scatter(data, direct=True)`, or let the workers load the data themselves.",
+    Cause.PUBLISHED_DATA: (
+        "Datasets, queues and variables live in the scheduler. Put futures or paths in them instead of data, "
+        "and remove what you no longer need."
+    ),
+    Cause.TASK_ERRORS: (
+        "The scheduler keeps each failed task's exception. Keep data out of exceptions, and release failed futures."
+    ),
+    Cause.UNKNOWN: (
+        "Check scheduler plugins, preloads and `run_on_scheduler` calls. `dask-vitals census ADDRESS` "
+        "lists what fills the heap."
+    ),
+}
+# What a source's bytes are blamed as. A graph has several causes, and a handler proves none.
+CAUSES: dict[str, Cause] = {
+    Source.RESULT_GATHER: Cause.RESULT_GATHER,
+    Source.SCATTER: Cause.SCATTER,
+    Source.PUBLISHED_DATA: Cause.PUBLISHED_DATA,
+    Source.TASK_ERRORS: Cause.TASK_ERRORS,
+}
 TITLES = {
-    "graph_data": "data inside a task graph",
-    "graph_tasks": "a graph with too many tasks",
-    "result_gather": "a result download",
-    "scatter": "a scatter",
-    "published_data": "published data",
-    "task_errors": "large task exceptions",
-    "unknown": "something unidentified",
+    Cause.GRAPH_DATA: "data inside a task graph",
+    Cause.GRAPH_TASKS: "a graph with too many tasks",
+    Cause.RESULT_GATHER: "a result download",
+    Cause.SCATTER: "a scatter",
+    Cause.PUBLISHED_DATA: "published data",
+    Cause.TASK_ERRORS: "large task exceptions",
+    Cause.UNKNOWN: "something unidentified",
 }
 
 
 @dataclass(frozen=True)
 class Suspect:
-    cause: str
+    cause: Cause
     accounted: int  # The growth that its measured size can explain.
     facts: Contribution
     clients: int = 1
@@ -39,30 +84,28 @@ class Suspect:
 
     @property
     def payload(self) -> int:
-        return self.facts.inflight_bytes if self.cause in RELAYED else self.facts.total_bytes
+        return self.facts.inflight_bytes if self.facts.source in RELAYED else self.facts.total_bytes
 
 
-def graph_cause(payload: int, tasks: int | None, step: str, growth: int) -> str:
+def graph_cause(payload: int, tasks: int | None, step: str, growth: int) -> Cause:
     if tasks is None:
-        # Not counted yet. Data stops growing once it is unpacked; tasks go on growing.
-        return "graph_tasks" if step in ("materialize", "order") and growth > 10 * payload else "graph_data"
-    data = payload - tasks * _PICKLE_BYTES_PER_TASK
-    # Python objects take many times their pickled size, so growth beyond the tasks' own counts as data.
-    unpacked = min(growth - 2 * tasks * BYTES_PER_TASK, 50 * data)
-    return "graph_data" if max(1.5 * data, unpacked) > tasks * BYTES_PER_TASK else "graph_tasks"
+        mostly_data = step not in OFF_LOOP_STEPS or not costs.outgrows_its_data(payload, growth)
+    else:
+        mostly_data = costs.is_mostly_data(payload, tasks, growth)
+    return Cause.GRAPH_DATA if mostly_data else Cause.GRAPH_TASKS
 
 
 def _suspect(facts: Contribution, shared_process: bool) -> Suspect | None:
-    """In a shared process the user's own copies grow RSS too, so the bounds are tighter."""
-    cause, most = facts.source, facts.total_bytes * (10 if shared_process else 50)
-    if cause in RELAYED:
-        most = int(facts.inflight_bytes * (1.1 if shared_process else 2.5))
-    elif cause == "graph":
+    if facts.source == Source.GRAPH:
         cause = graph_cause(facts.total_bytes, facts.tasks, facts.step, facts.growth_bytes)
-        most += ((facts.tasks or 0) + facts.messages) * BYTES_PER_TASK * (2 if shared_process else 6)
-        if facts.tasks is None and facts.step == "materialize" and not shared_process:
+        most = costs.most_unpacked(facts.total_bytes, (facts.tasks or 0) + facts.messages, shared_process)
+        if facts.tasks is None and facts.step == Stage.MATERIALIZE and not shared_process:
             most = facts.growth_bytes
-    elif cause not in TITLES:
+    elif facts.source in RELAYED:
+        cause, most = CAUSES[facts.source], costs.most_relayed(facts.inflight_bytes, shared_process)
+    elif facts.source in CAUSES:
+        cause, most = CAUSES[facts.source], costs.most_unpacked(facts.total_bytes, 0, shared_process)
+    else:
         return None
     return Suspect(cause, min(facts.growth_bytes, most), facts)
 
@@ -88,7 +131,7 @@ def culprits(run: Run, rise: Rise) -> tuple[list[Suspect], int]:
     """Those who account for the rise, and the growth that is left as a spike of unknown cause."""
     suspects = [s for facts in rise.contributions if (s := _suspect(facts, rise.shared_process))]
     explained = sum(suspect.accounted for suspect in suspects)
-    growth = explained if rise.shared_process else rise.growth_bytes - min(rise.import_bytes, _ORDINARY_IMPORTS)
+    growth = explained if rise.shared_process else rise.growth_bytes - min(rise.import_bytes, costs.ORDINARY_IMPORTS)
     if large := [suspect for suspect in suspects if suspect.weight >= run.spike_threshold]:
         rest = growth - explained - sum(suspect.facts.least_bytes for suspect in large)
         rest = growth - explained if rest >= run.spike_threshold else 0
@@ -111,14 +154,14 @@ def diagnose(run: Run, rise: Rise) -> list[Incident]:
     return incidents
 
 
-def _severity(run: Run, growth: int, peak: int) -> str:
+def _severity(run: Run, growth: int, peak: int) -> Severity:
     if growth < min(SENT_GROWTH, SENT_SHARE * run.memory_limit):
-        return "info"
-    return "critical" if peak >= CRITICAL_SHARE * run.memory_limit else "warning"
+        return Severity.INFO
+    return Severity.CRITICAL if peak >= CRITICAL_SHARE * run.memory_limit else Severity.WARNING
 
 
 def _incident(run: Run, rise: Rise, suspect: Suspect | None, growth: int) -> Incident:
-    cause = suspect.cause if suspect else "unknown"
+    cause = suspect.cause if suspect else Cause.UNKNOWN
     facts = suspect.facts if suspect else Contribution("", rise.started)
     peak = f"{size(rise.peak_bytes)} ({phrases.of_limit(rise.peak_bytes, run)})"
     if growth == rise.growth_bytes >= run.spike_threshold:
@@ -132,14 +175,14 @@ def _incident(run: Run, rise: Rise, suspect: Suspect | None, growth: int) -> Inc
         evidence += " The scheduler shares a process with your own code, and the peak includes both."
     started = max(rise.started, facts.started)
     return Incident(
-        kind="memory_spike",
+        kind=Kind.MEMORY_SPIKE,
         cause=cause,
         cluster=run.cluster,
         started=started,
         duration_seconds=round(max(0.0, rise.started + rise.duration - started), 3),
         headline=headline,
         evidence=evidence + phrases.called_from(facts.site),
-        advice=ADVICE["memory_spike"][cause],
+        advice=ADVICE[cause],
         severity=_severity(run, growth, rise.peak_bytes),
         key=f"{rise.id}/{facts.source}/{facts.client}",
         ongoing=rise.ongoing,
@@ -160,21 +203,21 @@ def _evidence(suspect: Suspect) -> str:
     pieces = f" in {facts.messages:,} messages" if facts.messages > 3 else ""
     graphs = f"{facts.messages:,} graphs" if facts.messages > 3 else "a graph"
     match suspect.cause:
-        case "graph_data":
+        case Cause.GRAPH_DATA:
             tasks = f" of {count(facts.tasks, 'task')}" if facts.tasks else ""
             did = f"{who} sent {amount} inside {graphs}{tasks} {when}. Results are not the cause"
-        case "graph_tasks":
+        case Cause.GRAPH_TASKS:
             tasks = f"of {count(facts.tasks, 'task')}" if facts.tasks else "whose tasks are still being counted"
             did = f"{who} submitted {graphs} {tasks} {when}, only {amount} as sent. Results are not the cause"
-        case "result_gather":
+        case Cause.RESULT_GATHER:
             what = f"of {code(facts.subject)}" if facts.subject else "of results"
             did = (
                 f"{who} fetched {amount} {what} through the scheduler {when}, after those tasks had finished. "
                 "The graph is not the cause"
             )
-        case "scatter":
+        case Cause.SCATTER:
             did = f"{who} scattered {amount} through the scheduler {when}. No graph is involved"
-        case "published_data":
+        case Cause.PUBLISHED_DATA:
             did = f"{who} put {amount} into datasets, queues or variables{pieces} {when}"
         case _:
             tasks = f"{code(facts.subject)} tasks" if facts.subject else "tasks"
@@ -189,6 +232,24 @@ def _no_evidence(rise: Rise, growth: int) -> str:
     if rise.import_bytes > growth / 3:
         evidence += " Python modules were being imported."
     for facts in rise.contributions:
-        if facts.source in ("handler", "other") and facts.subject and facts.growth_bytes > growth / 3:
+        if facts.source in (Source.HANDLER, Source.OTHER) and facts.subject and facts.growth_bytes > growth / 3:
             evidence += f" It rose during {code(facts.subject)}."
     return evidence
+
+
+DIAGNOSER = Diagnoser(
+    Kind.MEMORY_SPIKE,
+    ADVICE,
+    (
+        Alert(
+            "DaskSchedulerGraphSpike",
+            "A graph made the scheduler's memory jump.",
+            "scheduler",
+            (Cause.GRAPH_DATA, Cause.GRAPH_TASKS),
+        ),
+        Alert("DaskSchedulerResultSpike", "A result download made it jump.", "scheduler", (Cause.RESULT_GATHER,)),
+        Alert("DaskSchedulerMemorySpike", "It jumped for another reason.", "scheduler"),
+    ),
+    "It is sent from 512 MiB or 10% of the limit, whichever is less.",
+    {Rise: diagnose},
+)

@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from dataclasses import replace
 
 from dask_vitals.diagnosis import phrases
-from dask_vitals.diagnosis.advice import ADVICE
+from dask_vitals.diagnosis.diagnoser import SEARCHING_SECONDS, Alert, Diagnoser
 from dask_vitals.model import (
     BUILD_STEPS,
     MOMENT_SECONDS,
+    RUN_ON_SCHEDULER,
+    Cause,
     Episode,
     Incident,
+    Kind,
     Moment,
+    Place,
     Recording,
     Run,
+    Severity,
     Share,
     Sighting,
+    Source,
     Stall,
 )
 from dask_vitals.text import clock, code, count, span
@@ -25,15 +32,36 @@ CRITICAL_SECONDS = 30.0
 # A silence this long is no mere delay between two Moments.
 SILENT_SECONDS = MOMENT_SECONDS + 0.2
 _FAULTS_PER_SECOND_WHEN_SWAPPING = 50
+_INFERRED = 0  # The id of a stall that the probe has not written.
 
-_TITLES = {
-    "gc": "in garbage collection",
-    "graph_build": "building a task graph",
-    "handler": "in handlers",
-    "dashboard": "serving Dask's dashboard",
-    "not_running": "without CPU time",
-    "imports": "importing Python modules",
-    "unknown": "for an unknown reason",
+ADVICE = {
+    Cause.GC: (
+        "A full collection visits every object, and most belong to tasks. Use larger chunks or submit the "
+        "work in parts. `vitals.gc-relief` keeps a large graph out of these collections."
+    ),
+    Cause.GRAPH_BUILD: "Use larger chunks or partitions, so that there are fewer tasks, or submit the work in parts.",
+    Cause.HANDLER: (
+        "Keep slow code out of `run_on_scheduler` and scheduler plugins. Cancelling or releasing a graph "
+        "takes time for each task, and serialising a message takes time for each byte in it."
+    ),
+    Cause.DASHBOARD: (
+        "Close open Dask dashboard tabs, above all Graph and Groups, and point health checks at `/health`, "
+        "not `/status`."
+    ),
+    Cause.NOT_RUNNING: (
+        "Check whether the process was stopped or its machine is swapping, and give it a CPU limit of at "
+        "least one whole core."
+    ),
+    Cause.UNKNOWN: "Run `dask-vitals explain` on the scheduler's machine; it shows the stack if one was caught.",
+}
+_TITLES: dict[str, str] = {
+    Place.GC: "in garbage collection",
+    Place.GRAPH_BUILD: "building a task graph",
+    Place.HANDLER: "in handlers",
+    Place.DASHBOARD: "serving Dask's dashboard",
+    Place.NOT_RUNNING: "without CPU time",
+    Place.IMPORTS: "importing Python modules",
+    Place.UNKNOWN: "for an unknown reason",
 }
 
 
@@ -43,21 +71,21 @@ def silent_shares(recording: Recording, sighting: Sighting) -> tuple[Share, ...]
     if moment is None or seconds < SILENT_SECONDS:
         return ()
     if sighting.stopped:
-        return (Share("not_running", seconds),)
-    in_call = any(activity.source == "handler" for activity in moment.activities)
+        return (Share(Place.NOT_RUNNING, seconds),)
+    in_call = any(activity.source == Source.HANDLER for activity in moment.activities)
     if sighting.cpu_seconds is not None and sighting.cpu_seconds - moment.cpu_seconds < seconds / 10 and not in_call:
-        return (Share("not_running", seconds),)
+        return (Share(Place.NOT_RUNNING, seconds),)
     collecting = 0.0
     if collection is not None and collection.running:
         collecting = max(0.0, min(seconds, moment.time + seconds - collection.started))
-    graph = next((a for a in moment.activities if a.source == "graph" and a.step in BUILD_STEPS), None)
+    graph = next((a for a in moment.activities if a.source == Source.GRAPH and a.step in BUILD_STEPS), None)
     if in_call:
-        rest = Share("handler", seconds - collecting, "run_on_scheduler")
+        rest = Share(Place.HANDLER, seconds - collecting, RUN_ON_SCHEDULER)
     elif graph is not None:
-        rest = Share("graph_build", seconds - collecting, graph.step, graph.client)
+        rest = Share(Place.GRAPH_BUILD, seconds - collecting, graph.step, graph.client)
     else:
-        rest = Share("unknown", seconds - collecting)
-    return Share("gc", collecting), rest
+        rest = Share(Place.UNKNOWN, seconds - collecting)
+    return Share(Place.GC, collecting), rest
 
 
 def lag(moment: Moment | None, silence: float) -> float:
@@ -76,85 +104,88 @@ def with_silence(recording: Recording, sighting: Sighting) -> tuple[Episode, ...
     others = [e for e in recording.episodes if not (isinstance(e, Stall) and e.ongoing)]
     known = next((e for e in recording.episodes if isinstance(e, Stall) and e.ongoing), None)
     if known is None:
-        graph = next((a for a in moment.activities if a.source == "graph" and a.step in BUILD_STEPS), None)
+        graph = next((a for a in moment.activities if a.source == Source.GRAPH and a.step in BUILD_STEPS), None)
         shared = recording.status is not None and recording.status.shared_process
         # Of the time before the silence, all that is known is what was under way.
         before = (replace(shares[-1], seconds=moment.lag),)
         started = round(moment.time + sighting.silence - duration, 3)
-        known = Stall(0, started, 0.0, True, before, graph=graph, shared_process=shared)
+        known = Stall(_INFERRED, started, 0.0, True, before, graph=graph, shared_process=shared)
     return (*others, replace(known, duration=duration, shares=known.shares + shares))
 
 
 def _seconds_by_place(stall: Stall) -> dict[str, float]:
     seconds: dict[str, float] = {}
     for share in stall.shares:
-        place = share.place if share.place in _TITLES else "unknown"
+        place = share.place if share.place in _TITLES else Place.UNKNOWN
         seconds[place] = seconds.get(place, 0.0) + share.seconds
     return dict(sorted(seconds.items(), key=lambda item: -item[1]))
 
 
-def leading_place(stall: Stall) -> str:
+def leading_place(stall: Stall, threshold: float = math.inf) -> str:
+    seconds = _seconds_by_place(stall)
+    if seconds.get(Place.IMPORTS, 0.0) > stall.duration / 2:
+        return Place.IMPORTS  # A busy machine makes them slower, but they are still what the loop was doing.
     swapping = stall.major_faults > _FAULTS_PER_SECOND_WHEN_SWAPPING * stall.duration
     starved = swapping or stall.cpu_wait_seconds > 0.7 * stall.duration
-    if starved and stall.cpu_seconds < 0.25 * stall.duration:
-        return "not_running"
-    seconds = _seconds_by_place(stall)
-    if seconds.get("gc", 0.0) > stall.duration / 2:
-        return "gc"
+    # Work that would have been a stall on a free machine too is the cause, however busy this one was.
+    if starved and stall.cpu_seconds < min(0.25 * stall.duration, threshold):
+        return Place.NOT_RUNNING
+    if seconds.get(Place.GC, 0.0) > stall.duration / 2:
+        return Place.GC
     # A smaller share of GC is set off by whatever else allocates, so it counts towards that.
-    own_time = stall.duration - seconds.pop("gc", 0.0)
-    return next((place for place, spent in seconds.items() if spent >= own_time / 2), "unknown")
+    own_time = stall.duration - seconds.pop(Place.GC, 0.0)
+    return next((place for place, spent in seconds.items() if spent >= own_time / 2), Place.UNKNOWN)
 
 
 def diagnose(run: Run, stall: Stall, alive: bool = True) -> list[Incident]:
-    place = leading_place(stall)
-    cause = "unknown" if place == "imports" else place
+    place = leading_place(stall, run.stall_threshold)
+    cause = Cause.UNKNOWN if place == Place.IMPORTS else Cause(place)
     totals: Counter[tuple[str | None, str | None]] = Counter()
     for share in stall.shares:
         if share.place == place:
             totals[share.subject, share.client] += round(share.seconds * 1000)
     subject, client = totals.most_common(1)[0][0] if totals else (None, None)
-    graph = stall.graph if cause in ("gc", "graph_build") else None
+    graph = stall.graph if cause in (Cause.GC, Cause.GRAPH_BUILD) else None
 
-    doing = f"handling {code(subject)}" if cause == "handler" and subject else _TITLES[place]
+    doing = f"handling {code(subject)}" if cause == Cause.HANDLER and subject else _TITLES[place]
     tense = "has been frozen" if stall.ongoing and alive else "froze"
     parts = [
-        f"{span(min(seconds, stall.duration))} {_TITLES[where].replace('for an unknown reason', 'unaccounted for')}"
+        f"{span(min(seconds, stall.duration))} {'unaccounted for' if where == Place.UNKNOWN else _TITLES[where]}"
         for where, seconds in _seconds_by_place(stall).items()
         if seconds >= stall.duration / 20
     ]
     evidence = f"Of {span(stall.duration)} from {clock(stall.started)}: {', '.join(parts) or 'nothing was measured'}."
     if graph is not None:
-        step = subject if cause == "graph_build" and subject else graph.step
+        step = subject if cause == Cause.GRAPH_BUILD and subject else graph.step
         tasks = f" of {count(graph.tasks, 'task')}" if graph.tasks else ""
         evidence += f" It was {phrases.STEPS.get(step, 'building')} a graph{tasks} from {phrases.client(graph.client)}."
         evidence += phrases.called_from(graph.site)
     elif client:
         evidence += f" The request came from {phrases.client(client)}."
-    if cause == "not_running":
+    if cause == Cause.NOT_RUNNING:
         evidence += f" {_why_not_running(stall)}"
-    maybe_own_code = stall.shared_process and cause in ("gc", "unknown", "not_running") and graph is None
+    maybe_own_code = stall.shared_process and cause in (Cause.GC, Cause.UNKNOWN, Cause.NOT_RUNNING) and graph is None
     if maybe_own_code:
         evidence += " The scheduler shares a process with your own code, which can freeze it."
     if alive:
         evidence += " The scheduler is alive." if stall.ongoing else " The scheduler is alive and has recovered."
 
     severity = (
-        "critical"
+        Severity.CRITICAL
         if stall.duration >= CRITICAL_SECONDS
-        else "info"
-        if place == "imports" or maybe_own_code
-        else "warning"
+        else Severity.INFO
+        if place == Place.IMPORTS or maybe_own_code
+        else Severity.WARNING
     )
     incident = Incident(
-        kind="stall",
+        kind=Kind.STALL,
         cause=cause,
         cluster=run.cluster,
         started=stall.started,
         duration_seconds=round(stall.duration, 3),
         headline=f"the scheduler {tense} for {span(stall.duration)}, {doing}",
         evidence=evidence,
-        advice=ADVICE["stall"][cause],
+        advice=ADVICE[cause],
         severity=severity,
         key=f"stall/{stall.started}",
         ongoing=stall.ongoing,
@@ -164,6 +195,8 @@ def diagnose(run: Run, stall: Stall, alive: bool = True) -> list[Incident]:
         tasks=graph.tasks if graph else None,
         site=graph.site if graph else None,
         stack=stall.stack,
+        subject=Place.IMPORTS.value if place == Place.IMPORTS else subject,
+        confirmed=stall.id != _INFERRED,
     )
     return [incident]
 
@@ -174,3 +207,13 @@ def _why_not_running(stall: Stall) -> str:
     if stall.cpu_wait_seconds > stall.duration / 2:
         return "It was waiting for a CPU: throttled, or on an overloaded machine."
     return "The process was stopped or suspended."
+
+
+DIAGNOSER = Diagnoser(
+    Kind.STALL,
+    ADVICE,
+    (Alert("DaskSchedulerStalled", "The scheduler's event loop is frozen.", "stalls"),),
+    "It is sent unless the machine was asleep. Imports, and what may be your own code, are sent from 30 s.",
+    {Stall: diagnose},
+    lambda stall: SEARCHING_SECONDS if stall.cause == Cause.UNKNOWN else 0.0,
+)

@@ -1,31 +1,54 @@
-"""Why workers were lost, and runs in which every task failed."""
+"""Why workers were lost."""
 
 from __future__ import annotations
 
-from dask_vitals.diagnosis import phrases
-from dask_vitals.diagnosis.advice import ADVICE
-from dask_vitals.model import Departures, Failures, Incident, KiB, Run
+from dask_vitals.diagnosis import failures, phrases
+from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser
+from dask_vitals.model import (
+    Cause,
+    Departures,
+    Incident,
+    Kind,
+    Removal,
+    Run,
+    Severity,
+)
 from dask_vitals.text import clock, code, count, size
 
-_LARGE_EXCEPTION = 256 * KiB
+_KILLED_WORKER_SECONDS = 25.0  # For the fourth death, which fails the computation.
+
+ADVICE = {
+    Cause.MEMORY_ALL_TASKS: (
+        "Run fewer workers or threads with more memory each, or use smaller partitions and read fewer columns."
+    ),
+    Cause.MEMORY_SKEWED_TASK: (
+        "Raise the per-worker memory limit, even past each worker's share of the machine, since only one "
+        "needs it at a time. Or repartition, so that the partitions are even."
+    ),
+    Cause.MANY_AT_ONCE: (
+        "This may be a batch walltime, preemption or the network; the scheduler cannot tell which. Check the "
+        "job or pod events. For a walltime, use `--lifetime` with `--lifetime-stagger`."
+    ),
+    Cause.UNKNOWN: "Read the workers' logs, and `dmesg` on their machines for kills by the kernel.",
+}
 
 
-def _memory_cause(loss: Departures) -> str:
+def _memory_cause(loss: Departures) -> Cause:
     if loss.prefix is None or not (loss.killed_tasks or sum(loss.reasons.values()) >= 2):
-        return "unknown"
+        return Cause.UNKNOWN
     if loss.tasks_involved >= min(2, loss.tasks_total) and loss.tasks_done < loss.tasks_involved:
-        return "memory_all_tasks"
+        return Cause.MEMORY_ALL_TASKS
     # Workers that leak also die late in a run, but under another task each time.
     repeated = loss.most_deaths_of_one_task >= 2 or loss.killed_tasks > 0
-    return "memory_skewed_task" if repeated and loss.tasks_done >= 3 * loss.tasks_involved else "unknown"
+    return Cause.MEMORY_SKEWED_TASK if repeated and loss.tasks_done >= 3 * loss.tasks_involved else Cause.UNKNOWN
 
 
-def _out_of_memory(loss: Departures, lost: int) -> tuple[str, str, str]:
+def _out_of_memory(loss: Departures, lost: int) -> tuple[Cause, str, str]:
     cause, prefix = _memory_cause(loss), code(loss.prefix or "")
     headline = {
-        "memory_all_tasks": f"no {prefix} task fits in a worker's memory",
-        "memory_skewed_task": f"an oversized {prefix} task keeps killing workers",
-        "unknown": f"{count(lost, 'worker')} ran out of memory",
+        Cause.MEMORY_ALL_TASKS: f"no {prefix} task fits in a worker's memory",
+        Cause.MEMORY_SKEWED_TASK: f"an oversized {prefix} task keeps killing workers",
+        Cause.UNKNOWN: f"{count(lost, 'worker')} ran out of memory",
     }[cause]
     limit = f" of {size(loss.worker_limit)} for {count(loss.worker_threads, 'thread')}" if loss.worker_limit else ""
     evidence = f"{count(lost, 'worker')} passed the memory limit{limit} from {clock(loss.started)}"
@@ -37,12 +60,12 @@ def _out_of_memory(loss: Departures, lost: int) -> tuple[str, str, str]:
     return cause, headline, f"{evidence}."
 
 
-def _vanished(loss: Departures, lost: int) -> tuple[str, str, str]:
+def _vanished(loss: Departures, lost: int) -> tuple[Cause, str, str]:
     many = loss.most_at_once >= 10 or loss.most_at_once >= max(2, loss.workers_before / 3)
     ways = {
-        "signal": "were told to stop by a signal",
-        "timeout": "stopped answering",
-        "unknown": "disconnected without a reason",
+        Removal.SIGNAL: "were told to stop by a signal",
+        Removal.TIMEOUT: "stopped answering",
+        Removal.UNKNOWN: "disconnected without a reason",
     }
     how = ", ".join(f"{loss.reasons[reason]:,} {text}" for reason, text in ways.items() if loss.reasons.get(reason))
     evidence = f"From {clock(loss.started)}, {how}."
@@ -50,19 +73,19 @@ def _vanished(loss: Departures, lost: int) -> tuple[str, str, str]:
         evidence += " They held no work."
     if many:
         return (
-            "many_at_once",
+            Cause.MANY_AT_ONCE,
             f"{lost:,} of {max(lost, loss.workers_before):,} workers left at once",
             evidence,
         )
     if loss.killed_tasks and loss.prefix:
         evidence += f" They were running {code(loss.prefix)}."
-    return "unknown", f"{count(lost, 'worker')} vanished", evidence
+    return Cause.UNKNOWN, f"{count(lost, 'worker')} vanished", evidence
 
 
 def diagnose(run: Run, loss: Departures) -> list[Incident]:
-    lost, memory = sum(loss.reasons.values()), "memory" in loss.reasons
+    lost, memory = sum(loss.reasons.values()), Removal.MEMORY in loss.reasons
     # Someone stopped idle workers, one or two at a time.
-    stopped = set(loss.reasons) == {"signal"} and not loss.lost_work
+    stopped = set(loss.reasons) == {Removal.SIGNAL} and not loss.lost_work
     if stopped and loss.most_at_once < 3:
         return []
     cause, headline, evidence = _out_of_memory(loss, lost) if memory else _vanished(loss, lost)
@@ -71,44 +94,47 @@ def diagnose(run: Run, loss: Departures) -> list[Incident]:
     client = loss.client if memory or loss.killed_tasks else None
     if client:
         evidence += f" The work came from {phrases.client(client)}."
-    serious = loss.killed_tasks or (memory and lost >= 3) or cause != "unknown"
+    serious = loss.killed_tasks or (memory and lost >= 3) or cause != Cause.UNKNOWN
     incident = Incident(
-        kind="worker_loss",
+        kind=Kind.WORKER_LOSS,
         cause=cause,
         cluster=run.cluster,
         started=loss.started,
         duration_seconds=loss.duration,
         headline=headline,
         evidence=evidence,
-        advice=ADVICE["worker_loss"][cause],
+        advice=ADVICE[cause],
         # KilledWorker means that the computation has failed, which is news even after a warning.
-        severity="info" if stopped or not serious else "critical" if loss.killed_tasks else "warning",
+        severity=Severity.INFO
+        if stopped or not serious
+        else Severity.CRITICAL
+        if loss.killed_tasks
+        else Severity.WARNING,
         key=str(loss.id),
         ongoing=loss.ongoing,
-        settled=not loss.ongoing or loss.killed_tasks > 0 or cause == "many_at_once",
+        settled=not loss.ongoing or loss.killed_tasks > 0 or cause == Cause.MANY_AT_ONCE,
         client=client,
         tasks=loss.tasks_total or None,
     )
     return [incident]
 
 
-def diagnose_failures(run: Run, failures: Failures) -> list[Incident]:
-    if failures.mean_error_bytes >= _LARGE_EXCEPTION:
-        return []  # Those are told as a spike or a leak.
-    last = f" The last was {code(failures.prefix)}, from {phrases.client(failures.client)}." if failures.prefix else ""
-    incident = Incident(
-        kind="task_failure",
-        cause="all_tasks",
-        cluster=run.cluster,
-        started=failures.started,
-        duration_seconds=failures.duration,
-        headline="every task is failing, from the first one on",
-        evidence=f"{count(failures.tasks, 'task')} failed from {clock(failures.started)}, and none finished.{last}",
-        advice=ADVICE["task_failure"]["all_tasks"],
-        severity="warning",
-        key=str(failures.id),
-        ongoing=failures.ongoing,
-        client=failures.client,
-        tasks=failures.tasks,
-    )
-    return [incident]
+diagnose_failures = failures.diagnose  # Its released name.
+
+DIAGNOSER = Diagnoser(
+    Kind.WORKER_LOSS,
+    ADVICE,
+    (
+        Alert(
+            "DaskWorkersOutOfMemory",
+            "Tasks are running workers out of memory.",
+            "workers",
+            (Cause.MEMORY_ALL_TASKS, Cause.MEMORY_SKEWED_TASK),
+        ),
+        Alert("DaskWorkersLost", "Workers left unasked.", "workers"),
+    ),
+    "It is sent with a cause, with `KilledWorker`, or after three memory restarts. "
+    "Idle workers that were told to stop are not.",
+    {Departures: diagnose},
+    lambda loss: _KILLED_WORKER_SECONDS,
+)

@@ -42,6 +42,8 @@ def checkup(address: str | None, tls: dict[str, str | None], settings: Settings)
     address = address or dask.config.get("scheduler-address", None)
     recorded = survey(settings.directory) if not address and settings.directory.is_dir() else Findings()
     addresses = [address] if address else [run.address for run in recorded.alive]
+    for problem in recorded.problems:
+        yield Finding("advice", problem.wrong, problem.fix)
     if not addresses:
         yield _no_scheduler(recorded)
         yield from pipeline.check_scraping(environment, "", None)
@@ -56,8 +58,7 @@ def checkup(address: str | None, tls: dict[str, str | None], settings: Settings)
         try:
             facts = link.with_scheduler(found, tls, cluster.gather_facts)
         except VitalsError as error:
-            text, _, fix = str(error).rpartition(". ")
-            yield Finding("fault", f"{text}.", fix)
+            yield Finding("fault", error.problem.wrong, error.problem.fix)
             continue
         yield from cluster.check_probe(facts, found)
         yield from cluster.check_workers(facts)

@@ -49,9 +49,15 @@ def check_probe(facts: ClusterFacts, address: str) -> Iterator[Finding]:
         yield Finding("fault", "The probe is not loaded in the scheduler.", fix)
         return
     yield Finding("ok", f"The probe records cluster {facts.probe['cluster']} to {facts.probe['recording']}.")
-    for problem in facts.probe.get("ignored_settings", ()):
-        text, _, fix = problem.partition(". ")
-        yield Finding("fault", f"On the scheduler, {text}.", f"{fix} Then restart it.")
+    fixes = facts.probe.get("setting_fixes") or dict.fromkeys(facts.probe.get("ignored_settings", ()), "Mend it.")
+    for wrong, fix in fixes.items():
+        yield Finding("fault", f"On the scheduler, {wrong}", f"{fix} Then restart it.")
+    if errors := facts.probe.get("write_errors"):
+        text = f"{count(errors, 'write')} to the recording failed, so incidents may be missing."
+        yield Finding("fault", text, "Free some space on its disk, or set vitals.directory to another folder.")
+    if facts.probe.get("disk_hangs"):
+        text = "The recording's disk does not answer. The scheduler is not held up, but nothing is reported meanwhile."
+        yield Finding("fault", text, "Mend that file system, or set vitals.directory to a local disk.")
     for name, provides in facts.probe["hooks_off"].items():
         fix = "See the scheduler's log. Upgrade dask-vitals if Dask was upgraded."
         yield Finding("fault", f"The {name} hook is off, so it does not report {provides}.", fix)

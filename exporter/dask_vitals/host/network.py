@@ -14,6 +14,7 @@ def listen_problem(
     port: int,
     setting: str = "vitals.port (DASK_VITALS__PORT)",
     host_setting: str = "vitals.host (DASK_VITALS__HOST)",
+    if_in_use: str = "",
 ) -> str | None:
     """Why nothing can listen there, with the fix; None if something can."""
     try:
@@ -25,7 +26,7 @@ def listen_problem(
     except (OSError, UnicodeError) as error:
         number = getattr(error, "errno", None)
         if number == errno.EADDRINUSE:
-            return f"Port {port} is already in use. Set {setting} to a free port."
+            return f"Port {port} is already in use. Set {setting} to a free port.{if_in_use}"
         if number == errno.EACCES:
             return f"This user may not listen on port {port}. Set {setting} to a port above 1023."
         return f"Cannot listen on {printable(host)}: {error}. Set {host_setting} to an address of this machine."

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import socket
 import sys
+import sysconfig
 import time
 from dataclasses import dataclass
 from functools import cache
@@ -33,6 +34,10 @@ def pid_namespace() -> str:
         return os.readlink("/proc/self/ns/pid")
     except OSError:
         return ""
+
+
+def is_free_threaded() -> bool:
+    return bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 
 
 class OwnProcess:
@@ -88,12 +93,14 @@ class Glance:
     rss: int
     cpu_seconds: float
     stopped: bool
+    only_muted: bool = False  # The event loop is not what keeps the probe from writing.
 
 
 class OtherProcess:
     """A run's process, if it is in our own PID namespace."""
 
     def __init__(self, run: Run) -> None:
+        self._run = run
         self._process: psutil.Process | None = None
         if run.pid > 0 and (run.boot_id, run.pid_namespace) == (boot_id(), pid_namespace()):
             try:
@@ -116,4 +123,16 @@ class OtherProcess:
         if state == psutil.STATUS_ZOMBIE:
             return None
         stopped = state in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
-        return Glance(rss, times.user + times.system, stopped)
+        return Glance(rss, times.user + times.system, stopped, not stopped and self._is_only_muted())
+
+    def _is_only_muted(self) -> bool:
+        """A frozen loop never waits for events, and leaves the writing thread waiting for a lock, not a disk."""
+        loop, writer = self._sleeps_in(self._run.loop_thread), self._sleeps_in(self._run.writer_thread)
+        return "poll" in loop or (writer not in ("", "0", loop) and "futex" not in writer)
+
+    def _sleeps_in(self, thread: int) -> str:
+        """The kernel function, on Linux."""
+        try:
+            return Path(f"/proc/{self._run.pid}/task/{thread}/wchan").read_text()
+        except OSError:
+            return ""

@@ -15,7 +15,7 @@ from dask_vitals.diagnosis.advice import ADVICE
 from dask_vitals.metrics import catalog
 from dask_vitals.metrics.catalog import CATALOG, CLUSTER_LABEL, PREFIX
 from dask_vitals.metrics.readings import Numbers, Readings
-from dask_vitals.model import Histogram
+from dask_vitals.model import Cause, Histogram, Kind
 from dask_vitals.observe.board import Board, Notice
 from dask_vitals.observe.fleet import Fleet, Member
 from dask_vitals.text import client_name, printable
@@ -26,7 +26,7 @@ _NO_INCIDENTS = {
     (kind, cause): 0
     for kind, causes in ADVICE.items()
     for cause in causes
-    if kind not in ("death", "oom_kill") or cause == "unknown"
+    if kind not in (Kind.DEATH, Kind.OOM_KILL) or cause == Cause.UNKNOWN
 }
 
 
@@ -110,7 +110,7 @@ def _incident_numbers(view: ClusterView) -> Numbers:
         (notice.incident.kind, notice.incident.cause, notice.incident.severity, notice.part_of): notice
         for notice in sorted(view.notices, key=lambda notice: notice.timestamp)
     }
-    ranked = sorted(latest.items(), key=lambda item: (item[1].incident.severity == "info", -item[1].timestamp))
+    ranked = sorted(latest.items(), key=lambda item: (not item[1].incident.is_sent, -item[1].timestamp))
     numbers: Numbers = defaultdict(dict)
     numbers["incidents_total"].update(counts.items())
     for labels, notice in ranked[:_MOST_NOTICES]:

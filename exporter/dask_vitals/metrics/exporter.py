@@ -54,6 +54,7 @@ class Exporter:
         self.was_scraped = False  # By Prometheus itself.
         self._token = read_token(settings.token_file)
         self._collector = FleetCollector(fleet)
+        self._metrics = exposition.application(self._collector)
         tls = _tls_context(settings)
         self.refresh()  # So that the very first scrape is complete.
         try:
@@ -81,7 +82,7 @@ class Exporter:
             if self._token and not hmac.compare_digest(offered, f"Bearer {self._token}".encode()):
                 return reply(start, "401 Unauthorized", "Send the token as Authorization: Bearer TOKEN.\n")
             self.was_scraped |= "HTTP_X_PROMETHEUS_SCRAPE_TIMEOUT_SECONDS" in environ
-            return reply(start, "200 OK", exposition.render(self._collector.collect()), exposition.CONTENT_TYPE)
+            return self._metrics(environ, start)
         if path.startswith("/docs/") and (found := manual.page(path.removeprefix("/docs/"))):
             return reply(start, "200 OK", *found)
         status = "200 OK" if path == "/" else "404 Not Found"

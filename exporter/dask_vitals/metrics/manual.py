@@ -38,7 +38,7 @@ def page(name: str) -> tuple[bytes, str] | None:
     if path is not None and path.suffix in _VERBATIM:
         return path.read_bytes(), _VERBATIM[path.suffix]
     if path is not None:
-        text = path.read_text(encoding="utf-8")
+        text = path.read_text(encoding="utf-8").replace("<!-- generated -->", "")
     elif not name:
         text = "# dask-vitals\n\n" + "\n".join(f"- [{n}]({n})" for n in sorted(_files()) if "." not in n)
     else:

@@ -7,14 +7,14 @@ from collections import deque
 
 from dask_vitals.diagnosis import stalls
 from dask_vitals.metrics.catalog import CATALOG
-from dask_vitals.model import PEAK_WINDOW_SECONDS, PHASES, Status
+from dask_vitals.model import PEAK_WINDOW_SECONDS, PHASES, Phase, Place, Source, Status
 from dask_vitals.observe.run import ObservedRun
 from dask_vitals.text import printable
 
 Labels = tuple[str, ...]
 Numbers = dict[str, dict[Labels, float]]  # By metric name, then by label values.
 
-_MOST_LABEL_VALUES = 24
+_MOST_LABEL_VALUES = 40
 _CLOSED, _RUNNING, _FROZEN, _DEAD = range(4)
 
 
@@ -40,6 +40,8 @@ class Readings:
     def update(self, observed: ObservedRun) -> Numbers:
         """The result shares its tables with earlier results, so none may be changed in place."""
         recording, sighting, run = observed.recording, observed.sighting, observed.run
+        if not sighting.alive and recording.status is None:  # Only the status says whether it closed.
+            return {"scheduler_up": {(): 0}}
         if not sighting.alive:
             return {"scheduler_up": {(): 0}, "scheduler_state": {(): _CLOSED if recording.closed else _DEAD}}
         if recording.status is not None and recording.status is not self._status:
@@ -97,19 +99,21 @@ class Readings:
         add("event_loop_blocked_seconds_total", (), blocked)
         for share in stalls.silent_shares(observed.recording, observed.sighting):
             add("event_loop_blocked_by_cause_seconds_total", (share.place,), share.seconds * blocked / silence)
-            if share.place == "gc":
+            if share.place == Place.GC:
                 add("gc_seconds_total", (), share.seconds)
         active = {phase for (phase,), on in base.get("phase_active", {}).items() if on}
         inflight = dict.fromkeys(PHASES, 0.0)
         for activity in observed.recording.moment.activities if observed.recording.moment else ():
             if phase := activity.phase:
-                active = active - {"idle"} | {phase}
+                active = active - {Phase.IDLE} | {phase}
                 inflight[phase] += activity.payload_bytes
-                if activity.source == "graph":
+                if activity.source == Source.GRAPH:
                     add("graph_step_seconds_total", (activity.step,), silence)
         for phase in active:
             add("phase_seconds_total", (phase,), silence)
-        leading = max(sorted(active), key=lambda phase: (inflight.get(phase, 0), phase != "compute"), default="idle")
+        leading = max(
+            sorted(active), key=lambda phase: (inflight.get(phase, 0), phase != Phase.COMPUTE), default=Phase.IDLE
+        )
         numbers["phase_active"] = {(phase,): float(phase in active) for phase in PHASES}
         numbers["phase_inflight_bytes"] = {(phase,): nbytes for phase, nbytes in inflight.items()}
         peaks = base.get("phase_memory_peak_bytes", {})

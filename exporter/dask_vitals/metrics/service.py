@@ -35,7 +35,7 @@ def _claim_folder(settings: Settings, alone: bool) -> bool:
         while not files.try_lock(lock, shared=True) and os.name == "posix":
             time.sleep(0.05)
         os.ftruncate(lock, 0)
-        os.write(lock, f"{os.getpid()}\n".encode())
+        files.write_at(lock, f"{os.getpid()}\n".encode(), 0)  # On Windows, locking has moved the position.
     return True
 
 

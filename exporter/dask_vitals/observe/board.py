@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from dask_vitals.model import SERIALISATION, Incident
+from dask_vitals.diagnosis.diagnoser import SEARCHING_SECONDS
+from dask_vitals.diagnosis.kinds import KINDS
+from dask_vitals.model import SERIALISATION, SEVERITY_RANKS, Cause, Incident, Kind, Severity
 
 EXPIRY_SECONDS = 1800.0  # The alert rules remember an hour, so an incident must be gone well before that.
-_WAIT_SECONDS = 4.0  # For the figures to settle.
-_LONG_WAIT_SECONDS = 10.0  # For a cause to emerge.
-_KILLED_WORKER_SECONDS = 25.0  # For the fourth death, which fails the computation.
-_DEATHS = ("death", "oom_kill")
-_RANKS = {"info": 0, "warning": 1, "critical": 2}
+_CONFIRMATION_SECONDS = 2.0  # A probe that can speak again reports a real stall within this time.
+_DEATHS = (Kind.DEATH, Kind.OOM_KILL)
 
 
 @dataclass(frozen=True)
@@ -31,6 +30,7 @@ class Notice:
 class _Entry:
     incident: Incident
     since: float  # When it was first seen at its present severity.
+    seen: float = 0.0
     notice: Notice | None = None
 
 
@@ -55,12 +55,13 @@ class Board:
         """Take in new findings and return those that have just been told. ``noticed`` dates a death."""
         self._drop_provisional(changed)
         for incident in changed:
-            if incident.cause == "not_running" and _slept_through(incident, suspensions):
-                incident = replace(incident, severity="info")
+            if incident.cause == Cause.NOT_RUNNING and _slept_through(incident, suspensions):
+                incident = replace(incident, severity=Severity.INFO)
             entry = self._entries.setdefault(self._key(incident), _Entry(incident, now))
-            if incident.severity != "info" == entry.incident.severity:
+            if incident.is_sent and not entry.incident.is_sent:
                 entry.since = now
-            entry.incident = incident
+            entry.incident, entry.seen = incident, now
+        self._withdraw_unconfirmed(now)
         told = [entry for entry in self._entries.values() if self._is_due(entry, now)]
         for entry in told:
             self._tell(entry, now, noticed)
@@ -76,49 +77,58 @@ class Board:
 
     def _drop_provisional(self, changed: list[Incident]) -> None:
         """The verdicts on a rise come together, and replace those that it had before."""
-        keys = {incident.key for incident in changed if incident.kind == "memory_spike"}
+        keys = {incident.key for incident in changed if incident.kind == Kind.MEMORY_SPIKE}
         rises = {key.partition("/")[0] for key in keys}
         for key, entry in list(self._entries.items()) if keys else ():
-            if entry.incident.kind == "memory_spike" and key not in keys and key.partition("/")[0] in rises:
+            if entry.incident.kind == Kind.MEMORY_SPIKE and key not in keys and key.partition("/")[0] in rises:
                 if entry.notice is None:
                     del self._entries[key]
                 else:
                     entry.incident = replace(entry.incident, ongoing=False, settled=True)
 
+    def _withdraw_unconfirmed(self, now: float) -> None:
+        """Silence suggested a freeze, but the probe speaks again and knows of none."""
+        for key, entry in list(self._entries.items()):
+            if entry.incident.ongoing and not entry.incident.confirmed and now - entry.seen > _CONFIRMATION_SECONDS:
+                del self._entries[key]
+
     def _key(self, incident: Incident) -> str:
         """A stall seen from outside and the probe's own record of it differ a little in their start."""
-        if incident.kind == "stall":
+        if incident.kind == Kind.STALL:
             for key, entry in self._entries.items():
-                if entry.incident.kind == "stall" and entry.incident.ongoing and _overlap(entry.incident, incident):
+                if entry.incident.kind == Kind.STALL and entry.incident.ongoing and _overlap(entry.incident, incident):
                     return key
         return incident.key
 
     def _is_due(self, entry: _Entry, now: float) -> bool:
         incident, waited = entry.incident, now - entry.since
+        if incident.ongoing and not incident.confirmed and entry.seen < now:
+            return False
         if entry.notice is not None:
             told = entry.notice.incident
             if told.ongoing and not incident.ongoing:
                 return True
             if not _is_news(incident, told):
                 return False
-        if incident.kind == "stall" and waited < _LONG_WAIT_SECONDS:
+        if incident.kind == Kind.STALL and waited < SEARCHING_SECONDS:
             spike = self._spike_behind(incident)
-            if spike is not None and not spike.settled and spike.severity == "info":
+            if spike is not None and not spike.settled and spike.severity == Severity.INFO:
                 return False  # It may yet grow into the message that covers this stall.
-            return incident.settled or incident.cause != "unknown"
-        if incident.kind == "worker_loss":
-            return incident.settled or waited >= _KILLED_WORKER_SECONDS
-        return incident.settled or waited >= (_LONG_WAIT_SECONDS if incident.cause == "unknown" else _WAIT_SECONDS)
+        return incident.settled or waited >= KINDS[incident.kind].patience(incident)
 
     def _spike_behind(self, stall: Incident) -> Incident | None:
         for entry in self._entries.values():
             spike = entry.incident
-            if spike.kind != "memory_spike":
+            if spike.kind != Kind.MEMORY_SPIKE:
                 continue
             if stall.client is None:
                 # Passing a graph's data on to the workers, or collecting after it, names no client.
-                related = spike.cause.startswith("graph_") and stall.cause in ("gc", "handler", "unknown")
-                related |= spike.cause != "unknown" and SERIALISATION in stall.headline and _overlap(spike, stall)
+                related = spike.cause in (Cause.GRAPH_DATA, Cause.GRAPH_TASKS) and stall.cause in (
+                    Cause.GC,
+                    Cause.HANDLER,
+                    Cause.UNKNOWN,
+                )
+                related |= spike.cause != Cause.UNKNOWN and stall.subject == SERIALISATION and _overlap(spike, stall)
             else:
                 related = spike.client == stall.client
             if related and (_overlap(spike, stall, slack=2.0 if stall.client else 0.0) or not spike.settled):
@@ -128,11 +138,11 @@ class Board:
     def _part_of(self, incident: Incident) -> str:
         for entry in self._entries.values():
             death = entry.incident
-            if death.kind in _DEATHS and death is not incident and incident.ended > death.started - _LONG_WAIT_SECONDS:
-                return "death" if death.severity != "info" else ""
-        if incident.kind == "stall" and incident.severity == "warning":
+            if death.kind in _DEATHS and death is not incident and incident.ended > death.started - SEARCHING_SECONDS:
+                return Kind.DEATH if death.severity != Severity.INFO else ""
+        if incident.kind == Kind.STALL and incident.severity == Severity.WARNING:
             spike = self._spike_behind(incident)
-            return "memory_spike" if spike is not None and spike.severity != "info" else ""
+            return Kind.MEMORY_SPIKE if spike is not None and spike.severity != Severity.INFO else ""
         return ""
 
     def _tell(self, entry: _Entry, now: float, noticed: float | None) -> None:
@@ -146,7 +156,7 @@ class Board:
             entry.notice = Notice(incident, round(incident.started * 1000), timestamp, expires, self._part_of(incident))
             return
         if _is_news(incident, before.incident):
-            part_of = self._part_of(incident)
+            part_of: str = self._part_of(incident)
         elif incident.cause != before.incident.cause:
             # Keep what was sent, and show the final verdict without sending it.
             self._superseded.append(before)
@@ -159,7 +169,9 @@ class Board:
 
 
 def _is_news(incident: Incident, told: Incident) -> bool:
-    return _RANKS[incident.severity] > _RANKS[told.severity] or told.cause == "unknown" != incident.cause
+    return SEVERITY_RANKS[incident.severity] > SEVERITY_RANKS[told.severity] or (
+        told.cause == Cause.UNKNOWN and incident.cause != Cause.UNKNOWN
+    )
 
 
 def _slept_through(stall: Incident, suspensions: list[tuple[float, float]]) -> bool:

@@ -61,7 +61,8 @@ class Fleet:
             except Exception as error:  # One bad file must not disturb the other clusters.
                 self._drop(path)
                 self.unreadable[path] = _modified(path)
-                self._complain(path, f"Cannot follow {path}: {error!r}. Move it elsewhere.")
+                known = isinstance(error, VitalsError)
+                self._complain(path, str(error) if known else f"Cannot follow {path}: {error!r}. Move it elsewhere.")
             if member.ended is not None and time.time() - member.ended > EXPIRY_SECONDS:
                 self._drop(path)
                 self._done.add(path)

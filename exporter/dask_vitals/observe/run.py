@@ -39,6 +39,7 @@ class ObservedRun:
         self._oom_seen_at: float | None = None
         self._polled: tuple[float, float] | None = None
         self._silence = 0.0
+        self._excused = 0.0  # The part of that silence in which the loop was seen to be well.
         self._silence_alive: float | None = None  # The silence when it was last known to live.
         self._ended_rises: list[Rise] = []
         self._diagnosed: object = None
@@ -74,7 +75,7 @@ class ObservedRun:
         earlier = tuple(self._ended_rises) if sighting.witness else ()
         self._ended_rises += [e for e in recording.episodes if isinstance(e, Rise) and not e.ongoing]
         del self._ended_rises[:-_RISES_KEPT]
-        return diagnose(replace(recording, episodes=earlier + recording.episodes), sighting)
+        return diagnose(recording, sighting, earlier)
 
     def _measure_silence(self, changed: bool) -> None:
         """By our own clock after the first look, so that skew and suspension do not count."""
@@ -87,7 +88,7 @@ class ObservedRun:
         else:
             self._silence += now - self._polled[0]
         if changed and self._polled is not None:
-            self._silence = 0.0
+            self._silence = self._excused = 0.0
         self._polled = now, wall
 
     def _look(self) -> Sighting:
@@ -118,7 +119,9 @@ class ObservedRun:
             return Sighting(alive=True)
         if glance is None:
             return Sighting(alive=True, silence=self._silence)
-        return Sighting(True, self._silence, glance.stopped, glance.cpu_seconds)
+        if glance.only_muted:
+            self._excused = self._silence
+        return Sighting(True, self._silence - self._excused, glance.stopped, glance.cpu_seconds)
 
     def _process_may_live(self, glance: process.Glance | None) -> bool:
         return glance is not None or self.run.pid_namespace != process.pid_namespace()
@@ -154,7 +157,9 @@ class ObservedRun:
         for place in (folder.witness_path(path), folder.witness_path(path, self._witness_folder)):
             if known := folder.read_witness(place):
                 return known
-        witness = Witness(time.time(), self._was_oom_killed(), self.rss, self._silence_alive or 0.0)
+        witness = Witness(
+            time.time(), self._was_oom_killed(), self.rss, max(0.0, (self._silence_alive or 0.0) - self._excused)
+        )
         if self._witness_folder is not None:
             with contextlib.suppress(OSError):
                 folder.write_witness(folder.witness_path(path, self._witness_folder), witness)

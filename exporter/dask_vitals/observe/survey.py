@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from dask_vitals.model import Incident, Recording, Run, VitalsError
+from dask_vitals.model import Incident, Problem, Recording, Run, VitalsError
 from dask_vitals.observe.run import ObservedRun
 from dask_vitals.recording import folder
 
@@ -16,7 +16,7 @@ _PATIENCE_SECONDS = 2.0
 class Findings:
     runs: list[tuple[Recording, list[Incident]]] = field(default_factory=list)
     alive: list[Run] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
 
     @property
     def incidents(self) -> list[Incident]:
@@ -34,9 +34,9 @@ def survey(path: Path, timeline: bool = False) -> Findings:
         try:
             _read(file, timeline, findings)
         except VitalsError as error:
-            findings.problems.append(str(error))
+            findings.problems.append(error.problem)
         except (OSError, ValueError, ArithmeticError) as error:
-            findings.problems.append(f"Cannot make sense of {file}: {error}. Copy it again, or delete it.")
+            findings.problems.append(Problem(f"Cannot make sense of {file}: {error}.", "Copy it again, or delete it."))
     return findings
 
 

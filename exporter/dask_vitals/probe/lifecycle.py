@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import contextlib
 import os
 import socket
 import sys
@@ -11,7 +10,6 @@ import threading
 import time
 import uuid
 from dataclasses import replace
-from functools import partial
 from importlib.metadata import PackageNotFoundError, version
 from time import monotonic
 from typing import Any
@@ -21,18 +19,19 @@ import psutil
 
 from dask_vitals import settings as configuration
 from dask_vitals.host import cgroup, process
-from dask_vitals.model import Activity, Moment, Run, VitalsError
+from dask_vitals.model import Activity, Moment, Problem, Run, VitalsError
 from dask_vitals.probe.core.episodes import Episodes
 from dask_vitals.probe.core.hooks import Hooks, logger
 from dask_vitals.probe.core.ledger import Ledger
+from dask_vitals.probe.core.scribe import Scribe
 from dask_vitals.probe.core.watcher import TICK_SECONDS, Watcher
 from dask_vitals.probe.signals import Signals
-from dask_vitals.probe.spawn import Spawner, dashboard_host
-from dask_vitals.recording import folder, layout
-from dask_vitals.recording.writer import Writer
+from dask_vitals.probe.spawn import Chores, dashboard_host
+from dask_vitals.recording import layout
 from dask_vitals.settings import Settings
 from dask_vitals.text import printable, size
 
+_FAREWELL_SECONDS = 2.0
 _probes: dict[str, Probe] = {}
 
 
@@ -54,6 +53,7 @@ def _describe_run(scheduler: Any, settings: Settings) -> Run:
         spike_threshold=settings.spike_threshold,
         stall_threshold=settings.stall_threshold,
         pid=os.getpid(),
+        loop_thread=threading.get_native_id(),
         host=host,
         boot_id=process.boot_id(),
         pid_namespace=process.pid_namespace(),
@@ -67,60 +67,54 @@ def _describe_run(scheduler: Any, settings: Settings) -> Run:
 
 
 class Probe:
+    """Three threads: the watcher measures, the scribe writes, and chores are whatever else may block."""
+
     def __init__(self, scheduler: Any, settings: Settings) -> None:
         self.settings = settings
-        self.ignored_settings: list[str] = []
-        self.run = _describe_run(scheduler, settings)
+        self.ignored_settings: list[Problem] = []
+        self.run = run = _describe_run(scheduler, settings)
         self.hooks = Hooks()
-        self.writer = Writer(settings.directory, self.run, self._on_write_error)
         self._scheduler = scheduler
-        self._process = process.OwnProcess()
+        self._episodes = Episodes()
         self._stopping = threading.Event()
         self._warned_of = 0.0
+        self.scribe = Scribe(settings.directory, run, self._episodes, self.hooks.add("scribe", "reliably"))
+        self._chores = Chores(settings, dashboard_host(scheduler), self.scribe, self.hooks, self._stopping)
         self._thread = threading.Thread(target=self._watch, name="dask-vitals", daemon=True)
+        self._process = process.OwnProcess()
         try:
             self._assemble()
         except BaseException:
-            self.abandon()
+            self._unhook()
             raise
 
     def _assemble(self) -> None:
-        scheduler, hooks, writer = self._scheduler, self.hooks, self.writer
-        self.ledger = Ledger(self._process.rss, self._write_moment)
-        episodes = Episodes(writer)
-        announce = partial(writer.write, layout.COLLECTION)
-        self.signals = Signals(scheduler, self.run, self.settings, hooks, self.ledger, episodes, announce)
-        self._watcher = Watcher(
-            scheduler,
-            self.run,
-            writer,
-            self._process,
-            hooks,
-            self.ledger,
-            self.signals,
-            episodes,
-            self._write_moment,
-        )
-        self._spawn = None
-        if self.settings.spawn_exporter:
-            spawner = Spawner(self.settings, dashboard_host(scheduler))
-            self._spawn = hooks.add("spawn", "through an exporter of its own").safe(spawner.tick)
+        run, scribe, own = self.run, self.scribe, self._process
+        self.ledger = ledger = Ledger(own.rss, self._write_moment)
+        self.signals = signals = Signals(self._scheduler, run, self.settings, ledger, self._episodes, scribe, own)
+        self._watcher = Watcher(run, scribe, own, ledger, signals.on_tick, signals.report, self._moment)
+        self._watcher_hook = self.hooks.add("watcher", "reliably")
+        signals.install(self.hooks)
         self._watcher.tick()
+        scribe.start()
+        scribe.wait()
+        if scribe.failure:
+            raise VitalsError(scribe.failure)
         self._thread.start()
+        self._chores.start()
 
-    def _on_write_error(self, error: Exception) -> None:
-        logger.warning(
-            "dask-vitals: cannot write %s (%s), so some records will be missing. Free some space, or set "
-            "vitals.directory to another folder. The scheduler is not affected.",
-            *(self.writer.path, error),
-        )
+    @property
+    def is_running(self) -> bool:
+        return any(thread.is_alive() for thread in (self._thread, self.scribe, self._chores))
 
-    def _write_moment(self, rss: int) -> None:
+    def _moment(self, rss: int) -> Moment:
         activities = self.ledger.activities() if self.ledger.open else ()
-        lag = self.signals.heartbeat.lag()
-        self.writer.write(layout.MOMENT, Moment(time.time(), rss, lag, time.process_time(), activities))
         if activities and activities[0].rss_before:
             self._warn_if_oversized(activities[0])
+        return Moment(time.time(), rss, self.signals.heartbeat.lag(), time.process_time(), activities)
+
+    def _write_moment(self, rss: int) -> None:
+        self.scribe.write_now(layout.MOMENT, self._moment(rss))
 
     def _warn_if_oversized(self, activity: Activity) -> None:
         """One line in the log, since that may be all that survives."""
@@ -136,18 +130,16 @@ class Probe:
         )
 
     def _watch(self) -> None:
-        with contextlib.suppress(OSError):
-            folder.expire(self.settings.directory, self.settings.keep_runs, self.settings.keep_age)
-        hook = self.hooks.add("watcher", "reliably")
-        while not self._stopping.is_set() and not self._scheduler_is_gone():
-            # It carries on after an error, since silence would read as a freeze.
-            with hook.guarded():
-                if self._spawn:
-                    self._spawn(monotonic())
-                self._watcher.tick()
-            self._stopping.wait(TICK_SECONDS)
+        tick = self._watcher_hook.always(self._watcher.tick)  # Silence would read as a freeze.
+        while not self._stopping.wait(TICK_SECONDS) and not self._scheduler_is_gone():
+            if self.scribe.failure:  # The disk was slow to say so.
+                logger.warning("dask-vitals is off, and Dask carries on. %s", self.scribe.failure)
+                break
+            self.hooks.retry(monotonic())
+            tick()
         self._watcher.finish()
-        self.abandon()
+        self._episodes.end_all()
+        self._unhook()
         if _probes.get(self._scheduler.id) is self:
             del _probes[self._scheduler.id]
 
@@ -157,12 +149,20 @@ class Probe:
 
     def stop(self) -> None:
         self._stopping.set()
-        self._thread.join(timeout=2)
+        self._thread.join(_FAREWELL_SECONDS)
+
+    def _unhook(self) -> None:
+        self._stopping.set()
+        self.hooks.remove()
+        self._process.close()
+        self.scribe.close()
 
     def abandon(self) -> None:
+        """In a forked child, which has none of the threads."""
         self.hooks.remove()
-        self.writer.close()
         self._process.close()
+        if self.scribe.writer is not None:
+            self.scribe.writer.close()
 
 
 def probe_of(scheduler: Any) -> Probe | None:
@@ -178,15 +178,9 @@ def start(scheduler: Any, cluster: str | None = None) -> Probe:
         settings = replace(settings, cluster=printable(str(cluster)))
     for problem in problems:
         logger.warning("dask-vitals: %s It is ignored.", problem)
-    try:
-        probe = _probes[scheduler.id] = Probe(scheduler, settings)
-    except OSError as error:
-        raise VitalsError(
-            f"Cannot write a recording in {settings.directory}: {error.strerror}. "
-            "Set vitals.directory (DASK_VITALS__DIRECTORY) to a writable folder with 16 MiB free."
-        ) from None
+    probe = _probes[scheduler.id] = Probe(scheduler, settings)
     probe.ignored_settings = problems
-    logger.info("dask-vitals: recording cluster %s to %s", probe.run.cluster, probe.writer.path)
+    logger.info("dask-vitals: recording cluster %s to %s", probe.run.cluster, probe.scribe.path)
     return probe
 
 
@@ -202,6 +196,10 @@ def stop(scheduler: Any) -> bool:
 def _stop_all() -> None:
     while _probes:
         _probes.popitem()[1].stop()
+    deadline = monotonic() + _FAREWELL_SECONDS
+    for thread in threading.enumerate():
+        if isinstance(thread, Scribe):  # Without its last word, the run would read as a death.
+            thread.join(max(0.0, deadline - monotonic()))
 
 
 def _forget_in_child() -> None:

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
+import threading
+from collections.abc import Callable
+from time import monotonic
 from typing import Any
 
 import psutil
@@ -14,35 +18,60 @@ from dask_vitals.recording import folder
 
 _CENSUS_SECONDS_PER_TASK = 4e-6
 _CENSUS_SECONDS_PER_BYTE = 1.5e-9
+_DISK_SECONDS = 5.0
 
 
-def describe(dask_scheduler: Any) -> dict[str, Any] | None:
-    probe = lifecycle.probe_of(dask_scheduler)
-    if probe is None:
-        return None
+async def _soon(condition: Callable[[], object]) -> None:
+    """Give the disk some time, without holding the loop."""
+    deadline = monotonic() + _DISK_SECONDS
+    while not condition() and monotonic() < deadline:
+        await asyncio.sleep(0.005)
+
+
+def _description(scheduler: Any, probe: lifecycle.Probe, served: bool | None) -> dict[str, Any]:
+    writer = probe.scribe.writer
     return {
         "cluster": probe.run.cluster,
-        "recording": str(probe.writer.path),
+        "recording": str(probe.scribe.path),
+        "write_errors": writer.errors if writer else 0,
+        "disk_hangs": served is None,
         "hooks_off": {hook.name: hook.provides for hook in probe.hooks.all if not hook.active},
-        "ignored_settings": probe.ignored_settings,
-        "served": folder.is_served(probe.settings.directory),
-        "exporter_host": probe.settings.host or dashboard_host(dask_scheduler),
+        "ignored_settings": [str(problem) for problem in probe.ignored_settings],
+        "setting_fixes": {problem.wrong: problem.fix for problem in probe.ignored_settings},
+        "served": bool(served),
+        "exporter_host": probe.settings.host or dashboard_host(scheduler),
         "exporter_port": probe.settings.port,
         "exporter_tls": probe.settings.tls_cert is not None,
     }
 
 
-def attach(dask_scheduler: Any, cluster: str | None = None) -> dict[str, Any] | str | None:
+async def describe(dask_scheduler: Any) -> dict[str, Any] | None:
+    probe = lifecycle.probe_of(dask_scheduler)
+    if probe is None:
+        return None
+    directory, served = probe.settings.directory, list[bool]()
+    threading.Thread(target=lambda: served.append(folder.is_served(directory)), daemon=True).start()
+    await _soon(lambda: served)
+    return _description(dask_scheduler, probe, served[0] if served else None)
+
+
+async def attach(dask_scheduler: Any, cluster: str | None = None) -> dict[str, Any] | str | None:
     """The probe's description, or why it cannot start."""
     try:
-        lifecycle.start(dask_scheduler, cluster)
+        probe = lifecycle.start(dask_scheduler, cluster)
     except VitalsError as error:
         return str(error)
-    return describe(dask_scheduler)
+    await _soon(lambda: probe.scribe.writer or probe.scribe.failure)
+    if probe.scribe.writer is None:
+        return probe.scribe.failure or _description(dask_scheduler, probe, None)
+    return await describe(dask_scheduler)
 
 
-def detach(dask_scheduler: Any) -> bool:
-    return lifecycle.stop(dask_scheduler)
+async def detach(dask_scheduler: Any) -> bool:
+    if probe := lifecycle.probe_of(dask_scheduler):
+        lifecycle.stop(dask_scheduler)
+        await _soon(lambda: not probe.is_running)
+    return probe is not None
 
 
 def census_pause(dask_scheduler: Any) -> float:

@@ -1,15 +1,19 @@
-"""Starts an exporter for the folder when there is none, and again if it goes away."""
+"""Starts an exporter when the folder has none, and expires old runs. Any of it may block, so it has a thread."""
 
 from __future__ import annotations
 
+import contextlib
 import os
 import socket
 import subprocess
 import sys
+import threading
+from time import monotonic
 from typing import Any
 
 from dask_vitals.host.network import listen_problem
-from dask_vitals.probe.core.hooks import logger
+from dask_vitals.probe.core.hooks import Hooks, logger
+from dask_vitals.probe.core.scribe import Scribe
 from dask_vitals.recording import files, folder
 from dask_vitals.settings import Settings
 
@@ -77,10 +81,30 @@ class Spawner:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                cwd=settings.directory,
+                cwd=sys.prefix,  # It goes on sys.path, so it must not be a folder that holds others' files.
                 env=os.environ | settings.for_exporter(),
                 start_new_session=True,
             )
         finally:
             os.close(log)
         logger.info("dask-vitals: starting an exporter on %s, port %d", self._host, settings.port)
+
+
+class Chores(threading.Thread):
+    def __init__(self, settings: Settings, host: str, scribe: Scribe, hooks: Hooks, stopping: threading.Event) -> None:
+        super().__init__(name="dask-vitals-chores", daemon=True)
+        self._settings, self._scribe, self._stopping = settings, scribe, stopping
+        self._spawn = None
+        if settings.spawn_exporter:
+            self._spawn = hooks.add("spawn", "through an exporter of its own").safe(Spawner(settings, host).tick)
+
+    def run(self) -> None:
+        while self._scribe.writer is None:  # Until then the folder has not been checked.
+            if self._stopping.wait(0.02):
+                return
+        if self._spawn:
+            self._spawn(monotonic())
+        with contextlib.suppress(OSError):
+            folder.expire(self._settings.directory, self._settings.keep_runs, self._settings.keep_age)
+        while self._spawn and not self._stopping.wait(_CHECK_SECONDS / 2):
+            self._spawn(monotonic())

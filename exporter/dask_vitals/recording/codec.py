@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import json
 import types
@@ -10,16 +11,20 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
-from dask_vitals.model import Episode, MiB
+from dask_vitals.model import EPISODE_TYPES, Episode, MiB
 
 Record = TypeVar("Record")
 _Check = Callable[[Any], Any]
 _LARGEST_NUMBER = 2**64
 
 
+class UnknownRecord(ValueError):
+    """It is of a type that a newer version wrote."""
+
+
 def _fields(record: Any) -> dict[str, Any]:
     fields: dict[str, Any] = vars(record)
-    return {"type": type(record).__name__, **fields} if isinstance(record, Episode) else fields
+    return {"type": record.tag, **fields} if isinstance(record, Episode) else fields
 
 
 _to_json = json.JSONEncoder(default=_fields, separators=(",", ":"), check_circular=False).encode
@@ -34,12 +39,19 @@ def encode(record: object, room: int = MiB) -> bytes:
     return body
 
 
+def inflate(body: bytes) -> bytes:
+    """The JSON in a cell, cut off at 1 MiB. Nothing is left of a damaged body."""
+    try:
+        return body if body.startswith(b"{") else zlib.decompressobj().decompress(body, MiB)
+    except zlib.error:
+        return b""
+
+
 def decode(body: bytes, kind: type[Record]) -> Record:
     """Raise ValueError unless the body is a valid record. Unknown fields are ignored."""
     try:
-        text = body if body.startswith(b"{") else zlib.decompressobj().decompress(body, MiB)
-        record: Record = _check_for(kind)(json.loads(text))  # type: ignore[arg-type]
-    except (zlib.error, TypeError, KeyError, AttributeError, RecursionError) as error:
+        record: Record = _check_for(kind)(json.loads(inflate(body)))  # type: ignore[arg-type]
+    except (TypeError, KeyError, AttributeError, RecursionError) as error:
         raise ValueError(f"not a valid {kind.__name__}: {error!r}") from None
     return record
 
@@ -59,12 +71,29 @@ def _exactly(kind: type) -> _Check:
     return check
 
 
+def _episode(value: Any) -> Any:
+    if value["type"] not in EPISODE_TYPES:
+        raise UnknownRecord(value["type"])
+    return _check_for(EPISODE_TYPES[value["type"]])(value)  # type: ignore[arg-type]
+
+
+def _usable_episodes(values: Any) -> tuple[Episode, ...]:
+    """One that is unknown or wrong must not hide those beside it."""
+    episodes = []
+    for value in _exactly(list)(values):
+        with contextlib.suppress(ValueError, TypeError, KeyError, AttributeError):
+            episodes.append(_episode(value))
+    return tuple(episodes)
+
+
 @cache
 def _check_for(kind: Any) -> _Check:
     origin, arguments = get_origin(kind), get_args(kind)
     if origin is types.UnionType:
         present = _check_for(arguments[0])
         return lambda value: None if value is None else present(value)
+    if origin is tuple and arguments[0] is Episode:
+        return _usable_episodes
     if origin is tuple:
         item, a_list = _check_for(arguments[0]), _exactly(list)
         return lambda value: tuple(map(item, a_list(value)))
@@ -72,10 +101,10 @@ def _check_for(kind: Any) -> _Check:
         item = _check_for(arguments[1])
         return lambda value: {key: item(entry) for key, entry in value.items()}
     if kind is Episode:
-        by_name: dict[str, Any] = {subclass.__name__: subclass for subclass in Episode.__subclasses__()}
-        return lambda value: _check_for(by_name[value["type"]])(value)
+        return _episode
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        checks = {name: _check_for(hint) for name, hint in get_type_hints(kind).items()}
+        hints = get_type_hints(kind)
+        checks = {field.name: _check_for(hints[field.name]) for field in dataclasses.fields(kind)}
         return lambda value: kind(**{name: checks[name](raw) for name, raw in value.items() if name in checks})
     if kind is int:
         return lambda value: int(_number(value))

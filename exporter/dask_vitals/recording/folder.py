@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import stat
+import sys
 import time
 from pathlib import Path
 
@@ -16,6 +17,20 @@ EXPORTER_LOG = "exporter.log"
 _WITNESS_SUFFIX = ".witness"
 _TOO_FRESH_TO_EXPIRE = 600
 _FIX = "Set vitals.directory (DASK_VITALS__DIRECTORY) to a folder of your own."
+
+
+def _others_can_write(facts: os.stat_result) -> bool:
+    if sys.platform == "win32" or not facts.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+        return False
+    import grp
+    import pwd
+
+    # Under umask 002 a folder is open to its owner's private group, which holds no one else.
+    try:
+        group, owner = grp.getgrgid(facts.st_gid), pwd.getpwuid(facts.st_uid).pw_name
+    except KeyError:
+        return True
+    return bool(facts.st_mode & stat.S_IWOTH) or {group.gr_name, *group.gr_mem} != {owner}
 
 
 def prepare(directory: Path) -> None:
@@ -30,6 +45,11 @@ def prepare(directory: Path) -> None:
         raise VitalsError(f"The folder {directory} is a link, which could lead anywhere. {_FIX}")
     if hasattr(os, "geteuid") and facts.st_uid != os.geteuid():
         raise VitalsError(f"The folder {directory} belongs to another user (uid {facts.st_uid}). {_FIX}")
+    if _others_can_write(facts):
+        raise VitalsError(
+            f"Other users can write to the folder {directory}, and so plant files in it. Run `chmod go-w` on it, "
+            "or set vitals.directory (DASK_VITALS__DIRECTORY) to a folder of your own."
+        )
     if not os.access(directory, os.W_OK | os.X_OK):
         raise VitalsError(f"The folder {directory} is not writable. {_FIX}")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from pathlib import Path
 from typing import Any, TypeVar
@@ -9,8 +10,10 @@ from typing import Any, TypeVar
 from dask_vitals.model import (
     Collection,
     Episode,
+    MiB,
     Moment,
     OpenEpisodes,
+    Problem,
     Pulse,
     Recording,
     Run,
@@ -21,6 +24,9 @@ from dask_vitals.recording import codec, files, layout
 from dask_vitals.recording.layout import Track
 
 Record = TypeVar("Record")
+
+_COPY_AGAIN = "Copy it again if you can."
+MOST_INFLATED_BYTES = 16 * MiB  # Of the compressed records in one track.
 
 
 class UnreadableRecording(VitalsError):
@@ -33,13 +39,14 @@ class Reader:
         self._damaged: set[str] = set()
         self._slots: dict[str, tuple[list[bytes], Any]] = {}
         self._next_episode = 0
-        self._ended: int | None = None
+        self._ended: tuple[int, int] | None = None
         self._over: set[int] = set()
+        self._missing = 0
         try:
             self._fd = files.open_file(path)
         except OSError as error:
             raise UnreadableRecording(
-                f"Cannot open {path}: {error.strerror}. Check the path, and run as the scheduler's user."
+                Problem(f"Cannot open {path}: {error.strerror}.", "Check the path, and run as the scheduler's user.")
             ) from None
         try:
             self.run = self._read_run()
@@ -50,18 +57,22 @@ class Reader:
     def _read_run(self) -> Run:
         preamble = files.read_at(self._fd, layout.PREAMBLE.size, 0)
         if not layout.MAGIC.startswith(preamble[: len(layout.MAGIC)]):
-            raise UnreadableRecording(f"{self.path} is not a dask-vitals recording. Move it elsewhere.")
+            raise UnreadableRecording(Problem(f"{self.path} is not a dask-vitals recording.", "Move it elsewhere."))
         if len(preamble) == layout.PREAMBLE.size:
             version = layout.PREAMBLE.unpack(preamble)[1]
             if version > layout.VERSION:
                 raise UnreadableRecording(
-                    f"{self.path} has format {version}, newer than this dask-vitals reads "
-                    f"({layout.VERSION}). Upgrade dask-vitals."
+                    Problem(
+                        f"{self.path} has format {version}, newer than this dask-vitals reads ({layout.VERSION}).",
+                        "Upgrade dask-vitals.",
+                    )
                 )
         if (run := self._latest(layout.RUN, Run)) is None:
             raise UnreadableRecording(
-                f"{self.path} is truncated or damaged at its start, so nothing can be read. "
-                "Copy it again, or delete it."
+                Problem(
+                    f"{self.path} is truncated or damaged at its start, so nothing can be read.",
+                    "Copy it again, or delete it.",
+                )
             )
         return run
 
@@ -82,8 +93,11 @@ class Reader:
         status = self._latest(layout.STATUS, Status)
         # An ending episode enters the ring before the slot says so, so this order cannot miss it.
         slot = self._latest(layout.OPEN, OpenEpisodes) or OpenEpisodes()
-        ended = self._new_episodes() if slot.ended != self._ended else []
-        self._ended = slot.ended
+        ended = self._new_episodes() if (slot.ended, len(slot.episodes)) != self._ended else []
+        self._ended = slot.ended, len(slot.episodes)
+        # Those that a full disk did not take stay in the slot, for as long as there is room.
+        waiting = sum(not episode.ongoing for episode in slot.episodes)
+        self._missing = slot.ended - waiting - self._next_episode
         self._over = {episode.id for episode in ended} or self._over
         still_open = [episode for episode in slot.episodes if episode.id not in self._over]
         return Recording(
@@ -92,28 +106,34 @@ class Reader:
             moment=self._latest(layout.MOMENT, Moment),
             collection=self._latest(layout.COLLECTION, Collection),
             episodes=(*ended, *still_open),
-            pulses=tuple(pulse for _, pulse in self._scan(layout.PULSES, Pulse)) if timeline else (),
+            pulses=tuple(self._scan(layout.PULSES, Pulse)[0]) if timeline else (),
         )
 
-    def problems(self, recording: Recording) -> list[str]:
+    def problems(self, recording: Recording) -> list[Problem]:
         problems = []
         size = os.fstat(self._fd).st_size
         written = recording.status.values.get("recording_bytes", 0) if recording.status else 0
         if size < max(layout.OPEN.end, written):
-            problems.append(f"{self.path} is truncated; showing what is left. Copy it again if you can.")
+            problems.append(Problem(f"{self.path} is truncated; showing what is left.", _COPY_AGAIN))
+        if recording.status and recording.status.values.get("recording_errors_total"):
+            lost = f"{self._missing:,} of its incidents and " if self._missing > 0 else ""
+            problems.append(
+                Problem(
+                    f"{self.path} could not always be written, so {lost}parts of its timeline are missing.",
+                    "Free some space on that disk, or set vitals.directory to another folder.",
+                )
+            )
+        elif self._missing > 0 and not problems:
+            problems.append(Problem(f"{self.path} lacks {self._missing:,} of its incidents.", _COPY_AGAIN))
         if self._damaged:
             parts = ", ".join(sorted(self._damaged))
-            problems.append(f"{self.path} has damaged records ({parts}); showing the rest.")
+            problems.append(Problem(f"{self.path} has damaged records ({parts}); showing the rest.", _COPY_AGAIN))
         return problems
 
-    def _decode(self, track: Track, index: int, cell: bytes, kind: type[Record]) -> tuple[int, Record] | None:
-        found = layout.unframe(cell)
-        if found is None or found[0] % track.cell_count != index:
-            return None
-        try:
-            return found[0], codec.decode(found[1], kind)
-        except ValueError:
-            return None
+    def _cell(self, track: Track, index: int) -> tuple[int, bytes] | None:
+        """The number and body of a cell that is whole and in its place."""
+        found = layout.unframe(files.read_at(self._fd, track.cell_size, track.position(index)))
+        return found if found is not None and found[0] % track.cell_count == index else None
 
     def _latest(self, track: Track, kind: type[Record]) -> Record | None:
         indices = range(track.cell_count)
@@ -125,9 +145,8 @@ class Reader:
         written = [i for i in indices if len(heads[i]) == layout.CELL_HEAD.size and any(heads[i])]
         written.sort(key=lambda i: layout.CELL_HEAD.unpack(heads[i])[2], reverse=True)
         for index in written:
-            cell = files.read_at(self._fd, track.cell_size, track.position(index))
-            if found := self._decode(track, index, cell, kind):
-                record = found[1]
+            with contextlib.suppress(ValueError):
+                record = codec.decode(found[1] if (found := self._cell(track, index)) else b"", kind)
                 # If the newest cell was caught mid-write, look again next time.
                 self._slots[track.name] = (heads if index == written[0] else [], record)
                 return record
@@ -135,23 +154,42 @@ class Reader:
             self._damaged.add(track.name)
         return record
 
-    def _scan(self, track: Track, kind: type[Record], since: int = 0) -> list[tuple[int, Record]]:
-        """The records numbered ``since`` or later, in order."""
-        records = []
+    def _texts(self, track: Track, since: int) -> list[tuple[int, bytes]]:
+        """The JSON of the cells numbered ``since`` or later, in order."""
+        texts, inflated = [], 0
         for index in range(track.cell_count):
             head = files.read_at(self._fd, layout.CELL_HEAD.size, track.position(index))
             if len(head) < layout.CELL_HEAD.size:
                 break
-            if any(head) and layout.CELL_HEAD.unpack(head)[2] >= since:
-                cell = files.read_at(self._fd, track.cell_size, track.position(index))
-                if found := self._decode(track, index, cell, kind):
-                    records.append(found)
-                else:
-                    self._damaged.add(track.name)
-        return sorted(records, key=lambda found: found[0])
+            if not any(head) or layout.CELL_HEAD.unpack(head)[2] < since:
+                continue
+            if (found := self._cell(track, index)) is None:
+                self._damaged.add(track.name)
+                continue
+            texts.append((found[0], text := codec.inflate(found[1])))
+            inflated += 0 if text is found[1] else len(text)
+            if inflated > MOST_INFLATED_BYTES:
+                raise UnreadableRecording(
+                    Problem(
+                        f"{self.path} is refused, since its records inflate to more than the limit of "
+                        f"{MOST_INFLATED_BYTES // MiB} MiB.",
+                        "Move it elsewhere.",
+                    )
+                )
+        return sorted(texts)
+
+    def _scan(self, track: Track, kind: type[Record], since: int = 0) -> tuple[list[Record], int]:
+        """The records numbered ``since`` or later, and the number that comes next."""
+        records, texts = [], self._texts(track, since)
+        for _, text in texts:
+            try:
+                records.append(codec.decode(text if text.startswith(b"{") else b"", kind))
+            except codec.UnknownRecord:
+                continue
+            except ValueError:
+                self._damaged.add(track.name)
+        return records, texts[-1][0] + 1 if texts else since
 
     def _new_episodes(self) -> list[Episode]:
-        fresh = self._scan(layout.EPISODES, Episode, self._next_episode)
-        if fresh:
-            self._next_episode = fresh[-1][0] + 1
-        return [episode for _, episode in fresh]
+        fresh, self._next_episode = self._scan(layout.EPISODES, Episode, self._next_episode)
+        return fresh

@@ -1,12 +1,11 @@
-"""Writes a recording. Safe from any thread and inside a GC callback, because it takes no lock."""
+"""Writes a recording. Every call may wait for the disk, so in a scheduler only the scribe makes them."""
 
 from __future__ import annotations
 
 import contextlib
-import itertools
 import os
 import re
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
@@ -15,15 +14,19 @@ from dask_vitals.recording import codec, files, folder, layout
 from dask_vitals.recording.layout import Track
 
 
+def path_for(directory: Path, run: Run) -> Path:
+    return directory / f"{re.sub(r'[^A-Za-z0-9_-]+', '_', run.cluster)}-{run.id}{layout.SUFFIX}"
+
+
 class Writer:
     """Uses pwrite, not a map: a mapped file that someone truncates kills its writer with SIGBUS."""
 
     def __init__(self, directory: Path, run: Run, on_error: Callable[[Exception], None]) -> None:
-        self.path = directory / f"{re.sub(r'[^A-Za-z0-9_-]+', '_', run.cluster)}-{run.id}{layout.SUFFIX}"
+        self.path = path_for(directory, run)
         self.errors = 0
         self._run = run
         self._on_error = on_error
-        self._sequences: defaultdict[str, itertools.count[int]] = defaultdict(itertools.count)
+        self._sequences: Counter[str] = Counter()
         self._fd: int | None = self._create()
 
     def _opening(self) -> bytes:
@@ -50,14 +53,24 @@ class Writer:
             raise
         return fd
 
-    def write(self, track: Track, record: object) -> None:
+    def write(self, track: Track, record: object) -> bool:
+        """Return whether it was written. After a failure, the next record takes the same cell."""
+        if self._fd is None:
+            return False
         try:
-            body = codec.encode(record, track.cell_size - layout.CELL_HEAD.size)
-            sequence = next(self._sequences[track.name])
-            if (fd := self._fd) is not None:
-                _write_all(fd, layout.frame(sequence, body), track.position(sequence))
+            body, sequence = codec.encode(record, track.cell_size - layout.CELL_HEAD.size), self._sequences[track.name]
+            _write_all(self._fd, layout.frame(sequence, body), track.position(sequence))
         except (OSError, ValueError) as error:
             self._failed(error)
+            return False
+        self._sequences[track.name] = sequence + 1
+        return True
+
+    def size(self) -> int:
+        try:
+            return 0 if self._fd is None else os.fstat(self._fd).st_size
+        except OSError:
+            return 0
 
     def mend(self) -> None:
         """Start the file again if someone deleted or truncated it."""
@@ -65,9 +78,8 @@ class Writer:
             return
         try:
             if not self.path.exists():
-                # Other threads may be about to use the descriptor, so its number must stay ours.
-                os.dup2(fresh := self._create(), fd, inheritable=False)
-                os.close(fresh)
+                self._fd = self._create()
+                os.close(fd)
             elif files.read_at(fd, len(layout.MAGIC), 0) != layout.MAGIC:
                 _write_all(fd, self._opening(), 0)
         except Exception as error:
@@ -81,7 +93,8 @@ class Writer:
     def close(self) -> None:
         fd, self._fd = self._fd, None
         if fd is not None:
-            files.retire(fd, self)
+            with contextlib.suppress(OSError):  # A network file system reports failed writes here.
+                os.close(fd)
 
 
 def _write_all(fd: int, data: bytes, offset: int) -> None:

@@ -75,15 +75,14 @@ class NativeStack:
             if name == "GRAFANA_PORT" and not self._grafana:
                 continue
             port = environment.port(name)
-            problem = listen_problem(self._bind, port, name, "VITALS_BIND")
+            problem = listen_problem(self._bind, port, name, "VITALS_BIND", " Is the stack running already?")
             if port in taken:
                 problem = f"{name} and {taken[port]} are both {port}. Give each its own port."
             taken[port] = name
             if problem and name in _OWN_PORTS and not environment.get(name):
                 moved[name] = str(free_port())
             elif problem:
-                running = " Is the stack running already?" if "in use" in problem else ""
-                raise VitalsError(problem + running)
+                raise VitalsError(problem)
         return Environment({**environment.values, **moved})
 
     def url(self, port_name: str) -> str:

@@ -3,40 +3,48 @@
 from __future__ import annotations
 
 import itertools
+from collections import deque
 from dataclasses import replace
 
 from dask_vitals.model import Episode, OpenEpisodes
 from dask_vitals.recording import layout
 from dask_vitals.recording.writer import Writer
 
+_MOST_IN_THE_SLOT = 32
+
 
 class Episodes:
-    """``put`` only notes a change, so the event loop may call it. The watcher thread calls ``flush``."""
+    """``put`` only notes a change, so any thread may call it. The scribe calls ``flush``."""
 
-    def __init__(self, writer: Writer) -> None:
+    def __init__(self) -> None:
         self.new_id = itertools.count(1).__next__
-        self._writer = writer
         self._changed: dict[int, Episode] = {}
         self._open: dict[int, Episode] = {}
+        self._unfiled: deque[Episode] = deque(maxlen=layout.EPISODES.cell_count)  # Ended, on a full disk.
         self._ended = 0
+        self._ending = False
 
     def put(self, episode: Episode) -> None:
-        self._changed[episode.id] = episode
-
-    def flush(self) -> None:
-        changed = [self._changed.pop(number) for number in self._changed.copy()]
-        for episode in changed:
-            if episode.ongoing:
-                self._open[episode.id] = episode
-            else:
-                self._open.pop(episode.id, None)
-                self._writer.write(layout.EPISODES, episode)
-                self._ended += 1
-        if changed:
-            self._writer.write(layout.OPEN, OpenEpisodes(tuple(self._open.values())[:16], self._ended))
+        if len(self._changed) < layout.EPISODES.cell_count or episode.id in self._changed:
+            self._changed[episode.id] = episode
 
     def end_all(self) -> None:
-        self.flush()
-        for episode in self._open.values():
-            self.put(replace(episode, ongoing=False))
-        self.flush()
+        self._ending = True
+
+    def flush(self, writer: Writer, retry: bool = False) -> None:
+        changed = [self._changed.pop(number) for number in self._changed.copy()]
+        self._open.update({episode.id: episode for episode in changed})
+        for episode in [episode for episode in self._open.values() if self._ending or not episode.ongoing]:
+            changed.append(self._open.pop(episode.id))
+            self._unfiled.append(replace(episode, ongoing=False))
+            self._ended += 1
+        if not changed and not (retry and self._unfiled):
+            return
+        for _ in range(len(self._unfiled)):
+            if not writer.write(layout.EPISODES, self._unfiled[0]):
+                self._unfiled.rotate(-1)  # One that can never be written must not hold up the rest.
+                break
+            self._unfiled.popleft()
+        # The slot has its space already, so it takes the newest of those that the ring could not.
+        kept = (*self._open.values(), *sorted(self._unfiled, key=lambda episode: -episode.id))
+        writer.write(layout.OPEN, OpenEpisodes(kept[:_MOST_IN_THE_SLOT], self._ended))

@@ -11,13 +11,17 @@ from collections.abc import Callable
 from time import monotonic
 
 from dask_vitals.model import STALL_BUCKETS, Histogram, Status
+from dask_vitals.probe.core.signal import Signal
 
 BEAT_SECONDS = 0.1
 BLOCKED_SECONDS = 0.1  # A shorter delay is an ordinary busy loop.
 
 
-class Heartbeat:
+class Heartbeat(Signal):
+    name, provides = "heartbeat", "the event loop's lag"
+
     def __init__(self, on_beat: Callable[[float], object]) -> None:
+        super().__init__()
         self.due = monotonic() + BEAT_SECONDS
         self.gaps: deque[tuple[float, float]] = deque(maxlen=1000)
         self.cpu_seconds = 0.0
@@ -27,6 +31,9 @@ class Heartbeat:
         self._blocked = 0.0
         self._cpu_before = time.thread_time()
         self._stopped = False
+
+    def install(self) -> None:
+        self.hook.on_removal(self.stop)
         self._loop.call_later(BEAT_SECONDS, self._beat, context=contextvars.Context())
 
     def _beat(self) -> None:

@@ -1,11 +1,17 @@
-"""Reversible patches, and the rule that a failing signal switches itself off."""
+"""Reversible patches, and the rule that a signal that keeps failing switches itself off."""
 
 from __future__ import annotations
 
 import contextlib
 import logging
+import math
+import traceback
+from collections import deque
 from collections.abc import Callable, Iterator, MutableMapping
+from time import monotonic
 from typing import Any, ParamSpec, TypeVar
+
+import distributed.core
 
 # Under "distributed", so that it appears in the scheduler's own log.
 logger = logging.getLogger("distributed.vitals")
@@ -13,6 +19,10 @@ logger = logging.getLogger("distributed.vitals")
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 _ABSENT = object()
+_STRIKES = 3  # This many errors within a minute switch a hook off.
+_STRIKE_SECONDS = 60.0
+_FIRST_REST_SECONDS = 60.0
+_LONGEST_REST_SECONDS = 3600.0
 
 
 class Hook:
@@ -22,16 +32,46 @@ class Hook:
         self.name = name
         self.provides = provides
         self.active = True
+        self.errors = 0
         self._undo: list[Callable[[], object]] = []
+        self._when_off: list[Callable[[], object]] = []
+        self._strikes: deque[float] = deque(maxlen=_STRIKES)
+        self._rest = _FIRST_REST_SECONDS
+        self._retry_at = math.inf
 
-    def fail(self, error: BaseException) -> None:
-        if self.active:
-            self.active = False
-            logger.warning(
-                "dask-vitals: the %s hook is off (%s: %.200s), so it no longer reports %s. The scheduler "
-                "and the other signals carry on. Upgrade dask-vitals if Dask was upgraded.",
-                *(self.name, type(error).__name__, str(error), self.provides),
+    def fail(self, error: BaseException, for_good: bool = False) -> None:
+        """One error is logged and passed over. Several switch the hook off, for longer each time."""
+        if not self.active:
+            return
+        self.errors += 1
+        self._strikes.append(now := monotonic())
+        if for_good or (len(self._strikes) == _STRIKES and now - self._strikes[0] < _STRIKE_SECONDS):
+            self._switch_off(error, None if for_good else now)
+        elif self.errors == 1:
+            self._log(f"the {self.name} hook met an error, and stays on. Dask is not affected.", error)
+
+    def _switch_off(self, error: BaseException, since: float | None) -> None:
+        self.active = False
+        for tidy_up in self._when_off:
+            with contextlib.suppress(Exception):
+                tidy_up()
+        if self._rest == _FIRST_REST_SECONDS:
+            self._log(
+                f"the {self.name} hook is off ({type(error).__name__}), so it no longer reports {self.provides}. "
+                f"{'' if since is None else 'It will be tried again. '}Dask and the other signals carry on. "
+                "Upgrade dask-vitals if Dask was upgraded.",
+                error,
             )
+        if since is not None:
+            self._retry_at, self._rest = since + self._rest, min(self._rest * 4, _LONGEST_REST_SECONDS)
+
+    def _log(self, text: str, error: BaseException) -> None:
+        # As text: Dask keeps log records, and a traceback in one would keep its frames' payloads alive.
+        logger.warning("dask-vitals: %s\n%.4000s", text, "".join(traceback.format_exception(error, chain=False)))
+
+    def retry(self, now: float) -> None:
+        if now >= self._retry_at:
+            self.active, self._retry_at = True, math.inf
 
     @contextlib.contextmanager
     def guarded(self) -> Iterator[Hook]:
@@ -50,6 +90,18 @@ class Hook:
                 except Exception as error:
                     self.fail(error)
             return None
+
+        return call
+
+    def always(self, function: Callable[Arguments, Result]) -> Callable[Arguments, Result | None]:
+        """Like ``safe``, for what must also run while the hook is off, such as ending work that it began."""
+
+        def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result | None:
+            try:
+                return function(*args, **kwargs)
+            except Exception as error:
+                self.fail(error)
+                return None
 
         return call
 
@@ -84,8 +136,14 @@ class Hook:
     def on_removal(self, undo: Callable[[], object]) -> None:
         self._undo.append(undo)
 
+    def when_off(self, tidy_up: Callable[[], object]) -> None:
+        """For what must be undone when errors switch the hook off, and at its removal."""
+        self._when_off.append(tidy_up)
+        self._undo.append(tidy_up)
+
     def remove(self) -> None:
-        self.active = False
+        self.active, self._retry_at = False, math.inf
+        self._when_off.clear()
         while self._undo:
             with contextlib.suppress(Exception):
                 self._undo.pop()()
@@ -99,9 +157,18 @@ class Hooks:
         self.all.append(hook := Hook(name, provides))
         return hook
 
+    def retry(self, now: float) -> None:
+        for hook in self.all:
+            if not hook.active:
+                hook.retry(now)
+
     def states(self) -> dict[str, float]:
         return {hook.name: float(hook.active) for hook in self.all}
 
     def remove(self) -> None:
         for hook in reversed(self.all):
             hook.remove()
+        # These caches keep every handler that they have seen, and with our wrappers the whole probe.
+        for name in ("_expects_comm", "has_keyword", "iscoroutinefunction"):
+            with contextlib.suppress(AttributeError):
+                getattr(distributed.core, name).cache_clear()

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from contextvars import ContextVar
 from time import monotonic
+from typing import NamedTuple
 
 from dask_vitals.model import PHASES, STEP_PHASES, Activity, MiB
 from dask_vitals.text import shorten
@@ -17,7 +18,7 @@ Key = tuple[str, str | None]  # source, client
 
 
 class Work:
-    """One transfer, graph or call. It holds sizes and names, never the payload."""
+    """One transfer, graph or call, as sizes and names, never the payload. Only taps write it, on the loop."""
 
     # Class-level defaults keep creating one cheap, which happens twice for every submit().result().
     client: str | None = None
@@ -29,16 +30,9 @@ class Work:
     tasks: int | None = None
     rss_before = 0
     unpacked_bytes = 0  # RSS growth measured around deserialisation.
-    reserved = 0  # The guard's estimate of a result.
-    flagged = False
+    graphs = 0  # A client sends its graphs in batches.
     identifier: Callable[[Work], object] | None = None  # Put off, since most gathers stay too small to matter.
-    refusal: Exception | None = None
     ended: float | None = None
-    # The watcher's own bookkeeping.
-    counted_bytes = 0
-    counted_tasks = 0
-    counted_unpacked = 0
-    counted_as: Key | None = None
 
     def __init__(self, source: str, now: float) -> None:
         self.source = source
@@ -52,6 +46,30 @@ class Work:
         identifier, self.identifier = self.identifier, None
         if identifier is not None:
             identifier(self)
+
+
+class Snapshot(NamedTuple):
+    """Work as it stood at one moment, for other threads: the loop may change the work itself at any time."""
+
+    work: Work  # Only to tell it from other work.
+    source: str
+    client: str | None
+    subject: str | None
+    site: str | None
+    step: str
+    phase: str | None
+    nbytes: int
+    tasks: int | None
+    unpacked_bytes: int
+    rss_before: int
+    notable: bool
+    started: float
+    step_started: float
+    ended: float | None
+
+    @property
+    def key(self) -> Key:
+        return self.source, self.client
 
     def activity(self) -> Activity:
         return Activity(
@@ -100,6 +118,7 @@ class Ledger:
         self.clocks = {phase: PhaseClock() for phase in PHASES}
         self.step_seconds = dict.fromkeys(STEP_PHASES, 0.0)
         self.sites: dict[Key, str | None] = {}  # Where watched clients last gathered or scattered from.
+        self.baselines: dict[Work, int] = {}  # From the watcher: the memory before small work that then grew.
         self.client_growth = 0
         self.shared_process = False
         self._publish = publish
@@ -113,7 +132,7 @@ class Ledger:
 
     def advance(self, work: Work, step: str) -> None:
         self._enter(work, step, monotonic())
-        if work.rss_before or work.notable:
+        if work.rss_before or work.notable or work in self.baselines:
             self.mark(work)
 
     def end(self, work: Work) -> None:
@@ -121,12 +140,12 @@ class Ledger:
             last = work.step, work.phase
             self._enter(work, "", now := monotonic())
             work.step, work.phase = last
-            work.ended, work.refusal = now, None  # An exception would keep its frames' payloads alive.
+            work.ended = now
             if work.identifier is None:
                 self.closed.append(work)
             work.identifier = None
             del self.open[work]
-            if work.rss_before:
+            if work.rss_before or work in self.baselines:
                 self.mark(work)
 
     def site_of(self, work: Work) -> str | None:
@@ -135,7 +154,7 @@ class Ledger:
     def mark(self, work: Work) -> None:
         """Write down the present moment, because what comes next may freeze or kill the process."""
         self.edge_rss.append(rss := self.rss())
-        work.rss_before = work.rss_before or rss
+        work.rss_before = work.rss_before or self.baselines.get(work, rss)
         work.site = self.site_of(work)
         self._publish(rss)
 
@@ -156,13 +175,21 @@ class Ledger:
                 clock.depth += 1
         work.step, work.phase, work.step_started = step, phase, now
 
-    def take(self) -> list[Work]:
+    def snapshot(self, work: Work) -> Snapshot:
+        return Snapshot(
+            *(work, work.source, work.client, work.subject, self.site_of(work), work.step, work.phase),
+            *(work.nbytes, work.tasks, work.unpacked_bytes, work.rss_before or self.baselines.get(work, 0)),
+            *(work.notable, work.started, work.step_started, work.ended),
+        )
+
+    def take(self) -> list[Snapshot]:
         """For the watcher: all work that is open, or has ended since the last call."""
         works = self.open.copy()
         while self.closed:
             works[self.closed.popleft()] = None
-        return list(works)
+        return [self.snapshot(work) for work in works]
 
     def activities(self) -> tuple[Activity, ...]:
-        works = sorted(self.open.copy(), key=lambda work: (not work.rss_before, -work.nbytes, work.started))
-        return tuple(work.activity() for work in works[:6])
+        baselines = self.baselines
+        works = sorted(self.open.copy(), key=lambda w: (not (w.rss_before or w in baselines), -w.nbytes, w.started))
+        return tuple(self.snapshot(work).activity() for work in works[:6])

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import gc
 import inspect
-import operator
 import os
 import sys
 from types import CodeType
@@ -12,7 +10,8 @@ from typing import Any
 
 import distributed.worker
 
-from dask_vitals.model import SERIALISATION
+from dask_vitals.model import RUN_ON_SCHEDULER, SERIALISATION, Place
+from dask_vitals.probe.core.uncollected import calls, next_uncollected
 from dask_vitals.text import printable
 
 Stack = list[tuple[CodeType, int]]  # Outermost first, with line numbers.
@@ -29,16 +28,9 @@ _CONNECTIONS = ("register-client", "register-worker", "connection_stream")
 
 def stacks() -> dict[int, Stack]:
     """Every thread's stack. Only code objects are kept: a frame would keep its locals alive."""
-    if sys.version_info[:2] == (3, 11) and gc.isenabled():
-        # Here a collection inside _current_frames can deadlock. Called from C, no thread runs in between.
-        calls = (gc.disable, sys._current_frames, gc.enable)
-        try:
-            frames: Any = list(map(operator.methodcaller("__call__"), calls))[1]
-        except BaseException:
-            gc.enable()
-            raise
-    else:
-        frames = sys._current_frames()
+    # On Python 3.11, a collection inside _current_frames can deadlock.
+    risky = sys.version_info[:2] == (3, 11)
+    frames: Any = next_uncollected(calls(sys._current_frames)) if risky else sys._current_frames()
     found = {}
     for ident, frame in frames.items():
         stack = []
@@ -67,17 +59,17 @@ class Places:
             if code is not None and op not in _CONNECTIONS:
                 self._ops[code] = op
         # The handler only returns this coroutine, so it is never on the stack itself.
-        self._ops[distributed.worker.run.__code__] = "run_on_scheduler"
+        self._ops[distributed.worker.run.__code__] = RUN_ON_SCHEDULER
 
     def of(self, stack: Stack) -> tuple[str, str | None]:
         """The place and its subject: which handler, for instance."""
         if any(code.co_filename.startswith("<frozen importlib") for code, _ in stack):
-            return "imports", None
+            return Place.IMPORTS, None
         for code, _ in stack:
             if op := self._ops.get(code):
-                return ("graph_build", None) if op == "update-graph" else ("handler", op)
+                return (Place.GRAPH_BUILD, None) if op == "update-graph" else (Place.HANDLER, op)
             if any(path in code.co_filename for path in _DASHBOARD_PATHS):
-                return "dashboard", None
+                return Place.DASHBOARD, None
         if any(_PROTOCOL_PATH in code.co_filename for code, _ in stack):
-            return "handler", SERIALISATION
-        return "unknown", None
+            return Place.HANDLER, SERIALISATION
+        return Place.UNKNOWN, None

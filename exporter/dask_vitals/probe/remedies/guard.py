@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 import time
+from dataclasses import dataclass
 from time import monotonic
 from typing import Any
+from weakref import WeakKeyDictionary
 
-from dask_vitals.model import MiB, Refusal
+from dask_vitals.model import Cause, MiB, Refusal
 from dask_vitals.probe.core.episodes import Episodes
 from dask_vitals.probe.core.ledger import Ledger, Work, brief
+from dask_vitals.probe.core.signal import Signal
+from dask_vitals.probe.taps.gathers import Gathers
+from dask_vitals.probe.taps.graphs import Graphs
+from dask_vitals.probe.taps.wire import Wire
 from dask_vitals.settings import Settings
 from dask_vitals.text import size
 
@@ -17,26 +23,62 @@ _ALWAYS_FITS = MiB  # So that a scheduler that is short of memory still returns 
 _REPEAT_SECONDS = 10.0
 
 
-class Guard:
-    """Its checks return the error to raise, or None. Errors are built-in: the client may lack this package."""
+@dataclass
+class Admission:
+    """What the guard knows of one piece of work."""
 
-    def __init__(self, scheduler: Any, ledger: Ledger, episodes: Episodes, settings: Settings, limit: int) -> None:
+    reserved: int = 0  # Dask's estimate of a result.
+    rss_before: int = 0
+    flagged_at: int | None = None  # The graph of its batch that was too large; 0 for a result.
+    refusal: str | None = None
+
+
+class Guard(Signal):
+    """Its checks return the text of a MemoryError to raise, which is built in: the client may lack this package."""
+
+    name, provides = "guard", "or refuses oversized work"
+
+    def __init__(
+        self,
+        scheduler: Any,
+        ledger: Ledger,
+        episodes: Episodes,
+        settings: Settings,
+        limit: int,
+        taps: tuple[Wire, Graphs, Gathers],
+    ) -> None:
+        super().__init__()
         self._scheduler, self._ledger, self._episodes = scheduler, ledger, episodes
-        self._settings, self._memory_limit = settings, limit
+        self._settings, self._memory_limit, self._taps = settings, limit, taps
+        self._admissions: WeakKeyDictionary[Work, Admission] = WeakKeyDictionary()
         self._last: tuple[str, str | None, float] = ("", None, 0.0)
 
-    def check_keys(self, work: Work, keys: Any) -> Exception | None:
+    def install(self) -> None:
+        wire, graphs, gathers = self._taps
+        graphs.check = self.hook.safe(self.check_tasks)
+        if self._settings.guard_max_result_size:
+            gathers.check, gathers.refusal = self.hook.safe(self.check_keys), self.refusal
+            wire.check = self.hook.safe(self.check_result)
+
+    def _admission(self, work: Work) -> Admission:
+        return self._admissions.get(work) or self._admissions.setdefault(work, Admission())
+
+    def refusal(self, work: Work) -> str | None:
+        return self._admission(work).refusal
+
+    def check_keys(self, work: Work, keys: Any) -> str | None:
         """Before any byte is fetched, going by Dask's estimates."""
         tasks = self._scheduler.tasks
-        work.reserved = sum([max(0, task.nbytes) for key in keys if (task := tasks.get(key))])
-        return self.check_result(work)
+        work.identify()
+        self._admission(work).reserved = sum([max(0, task.nbytes) for key in keys if (task := tasks.get(key))])
+        return self.check_result(work, 0)
 
-    def check_result(self, work: Work) -> Exception | None:
+    def check_result(self, work: Work, announced: int) -> str | None:
         """Also as each worker announces its reply, which is exact where an estimate was not."""
-        wanted = max(work.reserved, work.nbytes)
-        setting = self._settings.guard_max_result_size
-        if work.flagged or (setting == "auto" and wanted <= _ALWAYS_FITS):
-            return work.refusal
+        admission, setting = self._admission(work), self._settings.guard_max_result_size
+        wanted = max(admission.reserved, announced)
+        if admission.flagged_at is not None or (setting == "auto" and wanted <= _ALWAYS_FITS):
+            return admission.refusal
         allowed = setting if isinstance(setting, int) else self._room(work)
         if wanted <= allowed:
             return None
@@ -47,7 +89,7 @@ class Guard:
         )
         return self._intervene(
             work,
-            "result_gather",
+            Cause.RESULT_GATHER,
             wanted,
             allowed,
             f"This result is {size(wanted)}, more than {limit} (vitals.guard.max-result-size). Reduce it before "
@@ -56,32 +98,36 @@ class Guard:
         )
 
     def _room(self, work: Work) -> int:
-        rss = self._ledger.rss()
-        work.rss_before = work.rss_before or rss
-        transfers = [other for other in self._ledger.open if other.rss_before and not other.refusal]
+        rss, own = self._ledger.rss(), self._admission(work)
+        own.rss_before = own.rss_before or rss
         # RSS holds an unknown part of each transfer under way, so count from before they began as well.
-        promised = sum(max(other.reserved, other.nbytes) for other in transfers if other is not work)
-        before = min((other.rss_before for other in transfers), default=rss)
+        promised, before = 0, rss
+        for other in self._ledger.open:
+            known = self._admissions.get(other) or Admission()
+            if (began_at := known.rss_before or other.rss_before) and not known.refusal:
+                before = min(before, began_at)
+                promised += 0 if other is work else max(known.reserved, other.nbytes)
         in_use = max(rss - work.nbytes, before + promised)
         copies = 2 if self._ledger.shared_process else 1  # The client's copy is in this process too.
         return max(0, int(self._memory_limit * _USABLE_SHARE - in_use) // copies)
 
-    def check_tasks(self, work: Work, tasks: int) -> Exception | None:
+    def check_tasks(self, work: Work, tasks: int) -> str | None:
         allowed = self._settings.guard_max_tasks
-        if allowed is None or tasks <= allowed or work.flagged:
+        if allowed is None or tasks <= allowed or self._admission(work).flagged_at == work.graphs:
             return None
         return self._intervene(
             work,
-            "graph_tasks",
+            Cause.GRAPH_TASKS,
             tasks,
             allowed,
             f"This graph has {tasks:,} tasks, more than the limit of {allowed:,} (vitals.guard.max-tasks). "
             "Use larger chunks or partitions, or submit the work in parts.",
         )
 
-    def _intervene(self, work: Work, cause: str, wanted: int, allowed: int, text: str) -> Exception | None:
+    def _intervene(self, work: Work, cause: str, wanted: int, allowed: int, text: str) -> str | None:
         refuse, now = self._settings.guard_action == "refuse", monotonic()
-        work.flagged = True
+        admission = self._admission(work)
+        admission.flagged_at = work.graphs
         if self._last[:2] != (cause, work.client) or now - self._last[2] > _REPEAT_SECONDS:
             self._last = cause, work.client, now
             record = Refusal(
@@ -96,8 +142,8 @@ class Guard:
             )
             self._episodes.put(record)
         if refuse:
-            work.refusal = MemoryError(f"Refused by dask-vitals, to keep the scheduler alive. {text}")
-            return work.refusal
+            admission.refusal = f"Refused by dask-vitals, to keep the scheduler alive. {text}"
+            return admission.refusal
         if work.client:
             event = {"op": "event", "topic": "warn", "event": (time.time(), f"dask-vitals: {text}")}
             self._scheduler.client_send(work.client, event)

@@ -12,9 +12,11 @@ import sys
 from time import monotonic
 from typing import Any
 
+from dask_vitals.host.process import is_free_threaded
 from dask_vitals.model import MiB, Status
-from dask_vitals.probe.core.hooks import Hook, logger
+from dask_vitals.probe.core.hooks import logger
 from dask_vitals.probe.core.ledger import Ledger
+from dask_vitals.probe.core.signal import Signal
 from dask_vitals.probe.remedies.ordering import Leftovers
 from dask_vitals.probe.taps.graphs import Graphs
 
@@ -27,27 +29,31 @@ _OLDEST_SECONDS = 3600.0
 _REST_FACTOR = 10  # Thaws take a tenth of the time at most.
 
 
-class Relief:
-    def __init__(self, scheduler: Any, ledger: Ledger, graphs: Graphs, hook: Hook) -> None:
-        self._scheduler, self._ledger, self._graphs, self._hook = scheduler, ledger, graphs, hook
+class Relief(Signal):
+    name, provides = "gc_relief", "or shortens collections"
+
+    def __init__(self, scheduler: Any, ledger: Ledger, graphs: Graphs) -> None:
+        super().__init__()
+        self._scheduler, self._ledger, self._graphs = scheduler, ledger, graphs
         self._frozen = 0  # An estimate: gc.get_freeze_count() walks every object.
         self._young = self._during_submission = self._most_tasks = 0
         self._bytes_at_thaw = self._tasks_at_thaw = 0
         self._thawed_at = self._rested_at = monotonic()
         self._thaws = 0
         self._pause_seconds = self._longest_pause = 0.0
-        self._stood_down = False
+        self._said_so = False
+        self._free_threaded = is_free_threaded()
         self._leftovers = Leftovers()
 
     def install(self) -> None:
-        callback = self._hook.safe(self._on_collection)
+        callback = self.hook.safe(self._on_collection)
         gc.callbacks.append(callback)
-        self._graphs.before_task_states = self._hook.safe(self._leftovers.free)
-        self._hook.on_removal(self.release)
-        self._hook.on_removal(lambda: gc.callbacks.remove(callback))
+        self._graphs.before_task_states = self.hook.safe(self._leftovers.free)
+        self.hook.when_off(self.release)
+        self.hook.on_removal(lambda: gc.callbacks.remove(callback))
 
     def _on_collection(self, phase: str, info: dict[str, int]) -> None:
-        if phase == "start" or self._ledger.shared_process:
+        if phase == "start" or self._ledger.shared_process or self._free_threaded:
             return
         allocated = gc.get_threshold()[0]
         self._young += allocated
@@ -59,7 +65,7 @@ class Relief:
                 self._leftovers.notice()
 
     def _freeze(self) -> None:
-        self._frozen += self._young if self._frozen else sys.getallocatedblocks() * 2 // 3
+        self._frozen += self._young if self._frozen else max(1, sys.getallocatedblocks() * 2 // 3)
         self._young = 0
         gc.freeze()
 
@@ -69,14 +75,8 @@ class Relief:
             gc.unfreeze()
 
     def on_beat(self, now: float) -> None:
-        if self._ledger.shared_process:
-            if not self._stood_down:
-                self._stood_down = True
-                self.release()
-                logger.warning(
-                    "dask-vitals: vitals.gc-relief is ignored, since it would also freeze the objects of the "
-                    "program that this scheduler shares a process with. Run `dask scheduler` on its own to use it."
-                )
+        if self._ledger.shared_process or self._free_threaded:
+            self._stand_down()
             return
         if not self._graphs.building:
             self._leftovers.free()  # After a submission that failed or was refused.
@@ -84,6 +84,18 @@ class Relief:
         self._most_tasks = max(self._most_tasks, tasks)
         if now >= self._rested_at and gc.isenabled() and self._should_thaw(now, tasks):
             self._thaw(tasks)
+
+    def _stand_down(self) -> None:
+        self.release()
+        if not self._said_so:
+            self._said_so = True
+            why = (
+                "on free-threaded Python, whose collector has no young generation to go by."
+                if self._free_threaded
+                else "while this scheduler shares a process with your program, whose objects it would freeze too. "
+                "Run `dask scheduler` on its own to use it."
+            )
+            logger.warning("dask-vitals: vitals.gc-relief is ignored %s", why)
 
     def _should_thaw(self, now: float, tasks: int) -> bool:
         debt = self._graphs.nbytes - self._bytes_at_thaw  # Payloads that may be frozen garbage by now.

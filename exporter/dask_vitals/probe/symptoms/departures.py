@@ -8,9 +8,10 @@ from itertools import islice
 from time import monotonic
 from typing import Any
 
-from dask_vitals.model import REMOVAL_REASONS, Departures, Status
+from dask_vitals.model import REMOVAL_REASONS, Departures, Removal, Status
 from dask_vitals.probe.core.episodes import Episodes
 from dask_vitals.probe.core.ledger import brief, wall_time
+from dask_vitals.probe.core.signal import Signal
 from dask_vitals.probe.tables.workers import Workers
 
 _NOTICE_SECONDS = 1.5  # A nanny's report can arrive after the removal itself.
@@ -49,7 +50,7 @@ class Group:
     def __init__(self, first: Exit, reason: str) -> None:
         self.id: int | None = None
         self.first, self.started_wall = first, wall_time(first.time)
-        self.memory = reason == "memory"
+        self.memory = reason == Removal.MEMORY
         self.times: list[float] = []
         self.reasons: Counter[str] = Counter()
         self.suspects: Counter[Any] = Counter()  # By task group.
@@ -97,8 +98,11 @@ class Group:
         )
 
 
-class Leavers:
+class Leavers(Signal):
+    name, provides = "departures", "lost workers"
+
     def __init__(self, scheduler: Any, episodes: Episodes, workers: Workers) -> None:
+        super().__init__()
         self._scheduler = scheduler
         self._episodes = episodes
         self._workers = workers
@@ -112,12 +116,12 @@ class Leavers:
     def on_event(self, topic: str, event: dict[str, Any]) -> None:
         action = event.get("action")
         if topic == "worker-restart-memory":
-            self._note(self._worker_meant(event.get("worker")), "memory")
+            self._note(self._worker_meant(event.get("worker")), Removal.MEMORY)
         elif action == "worker-ttl-timed-out":
             for address in event.get("workers", ()):
-                self._note(address, "timeout")
+                self._note(address, Removal.TIMEOUT)
         elif action in ("closing-worker", "close-worker"):
-            self._note(topic, "signal" if str(event.get("reason")).startswith("signal") else "closed")
+            self._note(topic, Removal.SIGNAL if str(event.get("reason")).startswith("signal") else Removal.CLOSED)
         elif action == "remove-worker" and topic == "all" and "processing-tasks" in event:
             self._removed(event)
 
@@ -135,7 +139,7 @@ class Leavers:
         return address
 
     def _note(self, address: Any, reason: str) -> None:
-        if not isinstance(address, str) or (address in self._notes and reason != "memory"):
+        if not isinstance(address, str) or (address in self._notes and reason != Removal.MEMORY):
             return
         note = self._notes[address] = Note(reason)
         if worker := self._scheduler.workers.get(address):
@@ -162,7 +166,7 @@ class Leavers:
             workers_before=len(self._scheduler.workers) + 1,
             lost_work=bool(keys or event.get("lost-computed-tasks") or event.get("lost-scattered-tasks")),
             killed=sum(task.state == "erred" for task in {*assigned, *running}),
-            default_reason="retired" if planned else "unknown",
+            default_reason=Removal.RETIRED if planned else Removal.UNKNOWN,
             running=[(task.key, task.group, _done(task.group), len(task.group)) for task in running],
             client=wanting.pop() if len(wanting) == 1 else None,
         )
@@ -181,17 +185,17 @@ class Leavers:
                 self._report(group, ongoing=True)
 
     def _explained(self) -> bool:
-        return self._notes.get(self._pending[0].address, Note("")).reason == "memory"
+        return self._notes.get(self._pending[0].address, Note("")).reason == Removal.MEMORY
 
     def _file(self, gone: Exit) -> None:
         note = self._notes.pop(gone.address, Note(gone.default_reason))
-        if gone.default_reason == "retired" and note.reason in ("closed", "signal"):
-            note.reason = "retired"
+        if gone.default_reason == Removal.RETIRED and note.reason in (Removal.CLOSED, Removal.SIGNAL):
+            note.reason = Removal.RETIRED
         self._removals[note.reason] += 1
-        if note.reason in ("retired", "closed"):
+        if note.reason in (Removal.RETIRED, Removal.CLOSED):
             self._workers.retired += 1
             return
-        memory = note.reason == "memory"
+        memory = note.reason == Removal.MEMORY
         group = self._groups.get(memory)
         # After KilledWorker, deaths under other tasks belong to the next computation.
         if group and group.killed and gone.running and not any(g in group.suspects for _, g, _, _ in gone.running):

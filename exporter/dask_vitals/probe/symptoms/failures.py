@@ -7,8 +7,9 @@ from dataclasses import replace
 from dask_vitals.model import Failures
 from dask_vitals.probe.core.episodes import Episodes
 from dask_vitals.probe.core.ledger import brief, wall_time
+from dask_vitals.probe.core.signal import Signal
 from dask_vitals.probe.tables.tasks import Tasks
-from dask_vitals.probe.taps.handlers import Timer
+from dask_vitals.probe.taps.handlers import Handlers
 from dask_vitals.probe.taps.uploads import Uploads
 
 _LEAST_FAILURES = 5
@@ -17,12 +18,20 @@ _REST_SECONDS = 1.0  # This long without work separates two runs.
 _PATIENCE_SECONDS = 10.0  # Failures are quick, and the first success may be slow.
 
 
-class FailingRuns:
-    def __init__(self, episodes: Episodes, finished: Timer, uploads: Uploads, tasks: Tasks) -> None:
-        self._episodes, self._finished, self._uploads, self._tasks = episodes, finished, uploads, tasks
+class FailingRuns(Signal):
+    name, provides = "failures", "runs in which every task fails"
+
+    def __init__(self, episodes: Episodes, handlers: Handlers, uploads: Uploads, tasks: Tasks) -> None:
+        super().__init__()
+        self._episodes, self._handlers, self._uploads, self._tasks = episodes, handlers, uploads, tasks
+        self._finished = handlers.timers["task-finished"]
         self._seen = (0, 0)
         self._last_busy = 0.0
         self._begin()
+
+    def install(self) -> None:
+        if not self._handlers.hook.active:
+            raise LookupError("finished tasks are not being counted")
 
     def _begin(self) -> None:
         self._finished_before, self._errors_before = self._finished.calls, self._uploads.failed_tasks

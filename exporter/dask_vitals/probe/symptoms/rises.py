@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
-from dask_vitals.model import BYTES_PER_TASK, RELAYED, Contribution, MiB, Rise
+from dask_vitals.model import RELAYED, Contribution, MiB, Rise, Source, costs
 from dask_vitals.probe.core.episodes import Episodes
-from dask_vitals.probe.core.ledger import NOTABLE_BYTES, Key, Work, brief, wall_time
+from dask_vitals.probe.core.ledger import NOTABLE_BYTES, Key, Snapshot, brief, wall_time
+from dask_vitals.probe.core.signal import Step
 from dask_vitals.probe.symptoms.growth import Claim
 
 _NOISE = 4 * MiB
@@ -17,22 +16,13 @@ _MOST_TALLIES = 2000
 _MOST_CONTRIBUTIONS = 6
 
 
-@dataclass(frozen=True)
-class Step:
-    """Memory during one tick: where it was, how high it went, and where it is."""
-
-    before: int
-    high: int
-    rss: int
-
-
 class Tally:
-    def __init__(self, work: Work, since: float) -> None:
+    def __init__(self, work: Snapshot, since: float) -> None:
         self.largest = work
         self.started = wall_time(max(work.started, since))
-        self.lasting: Work | None = None
+        self.lasting: Snapshot | None = None
         self.notable = False
-        self.least = self.largest_bytes = 0
+        self.least = 0
         self.held = self.growth = self.nbytes = self.inflight = self.messages = self.tasks = 0
 
     def add(self, claim: Claim) -> None:
@@ -46,12 +36,11 @@ class Tally:
         if not self.notable and (claim.notable or claim.growth >= NOTABLE_BYTES):
             self.started = wall_time(claim.largest.started)  # Not that of some small work before it.
         self.notable |= claim.notable or self.growth >= NOTABLE_BYTES
-        # Copied now: the event loop may enlarge the work, or hand it to another client, at any time.
-        if (least := _demand(claim.largest)) >= self.least:
-            self.largest, self.least, self.largest_bytes = claim.largest, least, claim.largest.counted_bytes
+        if (least := costs.least(claim.largest.nbytes, claim.largest.tasks or 0)) >= self.least:
+            self.largest, self.least = claim.largest, least
 
     def contribution(self, source: str, client: str | None) -> Contribution:
-        building = self.lasting if source == "graph" else None
+        building = self.lasting if source == Source.GRAPH else None
         work = building if building and building.tasks is None else self.largest
         return Contribution(
             source=source,
@@ -59,25 +48,19 @@ class Tally:
             client=brief(client),
             growth_bytes=self.growth,
             # The largest may have begun, and been counted, just before this rise did.
-            total_bytes=max(self.nbytes, self.largest_bytes),
+            total_bytes=max(self.nbytes, self.largest.nbytes),
             inflight_bytes=self.inflight,
             least_bytes=self.least,
             messages=max(1, self.messages),
-            tasks=max(self.tasks, work.tasks) if source == "graph" and work.tasks is not None else None,
+            tasks=max(self.tasks, work.tasks) if source == Source.GRAPH and work.tasks is not None else None,
             step=building.step if building else "",
             subject=brief(work.subject, 80),
             site=work.site,
         )
 
 
-def _demand(work: Work) -> int:
-    """The least memory that the work needs."""
-    return max(work.counted_bytes, work.counted_tasks * BYTES_PER_TASK // 2)
-
-
 class Rises:
     def __init__(self, episodes: Episodes, threshold: int, rss: int, now: float) -> None:
-        self.shared_process = False
         self._episodes = episodes
         self._threshold = threshold
         self._restart(rss, now)
@@ -87,17 +70,21 @@ class Rises:
         self._started = self._last_change = now
         self._started_wall = wall_time(now)
         self._growth = self._imported = 0
+        self.shared_process = False  # At any time in this rise.
         self._tallies: dict[Key, Tally] = {}
         self._busy = False
         self._reported: Rise | None = None
 
-    def tick(self, now: float, since: float, step: Step, claims: dict[Key, Claim], imported: int) -> None:
+    def tick(
+        self, now: float, since: float, step: Step, claims: dict[Key, Claim], imported: int, shared: bool = False
+    ) -> None:
         # Without the wire hook a message is known only once it has arrived, so growth just before may be its own.
         attributed = any(tally.notable for tally in self._tallies.values())
         complete = self._reported and (attributed or since - self._last_change > _SETTLED_SECONDS / 2)
         if not self._busy and self._has_newcomer(claims) and (complete or self._growth < 4 * _NOISE):
             self.finish()
             self._restart(step.before, since)
+        self.shared_process |= shared
         self._tally(claims, step)
         self._imported += imported
         self._peak = max(self._peak, step.high)
@@ -196,7 +183,7 @@ def _pooled(rest: list[tuple[Key, Tally]]) -> list[Contribution]:
                 total_bytes=sum(tally.nbytes for tally in tallies),
                 inflight_bytes=sum(inflight) if source in RELAYED else max(inflight),
                 messages=sum(tally.messages for tally in tallies),
-                tasks=sum(tally.tasks for tally in tallies) if source == "graph" else None,
+                tasks=sum(tally.tasks for tally in tallies) if source == Source.GRAPH else None,
             )
         )
     return pooled

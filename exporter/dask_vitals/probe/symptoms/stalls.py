@@ -7,20 +7,31 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from dask_vitals.host import cgroup, process
-from dask_vitals.model import BUILD_STEPS, SERIALISATION, Activity, Share, Stall, Status
+from dask_vitals.model import (
+    BUILD_STEPS,
+    OFF_LOOP_STEPS,
+    RUN_ON_SCHEDULER,
+    SERIALISATION,
+    Activity,
+    Place,
+    Share,
+    Source,
+    Stall,
+    Status,
+)
 from dask_vitals.probe.core.episodes import Episodes
 from dask_vitals.probe.core.heartbeat import BLOCKED_SECONDS, Heartbeat
-from dask_vitals.probe.core.ledger import Work, brief, wall_time
+from dask_vitals.probe.core.ledger import Ledger, Snapshot, brief, wall_time
+from dask_vitals.probe.core.signal import Signal, Tick
 from dask_vitals.probe.core.stacks import Places, describe, stacks
 from dask_vitals.probe.taps.handlers import Timer
 
-PLACES = ("gc", "graph_build", "handler", "dashboard", "not_running", "imports", "unknown")
 _DARK_SECONDS = 0.5  # A tick this long means that the watcher could not run either.
-_OFF_LOOP_STEPS = ("materialize", "order")
-Place = tuple[str, str | None, str | None]  # place, subject, client
-_UNKNOWN: Place = ("unknown", None, None)
+Spot = tuple[str, str | None, str | None]  # place, subject, client
+_UNKNOWN: Spot = (Place.UNKNOWN, None, None)
 
 
 @dataclass(frozen=True)
@@ -37,8 +48,8 @@ class Blockage:
         self.start = self.until = start
         self.started_wall = wall_time(start)
         self.id: int | None = None
-        self.seconds: defaultdict[Place, float] = defaultdict(float)
-        self.stacks: dict[Place, tuple[str, ...]] = {}
+        self.seconds: defaultdict[Spot, float] = defaultdict(float)
+        self.stacks: dict[Spot, tuple[str, ...]] = {}
         self.last_place = _UNKNOWN
         self.graph: Activity | None = None
         self.cpu = 0.0
@@ -46,23 +57,26 @@ class Blockage:
         self.faults = 0
 
 
-class Stalls:
+class Stalls(Signal):
     """Create it on the event loop's thread; everything else runs on the watcher's."""
+
+    name, provides = "stalls", "the causes of stalls"
 
     def __init__(
         self,
+        scheduler: Any,
+        ledger: Ledger,
         episodes: Episodes,
         heartbeat: Heartbeat,
-        places: Places,
         timers: dict[str, Timer],
         gc_seconds: Callable[[], float],
         threshold: float,
     ) -> None:
-        self.shared_process = False
-        self.blocked = dict.fromkeys(PLACES, 0.0)
+        super().__init__()
+        self.blocked: dict[str, float] = dict.fromkeys(Place, 0.0)
+        self._scheduler, self._ledger = scheduler, ledger
         self._episodes = episodes
         self._heartbeat = heartbeat
-        self._places = places
         self._timers = timers
         self._gc_seconds = gc_seconds
         self._threshold = threshold
@@ -73,7 +87,11 @@ class Stalls:
         self._current: Blockage | None = None
         self._ended_start = 0.0
 
-    def tick(self, now: float, works: list[Work], faults: int) -> None:
+    def install(self) -> None:
+        self._places = Places(self._scheduler)
+
+    def on_tick(self, tick: Tick) -> None:
+        now, works, faults = tick.now, tick.works, tick.faults
         loop_cpu = None if self._loop_clock is None else time.clock_gettime(self._loop_clock)
         clocks = Clocks(now, self._gc_seconds(), time.process_time(), loop_cpu, faults)
         before, self._before = self._before or clocks, clocks
@@ -88,7 +106,9 @@ class Stalls:
     def _cpu_wait(self) -> float:
         return max(process.run_queue_seconds(self._loop_native_id), cgroup.throttled_seconds(self._cpu_cgroup))
 
-    def _account(self, start: float, end: float, before: Clocks, after: Clocks, works: list[Work], over: bool) -> None:
+    def _account(
+        self, start: float, end: float, before: Clocks, after: Clocks, works: list[Snapshot], over: bool
+    ) -> None:
         if self._current is None or self._current.start != start:
             self._current = Blockage(start, self._cpu_wait())
         blockage = self._current
@@ -98,9 +118,9 @@ class Stalls:
         blockage.faults += after.faults - before.faults
 
         lasting = [work for work in works if (work.ended or end) - max(work.started, end - seconds) > seconds / 2]
-        graphs = [work for work in lasting if work.source == "graph" and work.step in BUILD_STEPS]
-        graph = min(graphs, key=lambda work: (work.step in _OFF_LOOP_STEPS, work.started), default=None)
-        in_call = any(work.source == "handler" for work in lasting)
+        graphs = [work for work in lasting if work.source == Source.GRAPH and work.step in BUILD_STEPS]
+        graph = min(graphs, key=lambda work: (work.step in OFF_LOOP_STEPS, work.started), default=None)
+        in_call = any(work.source == Source.HANDLER for work in lasting)
         if graph is not None and not in_call:
             blockage.graph = graph.activity()
 
@@ -109,10 +129,10 @@ class Stalls:
         halted = max(0.0, seconds - cpu) if dark and cpu < elapsed / 10 and not in_call else 0.0
         collecting = max(0.0, min(seconds - halted, after.gc - before.gc))
         loop_cpu = cpu if after.loop_cpu is None else after.loop_cpu - (before.loop_cpu or 0.0)
-        if graph is not None and graph.step in _OFF_LOOP_STEPS and cpu - loop_cpu < seconds / 10 and after.loop_cpu:
+        if graph is not None and graph.step in OFF_LOOP_STEPS and cpu - loop_cpu < seconds / 10 and after.loop_cpu:
             graph = None  # Its thread hardly ran, so it is not what kept the loop waiting.
         if in_call:
-            place: Place = ("handler", "run_on_scheduler", None)
+            place: Spot = (Place.HANDLER, RUN_ON_SCHEDULER, None)
             if not over:
                 self._look(blockage, graph)
         elif dark and loop_cpu < (cpu - collecting) / 2:  # Another thread held the GIL.
@@ -122,17 +142,17 @@ class Stalls:
         else:
             place = _building(graph) if graph and dark else blockage.last_place
         blockage.last_place = place
-        parts = {("not_running", None, None): halted, ("gc", None, None): collecting}
+        parts: dict[Spot, float] = {(Place.NOT_RUNNING, None, None): halted, (Place.GC, None, None): collecting}
         for where, part in (parts | {place: seconds - halted - collecting}).items():
             blockage.seconds[where] += part
             self.blocked[where[0]] += part
         if end - start >= self._threshold:
             self._report(blockage, ongoing=not over)
 
-    def _look(self, blockage: Blockage, graph: Work | None) -> Place:
+    def _look(self, blockage: Blockage, graph: Snapshot | None) -> Spot:
         stack = stacks().get(self._loop_thread, [])
         name, subject = self._places.of(stack)
-        if graph is not None and (name in ("graph_build", "unknown") or subject == SERIALISATION):
+        if graph is not None and (name in (Place.GRAPH_BUILD, Place.UNKNOWN) or subject == SERIALISATION):
             place = _building(graph)
         else:
             timer = self._timers.get(subject or "")
@@ -154,13 +174,14 @@ class Stalls:
             major_faults=blockage.faults,
             graph=blockage.graph,
             stack=next((blockage.stacks[place] for place, _ in ranked if place in blockage.stacks), ()),
-            shared_process=self.shared_process,
+            shared_process=self._ledger.shared_process,
         )
         self._episodes.put(stall)
 
     def report(self, status: Status) -> None:
         status.tables["event_loop_blocked_by_cause_seconds_total"] = self.blocked.copy()
+        status.tables.setdefault("handler_seconds_total", {})[Place.DASHBOARD] = self.blocked[Place.DASHBOARD]
 
 
-def _building(graph: Work) -> Place:
-    return "graph_build", graph.step, brief(graph.client)
+def _building(graph: Snapshot) -> Spot:
+    return Place.GRAPH_BUILD, graph.step, brief(graph.client)

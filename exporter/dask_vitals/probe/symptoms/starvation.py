@@ -11,6 +11,7 @@ from typing import Any
 from dask_vitals.model import Starvation, Status
 from dask_vitals.probe.core.episodes import Episodes
 from dask_vitals.probe.core.ledger import brief, wall_time
+from dask_vitals.probe.core.signal import Signal
 from dask_vitals.probe.core.slicing import Walk, batches
 from dask_vitals.probe.tables.workers import Workers
 
@@ -29,8 +30,12 @@ class Spell:
         self.under_pressure = self.shuffling = False
 
 
-class Queue:
+class Queue(Signal):
+    name, provides = "queue", "starved queues and shuffles"
+    period = 0.05
+
     def __init__(self, scheduler: Any, episodes: Episodes, workers: Workers) -> None:
+        super().__init__()
         self._scheduler = scheduler
         self._episodes = episodes
         self._workers = workers

@@ -8,6 +8,9 @@ import time
 from functools import partial
 from typing import Any
 
+from dask_vitals.host.process import is_free_threaded
+from dask_vitals.probe.core.uncollected import next_uncollected
+
 _count_into: Any = collections._count_elements  # type: ignore[attr-defined]
 
 
@@ -22,7 +25,7 @@ def _type_names() -> dict[int, str]:
     return names
 
 
-def _count_generation(generation: int) -> dict[int, int]:
+def _count_generation(generation: int | None) -> dict[int, int]:
     """Objects by the id of their type.
 
     While the list of all objects exists, another thread that is building a tuple would crash. So it is
@@ -30,18 +33,17 @@ def _count_generation(generation: int) -> dict[int, int]:
     """
     counts: dict[int, int] = {}
     type_ids = map(partial(map, id), map(partial(map, type), map(gc.get_objects, (generation,))))
-    collections.deque(map(partial(_count_into, counts), type_ids), maxlen=0)
+    # A collection would run Python callbacks, and with them other threads.
+    next_uncollected(map(partial(_count_into, counts), type_ids))
     return counts
 
 
 def take(top: int) -> dict[str, Any]:
-    started, was_enabled = time.monotonic(), gc.isenabled()
-    gc.disable()  # A collection would run Python callbacks, and with them other threads.
-    try:
+    started = time.monotonic()
+    if is_free_threaded():  # It has one generation, and gives all of it for any number.
+        generations = [_count_generation(None), {}, {}]
+    else:
         generations = [_count_generation(generation) for generation in range(3)]
-    finally:
-        if was_enabled:
-            gc.enable()
     names, by_type = _type_names(), collections.Counter[str]()
     for counts in generations:
         for type_id, count in counts.items():

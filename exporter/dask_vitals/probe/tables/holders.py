@@ -7,15 +7,13 @@ from collections.abc import Collection, Generator
 from itertools import islice
 from typing import Any
 
-from dask_vitals.model import HOLDERS, Status
+from dask_vitals.model import HOLDERS, Cause, Status, costs
+from dask_vitals.probe.core.signal import Signal
 from dask_vitals.probe.core.sizes import estimate
 from dask_vitals.probe.core.slicing import Walk
 from dask_vitals.probe.tables.tasks import Tasks
 from dask_vitals.probe.taps.uploads import Uploads
 
-_BYTES_PER_PREFIX = 2200
-_BYTES_PER_GROUP = 1500
-_BYTES_PER_SPAN = 1500
 _MOST_ITEMS = 2000
 _EVENTS_PER_TOPIC = 9
 
@@ -30,8 +28,12 @@ def _weigh(items: Collection[Any], most: int = _MOST_ITEMS, newest: bool = False
     return sum(sizes) + (unseen * statistics.median_low(sizes) if sizes else 0)
 
 
-class Holders:
+class Holders(Signal):
+    name, provides = "holders", "what holds the memory in a leak"
+    period = 2.0
+
     def __init__(self, scheduler: Any, tasks: Tasks, uploads: Uploads) -> None:
+        super().__init__()
         self.held: dict[str, float] = dict.fromkeys(HOLDERS, 0)
         self._scheduler = scheduler
         self._tasks = tasks
@@ -41,10 +43,10 @@ class Holders:
         published = yield from self._published()
         logs = yield from self._logs()
         self.held = {
-            "published_data": published,
-            "task_errors": self._errors(),
-            "task_history": self._history(),
-            "logs": logs,
+            Cause.PUBLISHED_DATA: published,
+            Cause.TASK_ERRORS: self._errors(),
+            Cause.TASK_HISTORY: self._history(),
+            Cause.LOGS: logs,
         }
 
     def _table(self, extension: str, name: str) -> dict[Any, Any]:
@@ -76,9 +78,9 @@ class Holders:
         # Spans keep every task group that they have seen.
         groups = sum(len(span.groups) for span in recent) * len(spans) // max(1, len(recent))
         return (
-            len(self._scheduler.task_prefixes) * _BYTES_PER_PREFIX
-            + max(groups, len(self._scheduler.task_groups)) * _BYTES_PER_GROUP
-            + len(spans) * _BYTES_PER_SPAN
+            len(self._scheduler.task_prefixes) * costs.BYTES_PER_PREFIX
+            + max(groups, len(self._scheduler.task_groups)) * costs.BYTES_PER_GROUP
+            + len(spans) * costs.BYTES_PER_SPAN
         )
 
     def report(self, status: Status) -> None:

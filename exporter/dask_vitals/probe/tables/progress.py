@@ -6,6 +6,7 @@ import heapq
 from typing import Any
 
 from dask_vitals.model import Status
+from dask_vitals.probe.core.signal import Signal
 from dask_vitals.probe.core.slicing import Walk, batches
 from dask_vitals.text import printable
 
@@ -13,8 +14,12 @@ _NAMED = 5
 _TABLES = ("prefix_tasks", "prefix_done_tasks", "prefix_compute_seconds")
 
 
-class Progress:
+class Progress(Signal):
+    name, provides = "progress", "progress by task prefix"
+    period = 2.0
+
     def __init__(self, scheduler: Any) -> None:
+        super().__init__()
         self._scheduler = scheduler
         self._tables: dict[str, dict[str, float]] = {}
 

@@ -5,11 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 from dask_vitals.model import TASK_STATES, Status
+from dask_vitals.probe.core.signal import Signal
 from dask_vitals.probe.core.slicing import Walk, batches
 
 
-class Tasks:
+class Tasks(Signal):
+    name, provides = "tasks", "task, worker and client counts"
+    period = 0.4
+
     def __init__(self, scheduler: Any) -> None:
+        super().__init__()
         self.states: dict[str, float] = dict.fromkeys(TASK_STATES, 0)
         self._scheduler = scheduler
         self._counted_at: tuple[int, int] | None = None

@@ -7,6 +7,7 @@ from typing import Any
 from distributed import SpecCluster
 
 from dask_vitals.model import Status
+from dask_vitals.probe.core.signal import Signal
 from dask_vitals.probe.core.slicing import Walk, batches
 
 _TYPES = ("managed", "unmanaged", "spilled")
@@ -18,8 +19,11 @@ def _memory(worker: Any) -> tuple[int, int, int]:
     return managed, process - managed, spilled.get("disk", 0)
 
 
-class Workers:
+class Workers(Signal):
+    name, provides = "workers", "workers' memory and threads"
+
     def __init__(self, scheduler: Any, expected: int | None) -> None:
+        super().__init__()
         self.retired = 0  # Since the number requested last changed or was reached.
         self.under_pressure = False
         self._scheduler = scheduler

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from time import monotonic
 from typing import Any
 
-from dask_vitals.model import CLIENT_TOPIC, ClientWait, Status
+from dask_vitals.model import CLIENT_TOPIC, RELAYED, ClientWait, Phase, Source, Stage, Status
 from dask_vitals.probe.core.episodes import Episodes
 from dask_vitals.probe.core.ledger import Ledger, Work, brief, wall_time
+from dask_vitals.probe.core.signal import Signal
 
 _SILENCE_SECONDS = 120.0  # A client's own garbage collection can keep it quiet for long.
 _MOST_WAITS = 8
@@ -27,14 +28,12 @@ def _amount(value: Any) -> float:
     return value if type(value) in (int, float) and 0 <= value < 2**50 else 0
 
 
-class Clients:
+class Clients(Signal):
+    name, provides = "clients", "slow clients and the lines that they call from"
+
     def __init__(self, scheduler: Any, ledger: Ledger, episodes: Episodes, threshold: float) -> None:
-        self._scheduler, self._ledger, self._episodes, self._threshold = (
-            scheduler,
-            ledger,
-            episodes,
-            threshold,
-        )
+        super().__init__()
+        self._scheduler, self._ledger, self._episodes, self._threshold = scheduler, ledger, episodes, threshold
         self._building: dict[str, Building] = {}
 
     def on_event(self, topic: str, event: dict[str, Any]) -> None:
@@ -42,7 +41,7 @@ class Clients:
         if not isinstance(client, str) or client not in self._scheduler.client_comms:
             return
         site = brief(event["site"], 100) if isinstance(event.get("site"), str) else None
-        if event.get("action") in ("result_gather", "scatter"):
+        if event.get("action") in RELAYED:
             self._ledger.sites[event["action"], client] = site
         elif event.get("action") in ("building", "built"):
             self._progress(client, site, event)
@@ -52,8 +51,8 @@ class Clients:
         if client not in self._building:
             if len(self._building) >= _MOST_WAITS:
                 return
-            work = self._ledger.begin("client", "client_build", client)
-            self._ledger.clocks["client_build"].total += min(seconds, _SILENCE_SECONDS)  # Before it spoke.
+            work = self._ledger.begin(Source.CLIENT, Stage.CLIENT_BUILD, client)
+            self._ledger.clocks[Phase.CLIENT_BUILD].total += min(seconds, _SILENCE_SECONDS)  # Before it spoke.
             record = ClientWait(self._episodes.new_id(), wall_time(now - seconds), 0.0, True, brief(client), site)
             self._building[client] = Building(work, record, now)
         building = self._building[client]

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from time import monotonic
 
 from dask_vitals.model import GC_BUCKETS, Collection, Histogram, Status
-from dask_vitals.probe.core.hooks import Hook
+from dask_vitals.probe.core.signal import Signal
 
 _SLOW_SECONDS = 0.02
 
@@ -22,20 +22,22 @@ class Generation:
         self.announce = oldest
 
 
-class Garbage:
+class Garbage(Signal):
     """The callback runs on any thread, even inside that thread's locks, so it must take none."""
 
-    def __init__(self, publish: Callable[[Collection], None], hook: Hook) -> None:
+    name, provides = "gc", "garbage collections"
+
+    def __init__(self, publish: Callable[[Collection], None]) -> None:
+        super().__init__()
         self._generations = [Generation(oldest=number == 2) for number in range(3)]
         self._publish = publish
-        self._hook = hook
         self._started = 0.0
         self._stats_before = gc.get_stats()
 
     def install(self) -> None:
         callback = self._on_collection
         gc.callbacks.append(callback)
-        self._hook.on_removal(lambda: gc.callbacks.remove(callback))
+        self.hook.on_removal(lambda: gc.callbacks.remove(callback))
 
     def _on_collection(self, phase: str, info: dict[str, int]) -> None:
         try:
@@ -53,7 +55,7 @@ class Garbage:
                 # Python 3.14.0 calls every automatic collection generation 1, so go by duration too.
                 generation.announce = generation.oldest or pause > _SLOW_SECONDS
         except Exception as error:
-            self._hook.fail(error)
+            self.hook.fail(error)
 
     def seconds(self) -> float:
         started = self._started

@@ -8,10 +8,12 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from dask_vitals.probe.core.hooks import Hook
+from dask_vitals.model import Source, Stage
+from dask_vitals.model.costs import LARGE_MESSAGE
 from dask_vitals.probe.core.ledger import Ledger, Work, current_work
+from dask_vitals.probe.core.signal import Signal
 from dask_vitals.probe.core.sizes import serialized_bytes
-from dask_vitals.probe.taps.wire import LARGE_MESSAGE, Wire
+from dask_vitals.probe.taps.wire import Wire
 
 _KEYS_TO_ASK = 16
 _PLUMBING = ("finalize", "repartition", "concatenate", "to_string_dtype")
@@ -21,16 +23,20 @@ def _host(address: str) -> str:
     return address.rpartition(":")[0]
 
 
-class Gathers:
+class Gathers(Signal):
+    name, provides = "gather", "result downloads"
+
     def __init__(self, scheduler: Any, ledger: Ledger, wire: Wire) -> None:
+        super().__init__()
         self._scheduler = scheduler
         self._ledger = ledger
         self._wire = wire
-        self.check: Callable[[Work, Any], Exception | None] | None = None
+        self.check: Callable[[Work, Any], str | None] | None = None
+        self.refusal: Callable[[Work], str | None] = lambda work: None
 
-    def install(self, hook: Hook) -> None:
-        original = self._scheduler.handlers["gather"]
-        entered, left = hook.safe(self._entered), self._left
+    def install(self) -> None:
+        hook, original = self.hook, self._scheduler.handlers["gather"]
+        entered, left = hook.safe(self._entered), hook.always(self._left)
 
         # Dask looks at the signature to decide whether to pass comm and serializers.
         async def gather(comm: Any, serializers: Any = None, **kwargs: Any) -> Any:
@@ -40,16 +46,13 @@ class Gathers:
             try:
                 if not (work and self.check and self.check(work, kwargs["keys"])):
                     reply = await original(**kwargs)
-                if work is not None and work.refusal is not None:
+                if work and self.check and (refusal := self.refusal(work)):
                     reply = None  # The log keeps the traceback, and with it this frame.
-                    raise MemoryError(*work.refusal.args)
+                    raise MemoryError(refusal)
                 return reply
             finally:
                 if work is not None:
-                    try:
-                        left(work, comm, reply)
-                    except Exception as error:
-                        hook.fail(error)
+                    left(work, comm, reply)
 
         parameters = inspect.signature(original).parameters
         if "comm" in parameters or not {"keys", "serializers"} <= parameters.keys():
@@ -57,10 +60,9 @@ class Gathers:
         hook.put(self._scheduler.handlers, "gather", gather)
 
     def _entered(self, comm: Any, message: dict[str, Any]) -> Work:
-        work = self._ledger.begin("result_gather", "result_gather")
-        work.identifier = partial(self._identify, comm, message["keys"])
-        if self.check is not None:
-            work.identify()
+        identifier = partial(self._identify, comm, message["keys"])
+        work = self._ledger.begin(Source.RESULT_GATHER, Stage.RESULT_GATHER)
+        work.identifier = identifier
         current_work.set(work)
         return work
 
@@ -90,18 +92,22 @@ class Gathers:
 
     def _left(self, work: Work, comm: Any, reply: Any) -> None:
         tap = self._wire.tap_of(comm)
-        if tap is None and reply:
-            results = reply.get("data", {})
-            sample = [serialized_bytes(value) for value in islice(results.values(), 500)]
-            work.nbytes = sum(sample) * len(results) // max(1, len(sample))
-            if work.nbytes >= LARGE_MESSAGE:
-                work.identify()
-            if work.notable:
-                self._ledger.mark(work)
-        if tap is not None and work.nbytes >= LARGE_MESSAGE and work.refusal is None:
+        if tap is not None and work.nbytes >= LARGE_MESSAGE and not self.refusal(work):
             self._wire.hold(tap, work)
-        else:
+            return
+        try:
+            if tap is None and reply:
+                self._measure(work, reply.get("data", {}))
+        finally:
             self._ledger.end(work)
+
+    def _measure(self, work: Work, results: dict[Any, Any]) -> None:
+        sample = [serialized_bytes(value) for value in islice(results.values(), 500)]
+        work.nbytes = sum(sample) * len(results) // max(1, len(sample))
+        if work.nbytes >= LARGE_MESSAGE:
+            work.identify()
+        if work.notable:
+            self._ledger.mark(work)
 
 
 def _meaningful_prefix(task: Any) -> str:

@@ -8,13 +8,14 @@ from typing import Any
 
 import distributed.scheduler
 
-from dask_vitals.model import SITE_FIELD, Status
+from dask_vitals.model import SITE_FIELD, Source, Stage, Status
+from dask_vitals.model.costs import LARGE_MESSAGE
 from dask_vitals.probe.core.hooks import Hook
 from dask_vitals.probe.core.ledger import Ledger, Work, brief, current_work
+from dask_vitals.probe.core.signal import Signal
 from dask_vitals.probe.core.sizes import frame_bytes
-from dask_vitals.probe.taps.wire import LARGE_MESSAGE
 
-_Listener = Callable[[Any, dict[str, Any]], Exception | None]
+_Listener = Callable[[Any, dict[str, Any]], str | None]
 
 
 class _OffloadPatch:
@@ -31,7 +32,7 @@ class _OffloadPatch:
             def offload(function: Any, /, *args: Any, **kwargs: Any) -> Any:
                 for listener in self.listeners:
                     if refusal := listener(function, kwargs):
-                        raise MemoryError(*refusal.args)
+                        raise MemoryError(refusal)
                 return original(function, *args, **kwargs)
 
             self._patch.put(vars(distributed.scheduler), "offload", offload)
@@ -46,14 +47,17 @@ class _OffloadPatch:
 _offload = _OffloadPatch()
 
 
-class Graphs:
+class Graphs(Signal):
+    name, provides = "graph", "graph submissions"
+
     def __init__(self, scheduler: Any, ledger: Ledger) -> None:
+        super().__init__()
         self.count = 0
         self.tasks = 0
         self.nbytes = 0
         self.last_bytes = 0
         self.last_tasks = 0
-        self.check: Callable[[Work, int], Exception | None] | None = None
+        self.check: Callable[[Work, int], str | None] | None = None
         self.before_task_states: Callable[[], object] | None = None
         self._scheduler = scheduler
         self._ledger = ledger
@@ -65,9 +69,9 @@ class Graphs:
     def building(self) -> bool:
         return bool(self._earlier_tasks)
 
-    def install(self, hook: Hook) -> None:
-        original = self._scheduler.stream_handlers["update-graph"]
-        entered, left = hook.safe(self._entered), self._left
+    def install(self) -> None:
+        hook, original = self.hook, self._scheduler.stream_handlers["update-graph"]
+        entered, left = hook.safe(self._entered), hook.always(self._left)
 
         @functools.wraps(original)
         async def update_graph(*args: Any, **kwargs: Any) -> Any:
@@ -78,10 +82,7 @@ class Graphs:
                 return await running
             finally:
                 if state is not None:
-                    try:
-                        left(*state)
-                    except Exception as error:
-                        hook.fail(error)
+                    left(*state)
 
         hook.put(self._scheduler.stream_handlers, "update-graph", update_graph)
 
@@ -91,7 +92,7 @@ class Graphs:
 
         def create_task_states(*args: Any, **kwargs: Any) -> Any:
             if refusal := creating(kwargs):
-                raise MemoryError(*refusal.args)
+                raise MemoryError(refusal)
             return original(*args, **kwargs)
 
         hook.set(self._scheduler, "_create_taskstate_from_graph", create_task_states)
@@ -100,42 +101,43 @@ class Graphs:
 
     def _entered(self, message: dict[str, Any]) -> tuple[Work, bool]:
         nbytes = frame_bytes(message["expr_ser"].frames if "expr_ser" in message else message["graph_frames"])
+        rss = self._ledger.rss() if nbytes >= LARGE_MESSAGE else 0
         work = current_work.get()
         if work is not None and work in self._ledger.open:
             seen_on_wire = True
-            work.source, work.subject, work.client = "graph", None, message["client"]
-            self._ledger.advance(work, "deserialize")
+            work.source, work.subject, work.client = Source.GRAPH, None, message["client"]
+            self._ledger.advance(work, Stage.DESERIALIZE)
         else:
             seen_on_wire = False
-            work = self._ledger.begin("graph", "deserialize", message["client"])
+            work = self._ledger.begin(Source.GRAPH, Stage.DESERIALIZE, message["client"])
             work.nbytes = nbytes
             current_work.set(work)
             if work.notable:
                 self._ledger.mark(work)
         self._earlier_tasks[work] = work.tasks or 0
-        self._rss_at_entry = self._ledger.rss() if nbytes >= LARGE_MESSAGE else 0
+        self._rss_at_entry = rss
         metadata = message.get("span_metadata")
         if type(metadata) is dict and SITE_FIELD in metadata:
             work.site = brief(metadata.pop(SITE_FIELD), 100)
-        work.flagged, work.refusal = False, None
+        work.graphs += 1
         self.count += 1
         self.nbytes += nbytes
         self.last_bytes = nbytes
         return work, seen_on_wire
 
-    def _offloading(self, function: Any, arguments: dict[str, Any]) -> Exception | None:
+    def _offloading(self, function: Any, arguments: dict[str, Any]) -> str | None:
         work = current_work.get()
         if work is None or work not in self._earlier_tasks:
             return None
         if "dsk" in arguments:
-            return self._counted(work, len(arguments["dsk"]), "order")
-        if work.step == "deserialize":
+            return self._counted(work, len(arguments["dsk"]), Stage.ORDER)
+        if work.step == Stage.DESERIALIZE:
             if self._rss_at_entry:
                 work.unpacked_bytes += max(0, self._ledger.rss() - self._rss_at_entry)
-            self._ledger.advance(work, "materialize")
+            self._ledger.advance(work, Stage.MATERIALIZE)
         return None
 
-    def _creating(self, arguments: dict[str, Any]) -> Exception | None:
+    def _creating(self, arguments: dict[str, Any]) -> str | None:
         work = current_work.get()
         if work is None or work not in self._earlier_tasks:
             return None
@@ -143,9 +145,9 @@ class Graphs:
             self.before_task_states()
         self.last_tasks = len(arguments["dsk"])
         self.tasks += self.last_tasks
-        return self._counted(work, self.last_tasks, "task_states")
+        return self._counted(work, self.last_tasks, Stage.TASK_STATES)
 
-    def _counted(self, work: Work, tasks: int, step: str) -> Exception | None:
+    def _counted(self, work: Work, tasks: int, step: str) -> str | None:
         work.tasks = self._earlier_tasks[work] + tasks
         self._ledger.advance(work, step)
         return self.check(work, tasks) if self.check else None
@@ -156,7 +158,7 @@ class Graphs:
             self._ledger.end(work)
             current_work.set(None)  # A task that Dask starts when this client leaves would keep it for an hour.
         elif work.ended is None:
-            self._ledger.advance(work, "task_states")
+            self._ledger.advance(work, Stage.TASK_STATES)
 
     def report(self, status: Status) -> None:
         status.values.update(
@@ -165,3 +167,16 @@ class Graphs:
             graph_last_bytes=self.last_bytes,
             graph_last_tasks=self.last_tasks,
         )
+
+
+class GraphSteps(Signal):
+    """Apart from ``Graphs``, since it relies on more of Dask's internals."""
+
+    name, provides = "graph_steps", "the steps and task counts of submissions"
+
+    def __init__(self, graphs: Graphs) -> None:
+        super().__init__()
+        self._graphs = graphs
+
+    def install(self) -> None:
+        self._graphs.install_steps(self.hook)

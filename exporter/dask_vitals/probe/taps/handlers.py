@@ -7,9 +7,10 @@ import inspect
 from time import monotonic
 from typing import Any
 
-from dask_vitals.model import Status
+from dask_vitals.model import RUN_ON_SCHEDULER, Source, Stage, Status
 from dask_vitals.probe.core.hooks import Hook
 from dask_vitals.probe.core.ledger import Ledger
+from dask_vitals.probe.core.signal import Signal
 
 STREAM_OPS = ("task-finished", "task-erred", "add-keys", "client-releases-keys", "cancel-keys", "log-event")
 REQUEST_OPS = ("heartbeat_worker", "identity", "who_has")
@@ -21,14 +22,17 @@ class Timer:
     client: str | None = None  # Of the call that began last.
 
 
-class Handlers:
+class Handlers(Signal):
+    name, provides = "handlers", "loop time by handler, and finished tasks"
+
     def __init__(self, scheduler: Any, ledger: Ledger) -> None:
-        self.timers = {op: Timer() for op in (*STREAM_OPS, *REQUEST_OPS, "run_on_scheduler")}
+        super().__init__()
+        self.timers = {op: Timer() for op in (*STREAM_OPS, *REQUEST_OPS, RUN_ON_SCHEDULER)}
         self._scheduler = scheduler
         self._ledger = ledger
 
-    def install(self, hook: Hook) -> None:
-        scheduler = self._scheduler
+    def install(self) -> None:
+        hook, scheduler = self.hook, self._scheduler
         for table, ops in ((scheduler.stream_handlers, STREAM_OPS), (scheduler.handlers, REQUEST_OPS)):
             for op in ops:
                 # A coroutine's time includes its waits, so it says nothing about the loop.
@@ -38,12 +42,12 @@ class Handlers:
 
     def _wrap_run_function(self, hook: Hook) -> None:
         original = self._scheduler.handlers["run_function"]
-        ledger, timer = self._ledger, self.timers["run_on_scheduler"]
+        ledger, timer = self._ledger, self.timers[RUN_ON_SCHEDULER]
 
         @hook.safe
         def entered() -> Any:
-            work = ledger.begin("handler")
-            work.subject = "run_on_scheduler"
+            work = ledger.begin(Source.HANDLER)
+            work.subject = RUN_ON_SCHEDULER
             ledger.mark(work)  # The call may hold the GIL, and then nothing more gets written.
             return work
 
@@ -55,7 +59,7 @@ class Handlers:
             def yielded() -> None:
                 if work is not None and work.ended is None:
                     timer.seconds += monotonic() - started
-                    hook.safe(ledger.end)(work)
+                    hook.always(ledger.end)(work)
 
             self._scheduler.loop.add_callback(yielded)
             try:
@@ -70,7 +74,10 @@ class Handlers:
     def report(self, status: Status) -> None:
         status.values["tasks_finished_total"] = self.timers["task-finished"].calls
         status.values["tasks_erred_total"] = self.timers["task-erred"].calls
-        status.tables["handler_seconds_total"] = {op: timer.seconds for op, timer in self.timers.items()}
+        seconds = {op: timer.seconds for op, timer in self.timers.items()}
+        steps = self._ledger.step_seconds
+        seconds["update-graph"] = steps[Stage.DESERIALIZE] + steps[Stage.TASK_STATES]
+        status.tables.setdefault("handler_seconds_total", {}).update(seconds)
 
 
 def _timed(original: Any, timer: Timer) -> Any:

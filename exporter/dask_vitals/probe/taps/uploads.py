@@ -5,14 +5,19 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+from dask_vitals.model import Source
 from dask_vitals.probe.core.hooks import Hook
 from dask_vitals.probe.core.ledger import Ledger, Work, current_work
+from dask_vitals.probe.core.signal import Signal
 from dask_vitals.probe.core.sizes import estimate
 from dask_vitals.probe.taps.wire import ROUTES
 
 
-class Uploads:
+class Uploads(Signal):
+    name, provides = "uploads", "scattered and published data, and task errors"
+
     def __init__(self, scheduler: Any, ledger: Ledger) -> None:
+        super().__init__()
         self.error_bytes = 0
         self.errors = 0
         self.failed_tasks = 0  # Not those that will be tried again.
@@ -20,7 +25,8 @@ class Uploads:
         self._scheduler = scheduler
         self._ledger = ledger
 
-    def install(self, hook: Hook) -> None:
+    def install(self) -> None:
+        hook = self.hook
         for op in ("scatter", "publish_put", "queue_put", "variable_set"):
             if op in self._scheduler.handlers:  # The last three come from optional extensions.
                 self._wrap(hook, op)
@@ -35,7 +41,7 @@ class Uploads:
 
     def _wrap(self, hook: Hook, op: str) -> None:
         original = self._scheduler.handlers[op]
-        entered, end = hook.safe(self._entered), hook.safe(self._ledger.end)
+        entered, end = hook.safe(self._entered), hook.always(self._ledger.end)
 
         @functools.wraps(original)
         def upload(*args: Any, **kwargs: Any) -> Any:
@@ -57,12 +63,12 @@ class Uploads:
 
     def _entered(self, op: str, client: str | None, data: Any) -> Work:
         source, step = ROUTES[op]
-        work = current_work.get()
+        work, nbytes = current_work.get(), estimate(data)
         if work is None or work not in self._ledger.open:
             work = self._ledger.begin(source, step)
-            work.nbytes = estimate(data)
+            work.nbytes = nbytes
         else:
-            work.unpacked_bytes = estimate(data) if source == "published_data" else 0
+            work.unpacked_bytes = nbytes if source == Source.PUBLISHED_DATA else 0
         connected = self._scheduler.client_comms
         if client is None and len(connected) == 1:
             (client,) = connected  # A put on a queue names no client, but only a client can send one.
@@ -77,10 +83,10 @@ class Uploads:
         self.error_bytes += nbytes
         work = current_work.get()
         if work is None or work not in self._ledger.open:
-            work = self._ledger.begin("task_errors")
+            work = self._ledger.begin(Source.TASK_ERRORS)
             work.nbytes = nbytes
             self._ledger.end(work)
-        work.source = "task_errors"
+        work.source = Source.TASK_ERRORS
         if task := self._scheduler.tasks.get(message.get("key")):
             self.failed_tasks += not task.retries
             work.subject = task.prefix.name

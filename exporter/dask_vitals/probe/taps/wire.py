@@ -11,19 +11,20 @@ from typing import Any
 import distributed.protocol.utils
 from tornado.iostream import IOStream
 
-from dask_vitals.probe.core.hooks import Hook
+from dask_vitals.model import OFF_LOOP_STEPS, Source, Stage
+from dask_vitals.model.costs import LARGE_MESSAGE
 from dask_vitals.probe.core.ledger import NOTABLE_BYTES, Ledger, Work, current_work
+from dask_vitals.probe.core.signal import Signal
 from dask_vitals.probe.taps.preview import HEAD_BYTES, Preview, preview
 
-LARGE_MESSAGE = 64 * 1024
 # op: (source, step)
-ROUTES = {
-    "update-graph": ("graph", "receive"),
-    "scatter": ("scatter", "scatter"),
-    "publish_put": ("published_data", ""),
-    "queue_put": ("published_data", ""),
-    "variable_set": ("published_data", ""),
-    "task-erred": ("task_errors", ""),
+ROUTES: dict[str, tuple[str, str]] = {
+    "update-graph": (Source.GRAPH, Stage.RECEIVE),
+    "scatter": (Source.SCATTER, Stage.SCATTER),
+    "publish_put": (Source.PUBLISHED_DATA, ""),
+    "queue_put": (Source.PUBLISHED_DATA, ""),
+    "variable_set": (Source.PUBLISHED_DATA, ""),
+    "task-erred": (Source.TASK_ERRORS, ""),
 }
 
 
@@ -75,10 +76,10 @@ class Tap:
             # Nearly every message is one small read. If more follow, this one says what they add up to.
             self.head, self.received = buffer, 0
         elif refusal := self._measure(len(buffer)):
-            raise MemoryError(*refusal.args)
+            raise MemoryError(refusal)
         return self._read_into(self.stream(), buffer, partial)
 
-    def _measure(self, nbytes: int) -> Exception | None:
+    def _measure(self, nbytes: int) -> str | None:
         head, self.head = self.head, b""
         if self.hook.active:
             with self.hook.guarded():
@@ -91,7 +92,7 @@ class Tap:
                     return self.grew(seen)
         return None
 
-    def grew(self, seen: Preview) -> Exception | None:
+    def grew(self, seen: Preview) -> str | None:
         work = self.work or self.wire.open(self, seen)
         current_work.set(work)
         self.wire.add(work, self.expected - work.nbytes)
@@ -101,26 +102,25 @@ class Tap:
 class ReplyTap(Tap):
     """On a connection to a worker, where a large message is part of someone's gather."""
 
-    def grew(self, seen: Preview) -> Exception | None:
+    def grew(self, seen: Preview) -> str | None:
         work = current_work.get()
-        if work is None or work.source != "result_gather" or work.ended is not None:
+        if work is None or work.source != Source.RESULT_GATHER or work.ended is not None:
             return None
         work.identify()
         more, self.counted = self.expected - self.counted, self.expected
-        if more and self.wire.check is not None:
-            work.nbytes += more
-            self.wire.check(work)
-            work.nbytes -= more
-        if work.refusal is None:
+        refusal = self.wire.check and self.wire.check(work, work.nbytes + more)
+        if not refusal:
             self.wire.add(work, more)
-        return work.refusal
+        return refusal or None
 
 
-class Wire:
-    def __init__(self, scheduler: Any, ledger: Ledger, hook: Hook) -> None:
-        self.hook = hook
+class Wire(Signal):
+    name, provides = "wire", "large messages before their handler runs"
+
+    def __init__(self, scheduler: Any, ledger: Ledger) -> None:
+        super().__init__()
         self.allocates_early = False
-        self.check: Callable[[Work], Exception | None] | None = None
+        self.check: Callable[[Work, int], str | None] | None = None
         self._scheduler = scheduler
         self._ledger = ledger
         self._taps: weakref.WeakKeyDictionary[Any, Tap] = weakref.WeakKeyDictionary()
@@ -128,7 +128,7 @@ class Wire:
 
     def install(self) -> None:
         scheduler, pool = self._scheduler, self._scheduler.rpc
-        handle_comm, connect, tap = scheduler._handle_comm, pool._connect, self.hook.safe(self._tap)
+        handle_comm, connect, tap = scheduler._handle_comm, pool._connect, self.hook.always(self._tap)
 
         def _handle_comm(comm: Any, *args: Any, **kwargs: Any) -> Any:
             tap(comm, Tap)
@@ -178,8 +178,8 @@ class Wire:
             op = "update-graph"  # The only message in which a client's stream carries data.
         if seen.client in self._scheduler.client_comms:
             tap.client = seen.client
-        work = self._ledger.begin(*ROUTES.get(op or "", ("other", "")), client=tap.client)
-        work.subject = op if work.source == "other" else None
+        work = self._ledger.begin(*ROUTES.get(op or "", (Source.OTHER, "")), client=tap.client)
+        work.subject = op if work.source == Source.OTHER else None
         self.hold(tap, work)
         return work
 
@@ -200,10 +200,10 @@ class Wire:
         work, tap.work, stream = tap.work, None, tap.stream()
         if work is None:
             return
-        if work.source == "result_gather" and stream is not None and not stream.closed() and stream.writing():
+        if work.source == Source.RESULT_GATHER and stream is not None and not stream.closed() and stream.writing():
             if work.notable:
                 self._ledger.mark(work)
-            end = self.hook.safe(self._end)
+            end = self.hook.always(self._end)
             stream.write(b"").add_done_callback(lambda _: end(work))
         else:
             self._end(work)
@@ -212,12 +212,12 @@ class Wire:
         self._holding.pop(work, None)
         self._ledger.end(work)
 
-    def sweep(self) -> None:
-        """End work whose connection has gone, or all of it once this hook is off."""
+    def on_beat(self, now: float) -> None:
+        """End work whose connection has gone."""
         for work, tap in list(self._holding.items()):
             stream = tap.stream()
-            if stream is None or stream.closed() or not self.hook.active:
+            if stream is None or stream.closed():
                 tap.work = None
                 # A graph that has arrived is built even if its client has gone.
-                if work.step not in ("materialize", "order"):
+                if work.step not in OFF_LOOP_STEPS:
                     self._end(work)

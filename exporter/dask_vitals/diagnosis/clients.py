@@ -1,0 +1,53 @@
+"""A client that is slow to build its graph."""
+
+from __future__ import annotations
+
+from dask_vitals.diagnosis import phrases
+from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser
+from dask_vitals.model import (
+    Cause,
+    ClientWait,
+    Incident,
+    Kind,
+    Run,
+    Severity,
+)
+from dask_vitals.text import clock, size, span
+
+_SLOW_ENOUGH_TO_SEND = 10.0
+
+ADVICE = {Cause.GRAPH_BUILD: "Use fewer partitions, and select rows and columns early, in the call that reads them."}
+
+
+def diagnose(run: Run, wait: ClientWait) -> list[Incident]:
+    evidence = phrases.sentence(
+        f"{phrases.client(wait.client)} began at {clock(wait.started)}, and its own memory grew by "
+        f"{size(wait.growth_bytes)} to {size(wait.peak_bytes)}. The scheduler sees nothing of a graph until it is sent"
+    )
+    incident = Incident(
+        kind=Kind.SLOW_CLIENT,
+        cause=Cause.GRAPH_BUILD,
+        cluster=run.cluster,
+        started=wait.started,
+        duration_seconds=wait.duration,
+        headline=f"a client {'has spent' if wait.ongoing else 'spent'} {span(wait.duration)} building its graph",
+        evidence=evidence + phrases.called_from(wait.site),
+        advice=ADVICE[Cause.GRAPH_BUILD],
+        severity=Severity.WARNING if wait.duration >= _SLOW_ENOUGH_TO_SEND else Severity.INFO,
+        key=str(wait.id),
+        ongoing=wait.ongoing,
+        client=wait.client,
+        peak_bytes=wait.peak_bytes,
+        growth_bytes=wait.growth_bytes,
+        site=wait.site,
+    )
+    return [incident]
+
+
+DIAGNOSER = Diagnoser(
+    Kind.SLOW_CLIENT,
+    ADVICE,
+    (Alert("DaskClientSlow", "A client is slow to build its graph.", "scheduler"),),
+    "It is sent from 10 s.",
+    {ClientWait: diagnose},
+)

@@ -1,0 +1,47 @@
+"""What a diagnosis is given: the recording, and what was seen from outside."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from dask_vitals.model.episodes import Episode
+from dask_vitals.model.records import Collection, Moment, Pulse, Run, Status
+
+
+@dataclass(frozen=True)
+class Witness:
+    """What an exporter saw of a death. Kept beside the recording."""
+
+    noticed: float
+    oom_killed: bool = False
+    rss: int = 0
+    silence: float = 0.0  # How long the scheduler lived on after its last Moment.
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """The scheduler as seen from outside, now."""
+
+    alive: bool
+    silence: float = 0.0  # Seconds since its last Moment.
+    stopped: bool = False
+    cpu_seconds: float | None = None
+    witness: Witness | None = None
+
+
+@dataclass(frozen=True)
+class Recording:
+    run: Run
+    status: Status | None = None
+    moment: Moment | None = None
+    collection: Collection | None = None
+    episodes: tuple[Episode, ...] = ()
+    pulses: tuple[Pulse, ...] = ()
+
+    @property
+    def closed(self) -> bool:
+        return self.status is not None and self.status.closed
+
+    @property
+    def last_heard(self) -> float:
+        return max([self.run.started, *(record.time for record in (self.moment, self.status) if record)])

@@ -1,0 +1,44 @@
+"""What a diagnosis gives."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from dask_vitals.model.vocabulary import Cause, Kind, Severity
+
+
+@dataclass(frozen=True)
+class Incident:
+    kind: Kind
+    cause: Cause
+    cluster: str
+    started: float
+    duration_seconds: float
+    headline: str
+    evidence: str
+    advice: str
+    severity: Severity
+    key: str = ""  # Stays the same while the incident develops.
+    ongoing: bool = False
+    settled: bool = True  # False while the figures or the cause may still change much.
+    client: str | None = None
+    payload_bytes: int | None = None
+    tasks: int | None = None
+    peak_bytes: int | None = None
+    growth_bytes: int | None = None
+    site: str | None = None
+    stack: tuple[str, ...] = ()
+    subject: str | None = None  # The handler or the task that it is about.
+    confirmed: bool = True  # False while it is only inferred from the probe's silence.
+
+    @property
+    def is_sent(self) -> bool:
+        return self.severity != Severity.INFO
+
+    @property
+    def ended(self) -> float:
+        return self.started + self.duration_seconds
+
+    @property
+    def summary(self) -> str:
+        return f"{self.headline[:1].upper()}{self.headline[1:]}. {self.evidence}"

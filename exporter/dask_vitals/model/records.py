@@ -1,0 +1,106 @@
+"""What the probe writes down about a run and its present state.
+
+Records hold facts and are stored field by field (docs/recording.md), so a new field needs a default.
+Times are Unix seconds.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from dask_vitals.model.vocabulary import STEP_PHASES
+
+
+@dataclass(frozen=True)
+class CgroupRef:
+    """Where a process's memory cgroup is. The inode tells it from another one at the same path."""
+
+    directory: str
+    path: str
+    inode: int
+
+
+@dataclass(frozen=True)
+class Run:
+    id: str
+    cluster: str
+    address: str
+    started: float
+    memory_limit: int
+    spike_threshold: int
+    stall_threshold: float
+    pid: int = 0
+    host: str = ""
+    boot_id: str = ""
+    pid_namespace: str = ""
+    cgroup: CgroupRef | None = None
+    versions: dict[str, str] = field(default_factory=dict)
+    loop_thread: int = 0  # Thread ids as the kernel knows them.
+    writer_thread: int = 0
+
+
+@dataclass(frozen=True)
+class Activity:
+    """Something that the scheduler is in the middle of."""
+
+    source: str
+    started: float
+    step: str = ""
+    client: str | None = None
+    payload_bytes: int = 0
+    tasks: int | None = None
+    subject: str | None = None
+    site: str | None = None
+    rss_before: int = 0
+
+    @property
+    def phase(self) -> str | None:
+        return STEP_PHASES.get(self.step)
+
+
+@dataclass(frozen=True)
+class Moment:
+    time: float
+    rss: int
+    lag: float = 0.0
+    cpu_seconds: float = 0.0
+    activities: tuple[Activity, ...] = ()
+
+
+@dataclass(frozen=True)
+class Collection:
+    """The start or the end of a garbage collection that may be long."""
+
+    started: float
+    generation: int
+    running: bool
+
+
+@dataclass(frozen=True)
+class Pulse:
+    """One point of the timeline."""
+
+    time: float
+    rss: int
+    phase: str
+    tasks: int
+    lag: float
+
+
+@dataclass(frozen=True)
+class Histogram:
+    counts: tuple[int, ...]  # Per bucket, not cumulative; the last one is open-ended.
+    total: float
+
+
+@dataclass(frozen=True)
+class Status:
+    """Gauges and counters, keyed by metric name without the prefix, then by label value."""
+
+    time: float
+    closed: bool = False
+    shared_process: bool = False
+    oom_kills: int | None = None
+    values: dict[str, float] = field(default_factory=dict)
+    tables: dict[str, dict[str, float]] = field(default_factory=dict)
+    histograms: dict[str, dict[str, Histogram]] = field(default_factory=dict)

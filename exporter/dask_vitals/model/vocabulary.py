@@ -1,0 +1,159 @@
+"""The words that records, metrics and messages share.
+
+Each is a string too. Records hold them as plain strings, since a newer probe may write one that is not here.
+"""
+
+from __future__ import annotations
+
+from enum import Enum, auto
+
+
+class Word(str, Enum):
+    """Like ``enum.StrEnum``, which Python 3.10 lacks."""
+
+    @staticmethod
+    def _generate_next_value_(name: str, start: int, count: int, last_values: list[str]) -> str:
+        return name.lower()
+
+    def __str__(self) -> str:
+        return str.__str__(self)
+
+    def __repr__(self) -> str:
+        return str.__repr__(self)
+
+
+class Kind(Word):
+    MEMORY_SPIKE = auto()
+    STALL = auto()
+    OOM_KILL = auto()
+    DEATH = auto()
+    MEMORY_LEAK = auto()
+    WORKER_LOSS = auto()
+    TASK_FAILURE = auto()
+    STARVATION = auto()
+    SLOW_CLIENT = auto()
+    GUARD = auto()
+
+
+class Cause(Word):
+    UNKNOWN = auto()
+    # The scheduler's memory
+    GRAPH_DATA = auto()
+    GRAPH_TASKS = auto()
+    RESULT_GATHER = auto()
+    SCATTER = auto()
+    PUBLISHED_DATA = auto()
+    TASK_ERRORS = auto()
+    TASK_HISTORY = auto()
+    LOGS = auto()
+    # Its event loop
+    GC = auto()
+    GRAPH_BUILD = auto()
+    HANDLER = auto()
+    DASHBOARD = auto()
+    NOT_RUNNING = auto()
+    # Workers and tasks
+    MEMORY_ALL_TASKS = auto()
+    MEMORY_SKEWED_TASK = auto()
+    MANY_AT_ONCE = auto()
+    ALL_TASKS = auto()
+    PRIORITY_INVERSION = auto()
+
+
+class Severity(Word):
+    INFO = auto()
+    WARNING = auto()
+    CRITICAL = auto()
+
+
+class Phase(Word):
+    IDLE = auto()
+    CLIENT_BUILD = auto()
+    GRAPH_RECEIVE = auto()
+    GRAPH_BUILD = auto()
+    COMPUTE = auto()
+    RESULT_GATHER = auto()
+    SCATTER = auto()
+
+
+class Source(Word):
+    """What a piece of work brings into the scheduler."""
+
+    GRAPH = auto()
+    RESULT_GATHER = auto()
+    SCATTER = auto()
+    PUBLISHED_DATA = auto()
+    TASK_ERRORS = auto()
+    HANDLER = auto()
+    CLIENT = auto()
+    OTHER = auto()
+
+
+class Stage(Word):
+    """How far a piece of work has come. Records and metrics call it the step."""
+
+    RECEIVE = auto()
+    DESERIALIZE = auto()
+    MATERIALIZE = auto()
+    ORDER = auto()
+    TASK_STATES = auto()
+    RESULT_GATHER = auto()
+    SCATTER = auto()
+    CLIENT_BUILD = auto()
+
+
+class Place(Word):
+    """Where the event loop's time went."""
+
+    GC = auto()
+    GRAPH_BUILD = auto()
+    HANDLER = auto()
+    DASHBOARD = auto()
+    NOT_RUNNING = auto()
+    IMPORTS = auto()
+    UNKNOWN = auto()
+
+
+class Removal(Word):
+    """Why a worker left."""
+
+    RETIRED = auto()
+    CLOSED = auto()
+    MEMORY = auto()
+    SIGNAL = auto()
+    TIMEOUT = auto()
+    UNKNOWN = auto()
+
+
+PHASES: tuple[str, ...] = tuple(Phase)
+# Okabe and Ito's palette, which colour-blind readers can tell apart. Used by every chart.
+PHASE_COLOURS: dict[str, str] = {
+    Phase.IDLE: "#999999",
+    Phase.CLIENT_BUILD: "#F0E442",
+    Phase.GRAPH_RECEIVE: "#E69F00",
+    Phase.GRAPH_BUILD: "#D55E00",
+    Phase.COMPUTE: "#009E73",
+    Phase.RESULT_GATHER: "#56B4E9",
+    Phase.SCATTER: "#CC79A7",
+}
+BUILD_STEPS: tuple[str, ...] = (Stage.DESERIALIZE, Stage.MATERIALIZE, Stage.ORDER, Stage.TASK_STATES)
+GRAPH_STEPS: tuple[str, ...] = (Stage.RECEIVE, *BUILD_STEPS)
+OFF_LOOP_STEPS: tuple[str, ...] = (Stage.MATERIALIZE, Stage.ORDER)
+STEP_PHASES: dict[str, str] = {
+    **dict.fromkeys(BUILD_STEPS, Phase.GRAPH_BUILD),
+    Stage.RECEIVE: Phase.GRAPH_RECEIVE,
+    Stage.RESULT_GATHER: Phase.RESULT_GATHER,
+    Stage.SCATTER: Phase.SCATTER,
+    Stage.CLIENT_BUILD: Phase.CLIENT_BUILD,
+}
+TASK_STATES = ("released", "waiting", "no-worker", "queued", "processing", "memory", "erred")
+HOLDERS = (Cause.PUBLISHED_DATA, Cause.TASK_ERRORS, Cause.TASK_HISTORY, Cause.LOGS)
+# Sources whose bytes leave the scheduler again when the transfer ends.
+RELAYED: tuple[str, ...] = (Source.RESULT_GATHER, Source.SCATTER)
+REMOVAL_REASONS: tuple[str, ...] = tuple(Removal)
+SEVERITY_RANKS: dict[str, int] = {severity: rank for rank, severity in enumerate(Severity)}
+
+CLIENT_TOPIC = "dask-vitals"  # Where watched clients log their events.
+SITE_FIELD = "dask_vitals_site"  # Added to a graph's span metadata.
+SERIALISATION = "message serialisation"  # The subject of a stall in Dask's protocol code.
+RUN_ON_SCHEDULER = "run_on_scheduler"  # The subject of a user's own call.

@@ -1,0 +1,43 @@
+"""Adds a real recording to the corpus: python -m tests.corpus.add NAME RECORDING
+
+Then write its right verdicts into verdicts.yaml, from what the workload did rather than from what was diagnosed.
+"""
+
+import gzip
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from dask_vitals.model import OpenEpisodes
+from dask_vitals.observe.survey import survey
+from dask_vitals.recording import layout
+from dask_vitals.recording.writer import Writer
+
+CORPUS = Path(__file__).parent
+
+
+def add(name, path):
+    """Without the timeline, and without what describes the machine."""
+    ((recording, _),) = survey(Path(path)).runs
+    run = replace(recording.run, cluster=name, host="", boot_id="", pid_namespace="", cgroup=None)
+    with tempfile.TemporaryDirectory() as scratch:
+        writer = Writer(Path(scratch), run, print)
+        ended = [episode for episode in recording.episodes if not episode.ongoing]
+        for episode in ended:
+            writer.write(layout.EPISODES, episode)
+        writer.write(layout.OPEN, OpenEpisodes(tuple(e for e in recording.episodes if e.ongoing), len(ended)))
+        recording.status.values.pop("recording_bytes")
+        last = {
+            layout.COLLECTION: recording.collection,
+            layout.MOMENT: recording.moment,
+            layout.STATUS: recording.status,
+        }
+        for track, record in last.items():
+            if record is not None:
+                writer.write(track, record)
+        (CORPUS / f"{name}.vitals.gz").write_bytes(gzip.compress(writer.path.read_bytes(), mtime=0))
+
+
+if __name__ == "__main__":
+    add(*sys.argv[1:])

@@ -1,0 +1,52 @@
+"""The probe leaves the garbage collector as it found it."""
+
+import gc
+import sys
+import sysconfig
+from types import SimpleNamespace
+
+import pytest
+
+from dask_vitals.probe import census, stacks
+
+
+@pytest.fixture(autouse=True)
+def collector_is_restored():
+    yield
+    sys.setprofile(None)
+    gc.enable()
+
+
+@pytest.mark.parametrize("look", [stacks.stacks, lambda: census.take(1)], ids=["stacks", "census"])
+@pytest.mark.parametrize("moment", range(1, 26, 2))
+def test_the_users_own_disable_is_never_undone(look, moment, monkeypatch):
+    """A profile function runs wherever another thread could, and so stands in for one."""
+    monkeypatch.setattr(gc, "get_objects", [].__mul__)
+    monkeypatch.setattr(census, "_type_names", dict)
+    chances = iter(range(1, 10**9))
+    sys.setprofile(lambda *_: next(chances) == moment and gc.disable())
+    look()
+    sys.setprofile(None)
+    assert gc.isenabled() is (next(chances) <= moment)
+
+
+@pytest.fixture
+def free_threaded(monkeypatch):
+    monkeypatch.setattr(sysconfig, "get_config_var", {"Py_GIL_DISABLED": 1}.get)
+
+
+def test_a_free_threaded_census_counts_each_object_once(free_threaded, monkeypatch):
+    monkeypatch.setattr(gc, "get_objects", lambda generation: [[], [], {}])
+    assert census.take(5)["types"] == {"list": 2, "dict": 1}
+
+
+def test_relief_stands_down_on_free_threaded_python(free_threaded, monkeypatch, caplog):
+    from dask_vitals.probe.relief import Relief
+
+    monkeypatch.setattr(gc, "freeze", pytest.fail)
+    monkeypatch.setattr("dask_vitals.probe.relief.logger.propagate", True)
+    monkeypatch.setattr("dask_vitals.probe.relief.logger.handlers", [caplog.handler])
+    relief = Relief(SimpleNamespace(tasks=range(10**6)), SimpleNamespace(shared_process=False), SimpleNamespace())
+    relief._on_collection("stop", {"generation": 1})
+    relief.on_beat(0.0)
+    assert "free-threaded" in caplog.text

@@ -1,0 +1,24 @@
+"""Real recordings, judged again by today's diagnosis."""
+
+import pytest
+import yaml
+
+from dask_vitals.observe.survey import survey
+from tests.corpus.add import CORPUS
+from tests.harness.recordings import unpack
+
+VERDICTS = yaml.safe_load((CORPUS / "verdicts.yaml").read_text())
+
+
+def test_every_recording_has_its_verdicts():
+    assert {path.name.partition(".")[0] for path in CORPUS.glob("*.gz")} == VERDICTS.keys()
+
+
+@pytest.mark.parametrize("name", VERDICTS)
+def test_the_verdicts_are_right(name, tmp_path):
+    findings = survey(unpack(CORPUS / f"{name}.vitals.gz", tmp_path))
+    sent = [incident for incident in findings.incidents if incident.is_sent]
+    assert findings.problems == []
+    assert {f"{incident.kind}/{incident.cause}" for incident in sent} == VERDICTS[name].keys()
+    for verdict, words in VERDICTS[name].items():
+        assert any(words in found.summary for found in sent if f"{found.kind}/{found.cause}" == verdict), sent

@@ -1,0 +1,41 @@
+import re
+
+import pytest
+import yaml
+
+from dask_vitals import settings
+from tests.harness.cluster import ROOT
+from tools.generate import generated
+
+PAGES = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md"), ROOT / "targets/README.md"]
+
+
+@pytest.mark.parametrize(("name", "content"), generated().items(), ids=generated())
+def test_generated_files_are_fresh(name, content):
+    assert (ROOT / name).read_text() == content, "run: make generate"
+
+
+def test_every_panel_has_a_unit_and_says_what_bad_looks_like_and_why_it_is_empty():
+    for path in (ROOT / "dashboards/json").glob("*.json"):
+        for panel in yaml.safe_load(path.read_text())["panels"]:
+            assert "Bad:" in panel["description"], panel["title"]
+            assert panel["fieldConfig"]["defaults"]["unit"]
+            assert panel["fieldConfig"]["defaults"]["noValue"]
+
+
+def test_every_setting_is_documented():
+    page = (ROOT / "docs/settings.md").read_text()
+    assert [name for name in settings.PARSERS if f"`{name}`" not in page] == []
+    variables = set(re.findall(r"(?<!\$)\$\{(\w+)", (ROOT / "docker-compose.yml").read_text()))
+    assert [name for name in variables if f"`{name}`" not in (ROOT / "docs/stack.md").read_text()] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_in_the_docs_lead_somewhere(page):
+    for target, _, anchor in (link.partition("#") for link in re.findall(r"\]\((?!http)([^)]+)\)", page.read_text())):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        headings = re.findall(r"^#+ (.+)$", path.read_text(), re.MULTILINE) if anchor else []
+        assert not anchor or anchor in [
+            re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in headings
+        ], anchor

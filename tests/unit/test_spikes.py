@@ -1,0 +1,47 @@
+import pytest
+
+from dask_vitals.diagnosis import spikes
+from dask_vitals.model import MiB
+from tests.unit.facts import RUN, moved, rose
+
+CASES = {
+    "data in a graph": (rose(600, moved("graph", "A", 300, 600, tasks=40)), [("graph_data", "A")]),
+    "objects that pickle small": (rose(400, moved("graph", "A", 10, 400, tasks=1)), [("graph_data", "A")]),
+    "many tasks": (rose(800, moved("graph", "A", 9, 800, tasks=200_000)), [("graph_tasks", "A")]),
+    "tasks not counted yet": (rose(800, moved("graph", "A", 1, 800, step="materialize")), [("graph_tasks", "A")]),
+    "data not unpacked yet": (rose(300, moved("graph", "A", 300, 300, step="receive")), [("graph_data", "A")]),
+    "a result": (rose(400, moved("result_gather", "A", 400, 400)), [("result_gather", "A")]),
+    "a result in reused memory": (rose(0, moved("result_gather", "A", 400, 0)), [("result_gather", "A")]),
+    "two culprits": (
+        rose(700, moved("scatter", "A", 300, 300), moved("result_gather", "B", 400, 400)),
+        [("scatter", "A"), ("result_gather", "B")],
+    ),
+    "a small result beside a large rise": (rose(900, moved("result_gather", "A", 10, 900)), [("unknown", None)]),
+    "a culprit and a larger unknown": (
+        rose(1500, moved("scatter", "A", 200, 200)),
+        [("scatter", "A"), ("unknown", None)],
+    ),
+    "many small clients": (rose(300, *(moved("scatter", name, 75, 75) for name in "ABCD")), [("scatter", None)]),
+    "one leads the small": (
+        rose(150, moved("scatter", "A", 120, 120), moved("scatter", "B", 30, 30)),
+        [("scatter", "A")],
+    ),
+    "a handler proves nothing": (rose(500, moved("handler", None, 0, 500)), [("unknown", None)]),
+    "a source from a newer probe": (rose(500, moved("eclipse", "A", 500, 500)), [("unknown", None)]),
+    "ordinary imports": (rose(200, import_bytes=200 * MiB), []),
+    "the user's own memory": (rose(900, moved("result_gather", "A", 10, 900), shared_process=True), []),
+}
+
+
+@pytest.mark.parametrize(("rise", "verdicts"), CASES.values(), ids=CASES)
+def test_who_is_blamed(rise, verdicts):
+    assert [(spike.cause, spike.client) for spike in spikes.diagnose(RUN, rise)] == verdicts
+
+
+@pytest.mark.parametrize(
+    ("growth", "base", "severity"),
+    [(511, 100, "info"), (512, 100, "warning"), (512, 6600, "critical"), (200, 7500, "info")],
+)
+def test_severity(growth, base, severity):
+    (spike,) = spikes.diagnose(RUN, rose(growth, moved("scatter", "A", growth, growth), base=base))
+    assert spike.severity == severity

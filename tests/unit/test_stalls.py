@@ -1,0 +1,56 @@
+import pytest
+
+from dask_vitals.diagnosis import diagnose, stalls
+from dask_vitals.model import Activity, Collection, Moment, Recording, Share, Sighting, Stall, Status
+from tests.unit.facts import RUN
+
+GRAPH = Activity("graph", 99.0, "task_states", "A", tasks=10**6)
+
+
+def stall(seconds, *shares, **more):
+    return Stall(1, 100.0, seconds, False, tuple(Share(*share) for share in shares), **{"cpu_seconds": seconds} | more)
+
+
+CASES = {
+    "mostly collecting": (stall(10, ("gc", 6), ("graph_build", 4)), "gc", "warning"),
+    "collecting set off by a graph": (stall(10, ("gc", 4), ("graph_build", 6), graph=GRAPH), "graph_build", "warning"),
+    "a handler": (stall(10, ("handler", 9, "cancel-keys", "A")), "handler", "warning"),
+    "no one leads": (stall(9, ("handler", 3), ("dashboard", 3), ("graph_build", 3)), "unknown", "warning"),
+    "a place from a newer probe": (stall(10, ("eclipse", 10)), "unknown", "warning"),
+    "long": (stall(30, ("dashboard", 30)), "dashboard", "critical"),
+    "imports": (stall(5, ("imports", 5)), "unknown", "info"),
+    "imports on a busy machine": (stall(5, ("imports", 5), cpu_seconds=0.5, cpu_wait_seconds=4.4), "unknown", "info"),
+    "little work and no CPU": (stall(10, ("handler", 10), cpu_seconds=1, cpu_wait_seconds=9), "not_running", "warning"),
+    "much work and little CPU": (stall(25, ("gc", 25), cpu_seconds=5, cpu_wait_seconds=20), "gc", "warning"),
+    "swapping": (stall(10, ("gc", 10), cpu_seconds=1, major_faults=5000), "not_running", "warning"),
+    "perhaps the user's own objects": (stall(10, ("gc", 10), shared_process=True), "gc", "info"),
+}
+
+
+@pytest.mark.parametrize(("record", "cause", "severity"), CASES.values(), ids=CASES)
+def test_what_the_probe_wrote(record, cause, severity):
+    assert [(found.cause, found.severity) for found in stalls.diagnose(RUN, record)] == [(cause, severity)]
+
+
+SILENCES = {
+    "too short": ({}, Sighting(True, 2.0), None),
+    "in a collection": ({"collection": Collection(100.1, 2, True)}, Sighting(True, 8.0, cpu_seconds=9), "gc"),
+    "after a collection": ({"collection": Collection(90.0, 2, False)}, Sighting(True, 8.0, cpu_seconds=9), "unknown"),
+    "in a graph": (
+        {"moment": Moment(100.0, 1, activities=(GRAPH,))},
+        Sighting(True, 8.0, cpu_seconds=9),
+        "graph_build",
+    ),
+    "stopped in a collection": (
+        {"collection": Collection(100.1, 2, True)},
+        Sighting(True, 8.0, True, 1),
+        "not_running",
+    ),
+    "from a container": ({}, Sighting(True, 8.0), "unknown"),
+}
+
+
+@pytest.mark.parametrize(("written", "sighting", "cause"), SILENCES.values(), ids=SILENCES)
+def test_what_silence_suggests(written, sighting, cause):
+    found = diagnose(Recording(RUN, Status(100.0), **{"moment": Moment(100.0, 1)} | written), sighting)
+    assert [(i.cause, i.ongoing, i.confirmed) for i in found] == ([(cause, True, False)] if cause else [])
