@@ -6,6 +6,7 @@ import os
 import re
 import time
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -66,12 +67,12 @@ def test_every_alert_has_a_runbook_whose_code_is_run(alert):
 def grow_until_it_provokes(code, run, cluster):
     """How much work takes long depends on the machine."""
     size = re.search(r"\d+(_000)+", code)[0]
-    for factor in (1, 2, 4, 8, 16):
+    for factor in (1, 2, 4):
         seen = run(code.replace(size, str(int(size) * factor)))
         cluster.catch_up()
         if seen():
             return
-    pytest.fail(f"not provoked at 16 times the size: {cluster.incidents()}")
+    pytest.fail(f"not provoked at four times the size: {cluster.incidents()}")
 
 
 @pytest.mark.parametrize(("alert", "number"), CASES)
@@ -85,7 +86,7 @@ def test_before_provokes_and_after_does_not(make_cluster, alert, number):
 
     def run(code):
         names = {"client": client, "address": cluster.address, "Client": Client, "wait": wait}
-        names |= {"da": da, "np": np, "os": os, "time": time}
+        names |= {"dask": dask, "da": da, "np": np, "os": os, "time": time}
         since, scrape = time.time() - 0.5, cluster.wait_for_metric("worker_threads_max", lambda _: True)
         with contextlib.suppress(*((MemoryError, KilledWorker) if code is before else ())):
             exec(compile(code, "runbook.py", "exec"), names)

@@ -17,8 +17,8 @@ from dask_vitals.observe.fleet import Fleet
 from dask_vitals.observe.survey import survey
 from dask_vitals.recording import codec, files, folder, layout
 from dask_vitals.settings import Settings
-from tests.harness.waiting import wait_for
 from tests.harness.recordings import closed_recording, explain, metrics_of, rise, writer_in
+from tests.harness.waiting import wait_for
 
 FROM_THE_FUTURE = {"type": "Eclipse", "id": 9, "started": 1.0, "duration": 1.0, "ongoing": True}
 

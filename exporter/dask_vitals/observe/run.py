@@ -102,7 +102,7 @@ class ObservedRun:
             return Sighting(alive=True, silence=self._silence)
         locked = self.reader.is_locked()
         glance = self._process.glance()
-        if locked or (locked is None and glance is not None):
+        if locked or glance is not None:  # On some file systems, one path to a file does not show another's lock.
             self._silence_alive = self._silence
         elif self._silence_alive is not None and self.reader.was_replaced() and self._process_may_live(glance):
             return Sighting(alive=True)  # Its file was deleted, and the lock has moved to a new one.
