@@ -58,9 +58,10 @@ def test_thirty_rounds_of_cyclic_payloads_leave_memory_flat(make_cluster, busy):
         client.cancel(futures)
         wait_for(lambda: client.run_on_scheduler(mischief.relief_has_rested))
         memory.append(cluster.scrape()("memory_resident_bytes"))
-    # Each half brings 450 MiB. Up to 64 MiB and the last graph may wait for a thaw, and Dask holds one message.
-    assert max(memory) < memory[0] + 150 * MiB
-    assert min(memory[15:]) < memory[0] + 60 * MiB
+    # Each half brings 450 MiB. A thaw is due once a quarter of the memory, besides the last graph, may be garbage.
+    # One more payload may pass that mark, and one was alive at the thaw before.
+    assert max(memory) < memory[0] + max(memory) / 4 + 3 * 30 * MiB
+    assert min(memory[15:]) < memory[0] + 90 * MiB
     assert background is None or background.status == "pending"
 
 

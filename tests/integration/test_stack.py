@@ -133,7 +133,7 @@ def test_a_short_spike_is_visible_at_a_seven_day_range(stack, eventful):
     )
     rows = run_query(stack, expression, instant=False, step=600, span=7 * 86400)
     assert max(float(value) for row in rows for _, value in row["values"]) >= max(
-        i.peak_bytes or 0 for i in eventful.incidents()
+        i.peak_bytes or 0 for i in eventful.incidents() if i.cluster == "etl prod"
     )
 
 

@@ -78,7 +78,7 @@ class Queue(Signal):
                 sample = (task for task in islice(worker.processing, 3 * slots + 3) if task not in worker.long_running)
                 blocking = [task for task in sample if task.priority > waiting.priority]
                 if len(blocking) > slots:
-                    return waiting.prefix.name, blocking[0].prefix.name
+                    return waiting.prefix.name, Counter(task.prefix.name for task in blocking).most_common(1)[0][0]
         return None
 
     def _report(self, spell: Spell, ongoing: bool) -> None:
