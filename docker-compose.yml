@@ -19,7 +19,38 @@ x-image: &image
   image: ${VITALS_IMAGE:-dask-vitals:local}
   pull_policy: never
 
+x-direct: &direct
+  # Docker passes the site's proxy to every container, and these must reach each other without it.
+  NO_PROXY: prometheus,alertmanager,exporter,localhost,127.0.0.1,${NO_PROXY:-${no_proxy:-}}
+  no_proxy: prometheus,alertmanager,exporter,localhost,127.0.0.1,${NO_PROXY:-${no_proxy:-}}
+
+x-configured: &configured
+  config: {condition: service_completed_successfully}
+
 services:
+  # Copies the configuration into a volume, since the other services' users cannot read a checkout that
+  # was made under umask 027 or that SELinux guards. It needs only a shell, so it borrows an image.
+  config:
+    <<: *service
+    restart: "no"
+    image: ${PROMETHEUS_IMAGE:-prom/prometheus:v3.14.0}
+    user: "0:0"
+    cap_add: [DAC_OVERRIDE]
+    security_opt: ["no-new-privileges:true", "label:disable"]
+    network_mode: none
+    entrypoint:
+      - /bin/sh
+      - -ec
+      - |
+        rm -f /config/dashboards/json/*.json
+        cp -RL /checkout/alerts /checkout/dashboards /config/
+        chmod -R a+rX /config
+    command: []
+    volumes:
+      - ./alerts:/checkout/alerts:ro
+      - ./dashboards:/checkout/dashboards:ro
+      - config:/config
+
   exporter:
     <<: [*service, *image]
     build:
@@ -30,20 +61,19 @@ services:
     command: [dask-vitals, compose]
     # Each user's recordings are private, and this reads them all through a read-only mount.
     cap_add: [DAC_OVERRIDE]
+    # Relabelling that folder for SELinux would break the host.
+    security_opt: ["no-new-privileges:true", "label:disable"]
     read_only: true
     environment:
+      VITALS_HOST_PORT: ${VITALS_HOST_PORT:-9786}
       VITALS_TARGETS: ${VITALS_TARGETS:-}
       VITALS_TOKEN: ${VITALS_TOKEN:-}
     ports:
       - ${VITALS_BIND:-127.0.0.1}:${VITALS_DOCS_PORT:-9787}:9787
       - ${VITALS_BIND:-127.0.0.1}:${VITALS_INBOX_PORT:-9788}:9788
     volumes:
-      # The parent of every user's folder. A folder that Docker created would belong to root.
-      - type: bind
-        source: ${VITALS_RECORDINGS:-/var/tmp}
-        target: /recordings/host
-        read_only: true
-        bind: {create_host_path: false}
+      # The parent of every user's folder. Only macOS sets that variable, and there Docker shares /private.
+      - ${VITALS_RECORDINGS:-${__CF_USER_TEXT_ENCODING:+/private}/var/tmp}:/recordings/host:ro
       - ${VITALS_TARGETS_FOLDER:-./targets}:/targets:ro
       - demo-recordings:/recordings/demo:ro
       - exporter-state:/state
@@ -57,22 +87,22 @@ services:
     <<: *service
     image: ${PROMETHEUS_IMAGE:-prom/prometheus:v3.14.0}
     command:
-      - --config.file=/etc/prometheus/prometheus.yml
+      - --config.file=/config/alerts/prometheus.yml
       - --storage.tsdb.path=/prometheus
       - --storage.tsdb.retention.time=${PROMETHEUS_RETENTION_TIME:-15d}
       - --storage.tsdb.retention.size=${PROMETHEUS_RETENTION_SIZE:-2GB}
       - --rules.alert.resend-delay=30s
     environment:
-      SSL_CERT_DIR: /etc/ssl/certs:/etc/prometheus/site/certs
+      SSL_CERT_DIR: /etc/ssl/certs:/config/alerts/site/certs
     ports:
       - ${VITALS_BIND:-127.0.0.1}:${PROMETHEUS_PORT:-9090}:9090
     extra_hosts: ["host.docker.internal:host-gateway"]
     volumes:
-      - ./alerts/prometheus.yml:/etc/prometheus/prometheus.yml:ro
-      - ./alerts/rules.yml:/etc/prometheus/rules.yml:ro
-      - site:/etc/prometheus/site:ro
+      - config:/config:ro
+      - site:/config/alerts/site:ro
       - prometheus-data:/prometheus
     depends_on:
+      <<: *configured
       exporter: {condition: service_healthy}
       alertmanager: {condition: service_healthy}
     healthcheck:
@@ -82,19 +112,32 @@ services:
   alertmanager:
     <<: *service
     image: ${ALERTMANAGER_IMAGE:-prom/alertmanager:v0.34.0}
-    entrypoint: [/bin/sh, /etc/dask-vitals/start-alertmanager.sh]
+    entrypoint: [/bin/sh, /config/alerts/start-alertmanager.sh]
     command: [--storage.path=/alertmanager]
     environment:
       SLACK_WEBHOOK_URL: ${SLACK_WEBHOOK_URL:-}
       VITALS_INBOX_URL: http://exporter:9788
+      VITALS_HOST_NAME: host.docker.internal
+      # Without a value, each is passed on from your environment, .env or Docker's own proxy settings.
+      HTTPS_PROXY:
+      https_proxy:
+      HTTP_PROXY:
+      http_proxy:
+      ALL_PROXY:
+      all_proxy:
+      NO_PROXY:
+      no_proxy:
+      ALERTMANAGER_PAGES: ${ALERTMANAGER_PAGES:-}
       GRAFANA_URL: ${GRAFANA_URL:-http://localhost:${GRAFANA_PORT:-3000}}
       ALERTMANAGER_URL: ${ALERTMANAGER_URL:-http://localhost:${ALERTMANAGER_PORT:-9093}}
       VITALS_DOCS_URL: ${VITALS_DOCS_URL:-http://localhost:${VITALS_DOCS_PORT:-9787}}
     ports:
       - ${VITALS_BIND:-127.0.0.1}:${ALERTMANAGER_PORT:-9093}:9093
+    extra_hosts: ["host.docker.internal:host-gateway"]
     volumes:
-      - ./alerts:/etc/dask-vitals:ro
+      - config:/config:ro
       - alertmanager-data:/alertmanager
+    depends_on: *configured
     healthcheck:
       <<: *health
       test: [CMD, wget, -q, -Y, "off", -O, /dev/null, "http://127.0.0.1:9093/-/ready"]
@@ -109,18 +152,19 @@ services:
       - GF_SECURITY_ADMIN_PASSWORD="$${GRAFANA_ADMIN_PASSWORD:-$$(head -c 24 /dev/urandom | base64)}" exec /run.sh
     env_file: dashboards/provisioning/grafana.env
     environment:
+      <<: *direct
+      GF_PATHS_PROVISIONING: /config/dashboards/provisioning
       GRAFANA_ADMIN_PASSWORD: ${GRAFANA_ADMIN_PASSWORD:-}
       GF_SERVER_ROOT_URL: ${GRAFANA_URL:-http://localhost:${GRAFANA_PORT:-3000}}
-      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/dashboards/scheduler.json
-      VITALS_DASHBOARDS: /etc/dashboards
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /config/dashboards/json/scheduler.json
+      VITALS_DASHBOARDS: /config/dashboards/json
       VITALS_PROMETHEUS_URL: http://prometheus:9090
     ports:
       - ${VITALS_BIND:-127.0.0.1}:${GRAFANA_PORT:-3000}:3000
     volumes:
-      - ./dashboards/provisioning/datasources:/etc/grafana/provisioning/datasources:ro
-      - ./dashboards/provisioning/dashboards:/etc/grafana/provisioning/dashboards:ro
-      - ./dashboards/json:/etc/dashboards:ro
+      - config:/config:ro
       - grafana-data:/var/lib/grafana
+    depends_on: *configured
     healthcheck:
       <<: *health
       test: [CMD, wget, -q, -Y, "off", -O, /dev/null, "http://127.0.0.1:3000/api/health"]
@@ -140,6 +184,7 @@ services:
 
 volumes:
   alertmanager-data:
+  config:
   demo-recordings:
   exporter-state:
   grafana-data:

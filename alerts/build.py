@@ -1,77 +1,70 @@
-"""Building blocks for the rules in rules.py."""
+"""Building blocks for the rules in rules.py. No template uses ``query``, which some rulers lack."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from dask_vitals.diagnosis.advice import ADVICE
+from dask_vitals.diagnosis.diagnoser import Alert
 from dask_vitals.diagnosis.kinds import KINDS
-from dask_vitals.metrics.catalog import CLUSTER_LABEL, NOTICE_LABELS, PREFIX
+from dask_vitals.metrics.catalog import CLUSTER_LABEL, PREFIX, TEXT_LABELS
+from dask_vitals.model import OUTAGE_MINUTES
 
 Rule = dict[str, Any]
 CLUSTER = "{{ $labels.dask_cluster }}"
 SCHEDULER, STALLS, WORKERS, FLEET = (f"dask-vitals-{name}" for name in ("scheduler", "stalls", "workers", "fleet"))
-
-_EVENT_LABELS = (CLUSTER_LABEL, *NOTICE_LABELS)
-
-
-def _range(seconds: str, before: int = 300, after: int = 300) -> str:
-    """Template code for Grafana's time range around a time. Templates cannot add, but PromQL can."""
-
-    def edge(shift: int) -> str:
-        return f'{{{{ printf "(%f + {shift}) * 1000" {seconds} | query | first | value | printf "%.0f" }}}}'
-
-    return f"from={edge(-before)}&to={edge(after)}"
+OUTAGE = f"[{OUTAGE_MINUTES}m]"
+# An exporter gives each of its live schedulers a name of its own, so this pair tells namesakes apart.
+SERVED = f"{CLUSTER_LABEL}, instance"
+# slack.tmpl pins "now" to the time at which the alert began.
+_SHORT_RANGE, _LONG_RANGE = "from=now-10m&to=now", "from=now-2h&to=now"
 
 
 def now(name: str, selector: str = "") -> str:
-    """One series for each cluster, however many exporters report it."""
-    return f"max by ({CLUSTER_LABEL}) ({PREFIX}{name}{selector})"
+    return f"max by ({SERVED}) ({PREFIX}{name}{selector})"
 
 
-def rate(name: str, window: str) -> str:
-    return f"max by ({CLUSTER_LABEL}) (rate({PREFIX}{name}[{window}]))"
+def last(name: str, window: str = OUTAGE, by: str = SERVED) -> str:
+    return f"max by ({by}) (last_over_time({PREFIX}{name}{window}))"
 
 
-def lookup(expression: str, show: str) -> str:
-    """Template code that shows the first result for this alert's cluster, which CLUSTER stands for."""
-    query = expression.replace('"', '\\"').replace("CLUSTER", "dask_cluster=%[1]q")
-    return f'{{{{ with printf "{query}" $labels.dask_cluster | query }}}}{{{{ . | first | {show} }}}}{{{{ end }}}}'
+def rate(name: str, window: str, by: str = SERVED) -> str:
+    return f"max by ({by}) (rate({PREFIX}{name}[{window}]))"
 
 
-def event(name: str, kinds: list[str], dashboard: str, causes: list[str] | None = None) -> Rule:
-    """Fires for five minutes when an incident's timestamp is newer than any seen in the hour before.
+def each_run(condition: str, *kept: str) -> str:
+    """One result for each live run, however many exporters report it. Older exporters name no run."""
+    runs = f"topk by ({SERVED}) (1, {PREFIX}run_up == 1)"
+    live = f"(({condition})\n  unless on ({SERVED}) {PREFIX}scheduler_up == 0)"
+    labels = ", ".join((CLUSTER_LABEL, "run", *kept))
+    return f"max by ({labels}) (\n  {live}\n  * on ({SERVED}) group_left (run) {runs}\n  or on ({SERVED})\n  {live}\n)"
 
-    Unlike increase() or a comparison with time(), this survives restarts, late scrapes and clock skew.
+
+def unless_told(selector: str) -> str:
+    """In place of an inhibition, which Alertmanager can let lapse."""
+    return f"\n  unless on ({SERVED}) {PREFIX}incident_message{{{selector}}}"
+
+
+def event(alert: Alert, kinds: list[str], causes: list[str]) -> Rule:
+    """One alert for each message, which fires for long enough to outlast an outage.
+
+    The text comes in labels, which the rule then clears, so that a revised text is still the same alert.
     """
-    matchers = [f'kind=~"{"|".join(kinds)}"', 'severity=~"warning|critical"']
-    if causes:
-        matchers.append(f'cause=~"{"|".join(causes)}"')
-    series = f"{PREFIX}last_incident_timestamp_seconds{{{','.join(matchers)}}}"
-    recent, earlier = (
-        f"max by ({', '.join(_EVENT_LABELS)}) (max_over_time({series}{window}))"
-        for window in ("[5m]", "[1h] offset 5m")
-    )
-    # Over a range, since a plain lookup turns empty once the exporter is gone.
-    same = ",".join(f"{label}=%q" for label in _EVENT_LABELS)
-    values = " ".join(f"$labels.{label}" for label in _EVENT_LABELS)
-    newest = f"topk(1, max_over_time({PREFIX}last_incident_description{{{same}}}[10m]))"
-    described = f'{{{{ with printf "{newest}" {values} | query }}}}'
-    advice = "".join(
-        f'{{{{ if and (eq $labels.kind "{kind}") (eq $labels.cause "{cause}") }}}}{text}{{{{ end }}}}'
-        for kind in kinds
-        for cause, text in ADVICE[kind].items()
-        if not causes or cause in causes
-    )
+    selector = f'kind=~"{"|".join(kinds)}"' + (f',cause=~"{"|".join(causes)}"' if causes else "")
+    labels = ", ".join((CLUSTER_LABEL, "run", "incident", "kind", "cause", "severity", *TEXT_LABELS))
+    offered = f"min by ({labels}) (last_over_time({PREFIX}incident_message{{{selector}}}{OUTAGE}))"
+    described = last(f'last_incident_description{{{selector},severity!="info",part_of=""}}', by=labels)
+    from_older_exporters = f"{described}\n  unless on ({CLUSTER_LABEL}) {last('run_up')}"
     return {
-        "alert": name,
-        "expr": f"({recent} > 0)\nunless\n({recent}\n <= {earlier})",
+        "alert": alert.name,
+        "expr": f"bottomk by (incident) (1, {offered})\nor\n"
+        f"topk by ({CLUSTER_LABEL}, incident, cause, severity) (1,\n  {from_older_exporters})",
+        "labels": dict.fromkeys(TEXT_LABELS, ""),
         "annotations": {
-            "summary": f'{CLUSTER}: {described}{{{{ . | first | label "headline" }}}}{{{{ end }}}}',
-            "description": f'{described}{{{{ . | first | label "evidence" }}}}{{{{ end }}}}',
-            "advice": advice,
-            "dashboard": dashboard,
-            "dashboard_range": f"{described}{_range('(. | first | value)')}{{{{ end }}}}",
+            "summary": f"{CLUSTER}: {{{{ $labels.headline }}}}",
+            "description": "{{ $labels.evidence }}",
+            "advice": '{{ or $labels.advice "The runbook has the fix." }}',
+            "dashboard": f"dask-vitals-{alert.dashboard}",
+            "dashboard_range": _LONG_RANGE if alert.slow else _SHORT_RANGE,
         },
     }
 
@@ -83,8 +76,7 @@ def incident_rules() -> list[Rule]:
         owners = [diagnoser for diagnoser in KINDS.values() if alert in diagnoser.alerts]
         taken = {cause for other in owners[0].alerts for cause in other.causes}
         causes = alert.causes or [cause for cause in owners[0].advice if taken and cause not in taken]
-        kinds = [str(owner.kind) for owner in owners]
-        rules.append(event(alert.name, kinds, f"dask-vitals-{alert.dashboard}", list(map(str, causes))))
+        rules.append(event(alert, [owner.kind for owner in owners], list(causes)))
     return rules
 
 
@@ -97,19 +89,19 @@ def state(
     advice: str,
     dashboard: str = SCHEDULER,
     severity: str = "warning",
+    text_labels: tuple[str, ...] = (),
 ) -> Rule:
-    """Fires while a condition holds."""
-    present = '(query "time()" | first | value)'
+    """Fires while a condition holds. ``text_labels`` serve the text alone, and may change meanwhile."""
     return {
         "alert": name,
         "expr": expr,
         "for": lasting,
-        "labels": {"severity": severity},
+        "labels": {"severity": severity} | dict.fromkeys(text_labels, ""),
         "annotations": {
             "summary": summary,
             "description": description,
             "advice": advice,
             "dashboard": dashboard,
-            "dashboard_range": _range(present, before=900),
+            "dashboard_range": _LONG_RANGE,
         },
     }

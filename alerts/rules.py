@@ -2,110 +2,155 @@
 
 from __future__ import annotations
 
-from alerts.build import CLUSTER, FLEET, STALLS, WORKERS, Rule, incident_rules, lookup, now, rate, state
+from alerts.build import (
+    CLUSTER,
+    FLEET,
+    SERVED,
+    STALLS,
+    WORKERS,
+    Rule,
+    each_run,
+    incident_rules,
+    last,
+    now,
+    rate,
+    state,
+    unless_told,
+)
 from dask_vitals.diagnosis.advice import ADVICE
 
-_PERCENT = '{{ printf "%f * 100" $value | query | first | value | printf "%.0f%%" }}'
+_PERCENT = "{{ $value | humanizePercentage }}"
+_NUMBER = '{{ printf "%.0f" $value }}'
 # Where the scheduler shares a process, its memory and objects may be the user's own.
-_UNLESS_SHARED = '\nunless on (dask_cluster) dask_vitals_scheduler_info{shared_process="true"}'
-_EXPORTERS = 'up{job=~".*dask-vitals.*"}'
+_UNLESS_SHARED = f'\n  unless on ({SERVED}) dask_vitals_scheduler_info{{shared_process="true"}}'
+_UNLESS_STALL_OR_GRAPH = unless_told('kind="stall"') + unless_told('kind="memory_spike",cause=~"graph_.*"')
+_EXPORTERS = 'up{job=~".*dask-vitals.*",optional=""}'
 
 
-def _last(metric: str, divisor: int = 1, form: str = "%.0f") -> str:
-    return lookup(f"max(last_over_time(dask_vitals_{metric}{{CLUSTER}}[15m])) / {divisor}", f'value | printf "{form}"')
+def _rounded(share: str) -> str:
+    return f"round({share}, 0.01)"
 
 
-_MEMORY = f"{_last('memory_resident_bytes', 2**20)} MiB of {_last('memory_limit_bytes', 2**20)} MiB"
-_TASKS = lookup("sum(max by (state) (dask_vitals_tasks{CLUSTER}))", 'value | printf "%.0f"')
-# Bytes in flight decide between phases that were active at once.
-_LAST_PHASE = lookup(
-    "topk(1, last_over_time(dask_vitals_phase_inflight_bytes{CLUSTER}[15m])"
-    " + last_over_time(dask_vitals_phase_active{CLUSTER}[15m]))",
-    'label "phase"',
-)
-_SPILLED = lookup('max(dask_vitals_worker_memory_bytes{CLUSTER,type="spilled"}) / 2^20', 'value | printf "%.0f"')
-_BUSIEST = lookup("topk(1, rate(dask_vitals_handler_seconds_total{CLUSTER}[5m]))", 'label "handler"')
+def _lost() -> str:
+    """Runs whose last word, at every exporter, was that they were up."""
+    runs, clusters = last("run_up", by=f"{SERVED}, run"), last("scheduler_up", "[15m]")
+    named = f"{runs} == 1 unless on (run) dask_vitals_run_up unless on (run) {runs} == 0"
+    from_older_exporters = (
+        f"{clusters} == 1 unless on (dask_cluster) dask_vitals_scheduler_up\n"
+        f"  unless on (dask_cluster) {clusters} == 0 unless on (dask_cluster) {runs}"
+    )
+    lost = f"(({named})\n  or ({from_older_exporters}))"
+    # Bytes in flight decide between phases that were active at once.
+    by_phase = f"{SERVED}, phase"
+    phases = f"{last('phase_inflight_bytes', '[3m]', by_phase)} + {last('phase_active', '[3m]', by_phase)}"
+    memory = f"{last('memory_resident_bytes', '[3m]')} / 2^20"
+    last_seen = f"({memory}\n  + on ({SERVED}) group_left (phase) 0 * topk by ({SERVED}) (1, {phases}))"
+    return (
+        f"topk by (dask_cluster, run) (1,\n  {lost}\n  * on ({SERVED}) group_left (phase) {last_seen}\n  or {lost}\n)"
+    )
+
+
+_BUSIEST = f"0 * topk by ({SERVED}) (1, {rate('handler_seconds_total', '5m', f'{SERVED}, handler')})"
+_SATURATED = f"{rate('event_loop_cpu_seconds_total', '2m')} > 0.9{_UNLESS_STALL_OR_GRAPH}"
 
 SCHEDULER_RULES: list[Rule] = [
     state(
         "DaskSchedulerMemoryHigh",
-        f"{now('memory_resident_bytes')} / {now('memory_limit_bytes')} >= 0.85{_UNLESS_SHARED}",
+        _rounded(
+            each_run(
+                f"{now('memory_resident_bytes')} / {now('memory_limit_bytes')} >= 0.85{_UNLESS_SHARED}"
+                + unless_told('kind="memory_spike",severity="critical"')
+            )
+        ),
         "1m",
         f"{CLUSTER}: the scheduler has stayed at {_PERCENT} of its memory limit",
-        f"It uses {_MEMORY} and holds {_TASKS} tasks. The next large graph or result may kill it.",
+        "The next large graph or result may kill it.",
         "Release futures and datasets that you no longer need, or restart the scheduler with more memory.",
     ),
     state(
         "DaskSchedulerGCPressure",
-        f"{rate('gc_seconds_total', '2m')} > 0.3{_UNLESS_SHARED}",
+        _rounded(each_run(f"{rate('gc_seconds_total', '2m')} > 0.3{_UNLESS_SHARED}{_UNLESS_STALL_OR_GRAPH}")),
         "1m",
         f"{CLUSTER}: the scheduler spends {_PERCENT} of its time in garbage collection",
-        f"It holds {_TASKS} tasks, and workers get no new work during a collection.",
+        "Workers get no new work during a collection.",
         ADVICE["stall"]["gc"],
         STALLS,
     ),
     state(
         "DaskSchedulerSaturated",
-        f"{rate('event_loop_cpu_seconds_total', '2m')} > 0.9",
+        "topk by (dask_cluster, run) (1, "
+        + _rounded(
+            each_run(
+                f"({_SATURATED}) + on ({SERVED}) group_left (handler) {_BUSIEST}\n  or on ({SERVED}) ({_SATURATED})",
+                "handler",
+            )
+        )
+        + ")",
         "10m",
         f"{CLUSTER}: the scheduler's event loop has been {_PERCENT} busy for 10 minutes",
-        f"It is the bottleneck, and more workers will not help. Its busiest handler is `{_BUSIEST}`.",
+        "It is the bottleneck, and more workers will not help."
+        "{{ with $labels.handler }} Its busiest handler is `{{ . }}`.{{ end }}",
         "Use larger chunks, so that each task runs for 100 ms or more.",
         STALLS,
+        text_labels=("handler",),
     ),
     state(
         "DaskSchedulerFileDescriptorsHigh",
-        f"{now('open_fds')} / {now('max_fds')} > 0.8",
+        _rounded(each_run(f"{now('open_fds')} / {now('max_fds')} > 0.8")),
         "1m",
         f"{CLUSTER}: the scheduler has used {_PERCENT} of its file descriptors",
-        f"It has {_last('open_fds')} open, of {_last('max_fds')}. At the limit, workers and clients cannot connect.",
+        "At the limit, workers and clients cannot connect.",
         "Close each `Client` when you are done with it, and raise `ulimit -n` before starting the scheduler.",
     ),
     state(
         "DaskSchedulerLost",
-        # A subquery, so that the last word counts whichever exporter said it.
-        f"last_over_time(({now('scheduler_up')})[15m:2s]) == 1\nunless {now('scheduler_up')}",
+        _lost(),
         "30s",
         f"{CLUSTER}: lost contact with a running scheduler",
-        f"When last seen, it was in the phase `{_LAST_PHASE}` and used {_MEMORY}. "
-        "Its exporter is gone too, so the cause is unknown: its machine, its container or the network.",
+        f"{{{{ if $labels.phase }}}}When last seen, it was in the phase `{{{{ $labels.phase }}}}` "
+        f"and used {_NUMBER} MiB. "
+        "{{ end }}Its exporter is gone too, so the cause is unknown: its machine, its container or the network.",
         "Look for a `dask-vitals` line at the end of the scheduler's log. If its folder survived, run "
         "`dask-vitals explain` on it.",
         severity="critical",
+        text_labels=("instance", "phase"),
     ),
 ]
 
-_WAITING = 'sum by (dask_cluster) (max by (dask_cluster, state) (dask_vitals_tasks{state=~"no-worker|queued"}))'
+_WAITING = f'sum by ({SERVED}) (dask_vitals_tasks{{state=~"no-worker|queued"}}) > 0 and {now("workers")} == 0'
 
 CLUSTER_RULES: list[Rule] = [
     state(
         "DaskWorkersMissing",
-        f"{now('workers')} < {now('workers_requested')}",
+        each_run(f"{now('workers_requested')} - {now('workers')} > 0\n  unless ({_WAITING})"),
         "10m",
-        f"{CLUSTER}: only {_last('workers')} of {_last('workers_requested')} requested workers are connected",
+        f"{CLUSTER}: {_NUMBER} of the requested workers are not connected",
         "It has been short of workers for 10 minutes.",
         "Check the batch queue or pending pods, then the logs of the workers that did not start.",
         WORKERS,
     ),
     state(
         "DaskNoWorkers",
-        f"{_WAITING} > 0\nand {now('workers')} == 0",
+        each_run(_WAITING),
         "5m",
         f"{CLUSTER}: work is waiting, and there are no workers",
-        'For 5 minutes, {{ printf "%.0f" $value }} tasks have been ready with nowhere to run.',
+        f"For 5 minutes, {_NUMBER} tasks have been ready with nowhere to run.",
         "Call `cluster.scale(n)`, or check why the workers cannot start or reach the scheduler.",
         WORKERS,
     ),
     state(
         "DaskWorkersMemoryPressure",
-        f"{now('workers_paused')} > 0\nor {rate('worker_spilled_bytes_total', '1m')} > 0",
+        each_run(f"{now('workers_paused')} > 0 or ({rate('worker_spilled_bytes_total', '1m')} > 0) * 0"),
         "5m",
         f"{CLUSTER}: workers have been spilling or paused for 5 minutes",
-        f"{_last('workers_paused')} of {_last('workers')} are paused, and {_SPILLED} MiB is on disk.",
+        f"{{{{ if gt $value 0.0 }}}}Workers that are paused: {_NUMBER}.{{{{ else }}}}None is paused, but they keep "
+        "writing to disk.{{ end }}",
         "Persist less, use smaller partitions or fewer threads per worker, or add workers.",
         WORKERS,
     ),
 ]
+
+_FAILING = 'sum(increase(alertmanager_notification_requests_failed_total{integration="slack"}[1m])) > 0'
 
 MONITORING_RULES: list[Rule] = [
     # Remembers for good that an exporter once answered, since exporters are meant to come and go.
@@ -125,7 +170,7 @@ MONITORING_RULES: list[Rule] = [
     ),
     state(
         "DaskVitalsHookOff",
-        "min by (dask_cluster, hook) (dask_vitals_probe_hook_active) == 0",
+        each_run(f"max by ({SERVED}, hook) (dask_vitals_probe_hook_active) == 0", "hook"),
         "30s",
         f"{CLUSTER}: part of the monitoring has switched itself off",
         "The `{{ $labels.hook }}` hook failed. The scheduler is unharmed, but some causes will now be unknown.",
@@ -133,7 +178,7 @@ MONITORING_RULES: list[Rule] = [
     ),
     state(
         "DaskVitalsRecordingFailing",
-        f"{rate('recording_errors_total', '5m')} > 0",
+        each_run(f"{rate('recording_errors_total', '5m')} > 0"),
         "30s",
         f"{CLUSTER}: the recording cannot be written",
         "Its disk is probably full. The scheduler is unharmed, but incidents may go missing.",
@@ -141,17 +186,18 @@ MONITORING_RULES: list[Rule] = [
     ),
     state(
         "DaskVitalsNotificationsFailing",
-        'sum(increase(alertmanager_notifications_failed_total{integration="slack"}[10m])) > 0',
+        # Slack's rate limit turns messages away for a minute or two in any storm.
+        f"count_over_time(({_FAILING})[15m:1m]) >= 5",
         "1m",
         "dask-vitals: messages to Slack have been failing",
-        "Some alerts of the last 10 minutes were delayed or lost.",
-        "Run `dask-vitals test-alert`, and `dask-vitals explain` to see what you missed.",
+        "Slack turned messages away in at least 5 of the last 15 minutes. Each is tried again for over half an hour.",
+        "Run `dask-vitals test-alert`. After a longer outage, `dask-vitals explain` shows what you missed.",
         FLEET,
     ),
 ]
 
 GROUPS = [
-    {"name": "dask-vitals", "rules": [*incident_rules(), *SCHEDULER_RULES]},
-    {"name": "dask-vitals-cluster", "rules": CLUSTER_RULES},
+    {"name": "dask-vitals", "rules": incident_rules()},
+    {"name": "dask-vitals-cluster", "interval": "5s", "rules": [*SCHEDULER_RULES, *CLUSTER_RULES]},
     {"name": "dask-vitals-monitoring", "interval": "30s", "rules": MONITORING_RULES},
 ]

@@ -25,12 +25,47 @@ unset SLACK_WEBHOOK_URL
 # The file's name shows in Alertmanager's status, which is how `dask-vitals doctor` knows.
 if [ -n "$webhook" ]; then file=webhook.url; else file=inbox.url; fi
 printf '%s' "${webhook:-$VITALS_INBOX_URL}" > "$file"
-sed "s/api_url_file: webhook.url/api_url_file: $file/" "$here/alertmanager.yml" > alertmanager.yml
+
+# Prints the proxy that the usual variables give for the webhook, if any.
+proxy_for_webhook() {
+    host=$(printf '%s' "$webhook" | sed 's|^[a-z]*://||; s|[/?].*||; s|.*@||; s|:[0-9]*$||' | tr A-Z a-z)
+    case $host in "" | localhost | 127.* | "[::1]" | exporter) return ;; esac
+    set -f
+    for entry in $(printf '%s' "${no_proxy:-},${NO_PROXY:-}" | tr , ' ' | tr A-Z a-z); do
+        [ "$entry" != "*" ] || return 0
+        entry=${entry%:*}; entry=${entry#\*}; entry=${entry#.}
+        case $host in "$entry" | *."$entry") return ;; esac
+    done
+    case $webhook in
+        https://*) proxy=${https_proxy:-${HTTPS_PROXY:-}} ;;
+        *) proxy=${http_proxy:-${HTTP_PROXY:-}} ;;
+    esac
+    proxy=$(printf '%s' "${proxy:-${all_proxy:-${ALL_PROXY:-}}}" | tr -d " \t\r\n\"'")
+    case $proxy in "" | *://*) ;; *) proxy=http://$proxy ;; esac
+    # In a container, a proxy on "localhost" is the host's.
+    [ -z "${VITALS_HOST_NAME:-}" ] ||
+        proxy=$(printf '%s' "$proxy" | sed -E "s#(://|@)(localhost|127\.0\.0\.1)(:|/|$)#\1$VITALS_HOST_NAME\3#")
+    printf '%s' "$proxy"
+}
+proxy=$(proxy_for_webhook)
+while IFS= read -r line; do
+    case $line in
+        *"api_url_file: webhook.url") line="${line%webhook.url}$file" ;;
+        *"http_config: {}") [ -z "$proxy" ] || line="${line%??}{proxy_url: '$proxy'}" ;;
+    esac
+    printf '%s\n' "$line"
+done < "$here/alertmanager.yml" > alertmanager.yml
 cat "$here/slack.tmpl" > slack.tmpl
+
+# Debian builds Alertmanager without its pages, and gives it a flag for a folder in which to find them.
+program=${ALERTMANAGER_PROGRAM:-/bin/alertmanager}
+pages=$("$program" --help 2>&1 | sed -n 's/.*--web.ui-path="\(.*\)".*/\1/p')
+if [ -z "$pages" ] || [ -e "$pages/index.html" ]; then has_pages=true; else has_pages=false; fi
 
 define() { printf '{{ define "vitals.%s" }}%s{{ end }}\n' "$1" "$2"; }
 {
     define docs_url "$docs"
+    [ "${ALERTMANAGER_PAGES:-$has_pages}" = true ] || define silence_item '{{ "" }}'
     if [ -n "$grafana" ]; then
         define grafana_url "$grafana"
     else
@@ -39,5 +74,5 @@ define() { printf '{{ define "vitals.%s" }}%s{{ end }}\n' "$1" "$2"; }
     fi
 } > links.tmpl
 
-exec "${ALERTMANAGER_PROGRAM:-/bin/alertmanager}" --config.file="$PWD/alertmanager.yml" \
+exec "$program" --config.file="$PWD/alertmanager.yml" \
     --web.external-url="$external" --web.route-prefix=/ --cluster.listen-address= "$@"

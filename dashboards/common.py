@@ -78,16 +78,20 @@ def incident_table(title: str, kinds: str) -> Json:
 
 
 def cluster_dashboard(name: str, title: str, rows: Sequence[Row]) -> Json:
+    live = f"max by (dask_cluster) ({PREFIX}scheduler_up)"
+    in_range = f"max by (dask_cluster) (last_over_time({PREFIX}scheduler_up[$__range]))"
     cluster = {
         "type": "query",
         "name": "cluster",
         "label": "Cluster",
         "datasource": DATASOURCE,
-        "query": f"label_values({PREFIX}scheduler_up, dask_cluster)",
+        # Grafana opens the first. label_values() would also list clusters from hours before the range.
+        "query": f"query_result(sort_desc({live} + 1 or {in_range} * 0))",
+        "regex": '/dask_cluster="(.*)"}/',
         "refresh": 2,
-        "sort": 1,
+        "sort": 0,
     }
-    # An incident's text stays in the metrics for half an hour, so mark only the step in which it appears.
+    # An incident's text stays in the metrics for over half an hour, so mark only the step in which it appears.
     described = (
         f"max by (incident, cause, headline) (max_over_time({series('last_incident_description')}[$__rate_interval]))"
     )

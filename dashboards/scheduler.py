@@ -47,12 +47,14 @@ VERDICT = table(
     [
         Query(
             "topk(1, "
-            + c.incidents(series("last_incident_description", 'severity!="info"'), "headline, evidence", "dask_cluster")
-            + f") or on () {c.incidents(_DESCRIPTION, 'headline, evidence', 'dask_cluster')}"
+            + c.incidents(
+                series("last_incident_description", 'severity!="info"'), "headline, evidence, advice", "dask_cluster"
+            )
+            + f") or on () {c.incidents(_DESCRIPTION, 'headline, evidence, advice', 'dask_cluster')}"
         )
     ],
-    {"Value": "When", "headline": "What happened", "evidence": "Evidence"},
-    [c.when(), override("What happened", {"custom.width": 560})],
+    {"Value": "When", "headline": "What happened", "evidence": "Evidence", "advice": "Fix"},
+    [c.when(), override("What happened", {"custom.width": 340})],
 )
 MEMORY = chart(
     About(
@@ -158,7 +160,7 @@ def build() -> Json:
         styles=colours({"lag": c.WINE}),
     )
     rows = [
-        Row(4, {1: VERDICT}),
+        Row(7, {1: VERDICT}),
         Row(3, stats),
         Row(9, {10: MEMORY}),
         Row(6, {11: TASKS}),

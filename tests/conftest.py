@@ -12,7 +12,18 @@ from tests.harness.stack import Stack
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-_SLOW_FILES = ("compose", "runbooks", "workloads", "packaging", "stack", "workers", "stalls", "leaks", "containers")
+_SLOW_FILES = (
+    "compose",
+    "delivery",
+    "runbooks",
+    "workloads",
+    "packaging",
+    "stack",
+    "workers",
+    "stalls",
+    "leaks",
+    "containers",
+)
 
 
 def pytest_collection_modifyitems(items):

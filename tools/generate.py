@@ -13,7 +13,7 @@ from alerts.rules import GROUPS
 from dashboards import fleet, scheduler, stalls, workers
 from dask_vitals.diagnosis.kinds import KINDS
 from dask_vitals.metrics import catalog
-from dask_vitals.model import Cause
+from dask_vitals.model import DEATHS, Cause
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -60,9 +60,8 @@ def _kind_rows() -> list[str]:
     rows = []
     for kind, diagnoser in KINDS.items():
         causes = ", ".join(f"`{cause}`" for cause in diagnoser.advice if cause != Cause.UNKNOWN)
-        rows.append(
-            f"| `{kind}` | {causes if diagnoser.episodes else 'Those of spikes, leaks and stalls'} | {diagnoser.sent} |"
-        )
+        causes = "Those of spikes, leaks and stalls" if kind in DEATHS else causes or "None"
+        rows.append(f"| `{kind}` | {causes} | {diagnoser.sent} |")
     return rows
 
 

@@ -16,7 +16,7 @@ from typing import Any
 import dask.config
 from dask.utils import parse_bytes, parse_timedelta
 
-from dask_vitals.model import MiB, Problem
+from dask_vitals.model import REPEAT_WINDOW_SECONDS, MiB, Problem
 from dask_vitals.text import printable
 
 FOLDER_PREFIX = "dask-vitals-"
@@ -52,6 +52,8 @@ class Settings:
     token_file: Path | None = None
     tls_cert: Path | None = None
     tls_key: Path | None = None
+    send_threshold: int | None = None
+    repeat_window: float = REPEAT_WINDOW_SECONDS
 
     def for_exporter(self) -> dict[str, str]:
         """As environment variables, since a setting may have been made in this process alone."""
@@ -138,6 +140,8 @@ PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "linger": _TIME,
     "memory-limit": _SIZE,
     "spike-threshold": _SIZE,
+    "send-threshold": _SIZE,
+    "repeat-window": _TIME,
     "stall-threshold": _TIME,
     "keep-runs": (_count, "a whole number above 0"),
     "keep-age": _TIME,

@@ -32,6 +32,12 @@ def client_name(client_id: str) -> str:
     return printable(client_id if match is None else match[1] or f"Client-{match[2]}")
 
 
+def given_name(client_id: str | None) -> str:
+    """What stays the same when a program connects again: its client's name, without Dask's random suffix."""
+    match = _CLIENT_ID.fullmatch(client_id or "")
+    return client_id or "" if match is None else match[1] or ""
+
+
 def size(nbytes: float) -> str:
     for unit, step, places in (("TiB", 2**40, 1), ("GiB", 2**30, 1), ("MiB", 2**20, 0), ("KiB", 2**10, 0)):
         if nbytes >= step:

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 from dask_vitals.cli import main
 from dask_vitals.host import process
-from dask_vitals.model import Contribution, MiB, OpenEpisodes, Rise, Run, Status
+from dask_vitals.model import Contribution, MiB, Moment, OpenEpisodes, Rise, Run, Status
 from dask_vitals.recording import layout
 from dask_vitals.recording.writer import Writer
 from tests.harness.metrics import Metrics
@@ -57,3 +57,24 @@ def explain(*arguments):
 def metrics_of(collector):
     collector.refresh()
     return Metrics([sample for family in collector.collect() for sample in family.samples])
+
+
+class WrittenRun:
+    """A live run with no scheduler behind it, for when a test needs many. As if on another machine, it never stalls."""
+
+    def __init__(self, directory, name, **facts):
+        self.writer = writer_in(directory, name, **{"boot_id": "elsewhere", "send_threshold": MiB} | facts)
+        self._ended = 0
+        self.speak()
+
+    def speak(self, now=None):
+        self.writer.write(layout.MOMENT, Moment(now or time.time(), 100 * MiB))
+        self.writer.write(layout.STATUS, Status(now or time.time()))
+
+    def spike(self, client, started=None):
+        self._ended += 1
+        started = started or time.time()
+        culprit = Contribution("scatter", started, client, 200 * MiB, 200 * MiB, 200 * MiB)
+        self.writer.write(layout.EPISODES, replace(rise(self._ended), started=started, contributions=(culprit,)))
+        self.writer.write(layout.OPEN, OpenEpisodes(ended=self._ended))
+        self.speak(started + 1)

@@ -1,6 +1,7 @@
 """`dask-vitals up` with real Prometheus and Alertmanager, and a stand-in for Slack."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -16,17 +17,30 @@ from tests.harness.ports import free_port
 from tests.harness.waiting import need, wait_for
 
 
+class Server(ThreadingHTTPServer):
+    request_queue_size = 128
+
+
 class Slack:
-    def __init__(self):
+    """It answers any path, so it also serves as an HTTP proxy with Slack behind it."""
+
+    def __init__(self, host="127.0.0.1"):
         self.messages, self.answer = [], (200, b"ok")
-        slack = self
+        self.seconds_between = 0.0  # Slack takes about one message a second.
+        self.refused, self.requested = 0, []
+        slack, lock = self, threading.Lock()
 
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
                 body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
                 status, text = slack.answer
-                if status == 200:
-                    slack.messages.append(body["attachments"][0] | {"time": time.time()})
+                with lock:
+                    slack.requested.append(self.path)
+                    if slack.messages and time.time() - slack.messages[-1]["time"] < slack.seconds_between:
+                        status, text = 429, b"rate_limited"
+                    if status == 200:
+                        slack.messages.append(body["attachments"][0] | {"time": time.time()})
+                    slack.refused += status != 200
                 self.send_response(status)
                 self.end_headers()
                 self.wfile.write(text)
@@ -34,8 +48,9 @@ class Slack:
             def log_message(self, *_):
                 pass
 
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self._server.server_port}/services/T0/B0/very-secret"
+        self._server = Server((host, 0), Handler)
+        self.address = f"http://{host}:{self._server.server_port}"
+        self.url = f"{self.address}/services/T0/B0/very-secret"
         threading.Thread(target=self._server.serve_forever, daemon=True).start()
 
     def about(self, cluster):
@@ -52,6 +67,14 @@ class Slack:
         self._server.server_close()
 
 
+def without_proxies(env):
+    return {name: value for name, value in env.items() if not name.lower().endswith("_proxy")}
+
+
+def links(message):
+    return {label: url for url, label in re.findall(r"<(http[^|>]+)\|([^>]+)>", message["fields"][0]["value"])}
+
+
 def query(port, expression, path="query", **parameters):
     url = f"http://127.0.0.1:{port}/api/v1/{path}?{urlencode({'query': expression} | parameters)}"
     return json.loads(fetch(url))["data"]["result"]
@@ -64,7 +87,7 @@ class Stack:
         self.home, self.directory, self.slack = home, home / "recordings", Slack()
         self.ports = {name: free_port() for name in DEFAULT_PORTS}
         settings = {"SLACK_WEBHOOK_URL": self.slack.url, "DASK_VITALS__DIRECTORY": self.directory} | settings
-        self.env = clean_env(**self.ports, **settings)
+        self.env = without_proxies(clean_env(**self.ports, **settings))
         self.process = None
 
     def start(self, *arguments):
@@ -81,6 +104,11 @@ class Stack:
 
     def query(self, expression, **options):
         return query(self.ports["PROMETHEUS_PORT"], expression, **options)
+
+    def settle(self):
+        """Wait until all that Prometheus knows of has had its turn at Slack, so that no message means none."""
+        since = time.time()
+        wait_for(lambda: self.query(f'timestamp(up{{job="dask-vitals"}}) > {since + 9}'))
 
     def stop(self):
         self.process.send_signal(signal.SIGINT)

@@ -19,7 +19,7 @@ from tests.harness import images
 from tests.harness.cluster import ROOT, MiB, clean_env
 from tests.harness.metrics import Scrape, direct, fetch
 from tests.harness.ports import free_port
-from tests.harness.stack import query
+from tests.harness.stack import Slack, query, without_proxies
 from tests.harness.waiting import need, wait_for
 
 SERVICES = ("exporter", "prometheus", "alertmanager")
@@ -35,14 +35,17 @@ def compose_command():
 
 
 class Compose:
-    def __init__(self, **settings):
+    def __init__(self, checkout=ROOT, **settings):
+        self.checkout = checkout
         self.name = f"vitals-test-{uuid.uuid4().hex[:8]}"
         self.ports = {name: free_port() for name in DEFAULT_PORTS}
-        self.env = clean_env(DOCKER_BUILDKIT="0", **self.ports, **settings)
+        self.env = without_proxies(
+            clean_env(DOCKER_BUILDKIT="0", **self.ports, **{"VITALS_HOST_PORT": free_port()} | settings)
+        )
 
     def __call__(self, *arguments):
         command = [*compose_command(), "--env-file", os.devnull, "--project-name", self.name, *arguments]
-        result = subprocess.run(command, cwd=ROOT, env=self.env, capture_output=True, text=True, timeout=280)
+        result = subprocess.run(command, cwd=self.checkout, env=self.env, capture_output=True, text=True, timeout=280)
         assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
         return result.stdout
 
@@ -68,13 +71,17 @@ def test_the_defaults_are_pinned_official_and_safe():
         "grafana/grafana:12.4.11",
     ]
     for name, service in services.items():
-        assert "healthcheck" in service or name == "demo"
+        assert "healthcheck" in service or name in ("demo", "config")
         assert not service.get("privileged")
         assert all(port["host_ip"] == "127.0.0.1" for port in service.get("ports", []))
         for mount in (mount for mount in service["volumes"] if mount["type"] == "bind"):
             assert mount["read_only"]
             assert os.path.exists(mount["source"])
             assert mount["source"].startswith(str(ROOT)) or mount["source"] == "/var/tmp"
+
+    assert "prometheus" in services["grafana"]["environment"]["NO_PROXY"].split(",")
+    on_a_mac = Compose(__CF_USER_TEXT_ENCODING="0x1F5:0:0")("config", "--format", "json")
+    assert json.loads(on_a_mac)["services"]["exporter"]["volumes"][0]["source"] == "/private/var/tmp"
 
     # Its entrypoint, with the start of Grafana itself swapped for printing the password.
     script = (
@@ -91,6 +98,15 @@ def docker():
     return images.engine()
 
 
+def private_checkout(path):
+    """As git makes one under umask 077."""
+    shutil.copytree(
+        ROOT, path, ignore=shutil.ignore_patterns(".*_cache", ".git", ".tools", ".venv*", ".env", "__pycache__")
+    )
+    subprocess.run(["chmod", "-R", "go=", path], check=True)
+    return path
+
+
 @pytest.fixture(scope="module")
 def compose(docker, tmp_path_factory):
     home = tmp_path_factory.mktemp("compose")
@@ -102,10 +118,11 @@ def compose(docker, tmp_path_factory):
     (home / "targets").mkdir()
     (home / "tmp").mkdir()
     compose = Compose(
+        private_checkout(home / "checkout"),
         PYTHON_IMAGE=images.python_image(docker, wheels),
         PROMETHEUS_IMAGE=images.server_image(docker, "prometheus", need("prometheus")),
         ALERTMANAGER_IMAGE=images.server_image(docker, "alertmanager", need("alertmanager", "prometheus-alertmanager")),
-        VITALS_IMAGE="dask-vitals-test/exporter:latest",
+        VITALS_IMAGE=f"dask-vitals-test/exporter:{uuid.uuid4().hex[:8]}",
         VITALS_RECORDINGS=home / "tmp",
         VITALS_TARGETS_FOLDER=home / "targets",
         VITALS_TARGETS="wrong:port",
@@ -113,13 +130,13 @@ def compose(docker, tmp_path_factory):
         SLACK_WEBHOOK_URL=" 'http://exporter:9788/services/very-secret'\r",
     )
     compose.home = home
-    if docker.images.list(compose.env["VITALS_IMAGE"]):
-        docker.images.remove(compose.env["VITALS_IMAGE"], force=True)
     try:
         compose("up", "--detach", "--wait", *SERVICES)
         yield compose
     finally:
         compose("--profile", "demo", "down", "--volumes", "--timeout", "2")
+        if docker.images.list(compose.env["VITALS_IMAGE"]):
+            docker.images.remove(compose.env["VITALS_IMAGE"], force=True)
 
 
 @pytest.mark.containers
@@ -179,6 +196,30 @@ def test_a_remote_sidecar_that_is_cut_off_is_lost_and_found_again(compose, docke
         for container in (scheduler, sidecar):
             container.remove(force=True)
         volume.remove()
+
+
+@pytest.mark.containers
+def test_with_an_empty_mount_a_proxy_and_alertmanager_down_the_hosts_incident_still_arrives(
+    compose, docker, make_cluster, tmp_path
+):
+    host = docker.networks.get("bridge").attrs["IPAM"]["Config"][0]["Gateway"]  # What host.docker.internal is.
+    proxy, cluster = Slack(host), make_cluster(cluster="desktop", host=host, send_threshold="40MiB").start(workers=1)
+    (tmp_path / "empty").mkdir()
+    images = {name: value for name, value in compose.env.items() if name.endswith("_IMAGE")}
+    settings = {"VITALS_RECORDINGS": tmp_path / "empty", "SLACK_WEBHOOK_URL": "http://slack.invalid/hook"}
+    desktop = Compose(compose.checkout, VITALS_HOST_PORT=cluster.port, **images, **settings)
+    desktop.env["http_proxy"] = proxy.address.replace(host, "localhost")
+    try:
+        desktop("up", "--detach", "--wait", *SERVICES)
+        desktop("stop", "alertmanager")
+        cluster.client("me").submit(os.urandom, 80 * MiB).result()
+        wait_for(lambda: desktop.query('ALERTS{dask_cluster="desktop"}'), what=lambda: desktop("logs"))
+        desktop("start", "alertmanager")
+        assert "Client `me` fetched 80 MiB" in proxy.wait_for("desktop", "a result download")["text"]
+        assert proxy.requested == ["http://slack.invalid/hook"]
+    finally:
+        desktop("down", "--volumes", "--timeout", "1")
+        proxy.close()
 
 
 SCATTER = """

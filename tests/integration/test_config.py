@@ -4,6 +4,7 @@ import sys
 import pytest
 import yaml
 
+from alerts.build import incident_rules
 from tests.harness.cluster import ROOT
 from tests.harness.waiting import need
 from tests.integration.test_runbooks import ALERTS
@@ -23,10 +24,11 @@ def test_the_tools_accept_the_configuration(command):
     assert result.returncode == 0, result.stdout + result.stderr
 
 
-def test_every_alert_is_tested_both_firing_and_silent():
+def test_every_lasting_condition_is_tested_both_firing_and_silent():
     tests = yaml.safe_load((ROOT / "alerts/rules_test.yml").read_text())["tests"]
+    incidents = {rule["alert"] for rule in incident_rules()}
     covered = {(check["alertname"], "exp_alerts" in check) for test in tests for check in test["alert_rule_test"]}
-    assert covered == {(alert, firing) for alert in ALERTS for firing in (True, False)}
+    assert covered == {(alert, firing) for alert in set(ALERTS) - incidents for firing in (True, False)}
 
 
 def test_dashboards_fit_grafanas_schemas():

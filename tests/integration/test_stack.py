@@ -11,10 +11,13 @@ import psutil
 import pytest
 
 from dask_vitals.metrics.catalog import PREFIX
+from dask_vitals.model import Status
+from dask_vitals.recording import layout
 from tests import mischief
 from tests.harness.cluster import ROOT, Cluster, MiB, cli, end
 from tests.harness.metrics import fetch
-from tests.harness.stack import Stack
+from tests.harness.recordings import WrittenRun
+from tests.harness.stack import Stack, links
 from tests.harness.waiting import wait_for
 
 HOSTILE = "<!channel> & `*[red]\x1b[2J\n"
@@ -26,6 +29,7 @@ def stack(tmp_path_factory):
         tmp_path_factory.mktemp("stack"),
         GRAFANA_URL="https://grafana.example.org/",
         ALERTMANAGER_URL="https://example.org/am",
+        ALERTMANAGER_PAGES="true",
     )
     yield stack.start()
     stack.close()
@@ -50,10 +54,6 @@ def eventful(stack):
     cluster.close()
 
 
-def links(message):
-    return {label: url for url, label in re.findall(r"<(http[^|>]+)\|([^>]+)>", message["text"])}
-
-
 def test_a_graph_spike_and_a_result_spike_are_different_messages(stack, eventful):
     graph, result, stall, _ = stack.slack.about("etl prod")
     assert re.fullmatch(
@@ -65,7 +65,7 @@ def test_a_graph_spike_and_a_result_spike_are_different_messages(stack, eventful
     assert "a result download took the scheduler" in result["title"]
     assert "fetched 300 MiB of `read_parquet` through the scheduler" in result["text"]
     assert "Reduce before `.compute()`" in result["text"]
-    assert "run_on_scheduler" in stall["title"]
+    assert stall["title"].endswith("handling run_on_scheduler")
     assert "The scheduler is alive" in stall["text"]
 
 
@@ -86,7 +86,8 @@ def test_links_lead_to_that_moment_the_runbook_and_a_silence(stack, eventful):
         "/d/dask-vitals-scheduler",
         "etl prod",
     )
-    assert int(arguments["from"]) < eventful.incidents()[1].started * 1000 < int(arguments["to"])
+    spike, arrived = eventful.incidents("memory_spike")[1], stack.slack.about("etl prod")[1]["time"]
+    assert int(arguments["from"]) < spike.started * 1000 < int(arguments["to"]) <= arrived * 1000
     assert "<h1>DaskSchedulerResultSpike</h1>" in fetch(found["Runbook"])
     silence = (
         'https://example.org/am/#/silences/new?filter={alertname="DaskSchedulerResultSpike",dask_cluster="etl prod"}'
@@ -101,8 +102,8 @@ def dashboard_queries():
             yield from ((panel["title"], target["expr"], target["instant"]) for target in panel["targets"])
         yield from ((mark["name"], mark["expr"], False) for mark in board["annotations"]["list"])
         for variable in board["templating"]["list"]:
-            if match := re.fullmatch(r"label_values\((.+), (\w+)\)", variable["query"]):
-                yield variable["name"], f'{match[1]} and {{{match[2]}!=""}}', True
+            if match := re.fullmatch(r"query_result\((.+)\)", variable["query"]):
+                yield variable["name"], match[1], True
 
 
 def expand(expression, step, span):
@@ -127,6 +128,14 @@ def test_every_dashboard_query_has_an_answer(stack, eventful):
     assert [title for title, expression, instant in queries if not run_query(stack, expression, instant)] == []
 
 
+def test_the_home_page_opens_on_a_live_cluster(stack, eventful):
+    WrittenRun(stack.directory, "aaa").writer.write(layout.STATUS, Status(time.time(), closed=True))
+    wait_for(lambda: stack.query('dask_vitals_scheduler_up{dask_cluster="aaa"} == 0'))
+    expression = next(expression for title, expression, _ in dashboard_queries() if title == "cluster")
+    choices = [row["metric"]["dask_cluster"] for row in run_query(stack, expression, instant=True)]
+    assert (choices[0], "aaa" in choices) == ("etl prod", True)
+
+
 def test_a_short_spike_is_visible_at_a_seven_day_range(stack, eventful):
     expression = next(
         expression for title, expression, _ in dashboard_queries() if title.startswith("Peak memory by phase")
@@ -142,7 +151,10 @@ def test_every_metric_and_label_in_rules_and_panels_exists(stack, eventful):
     names = set(re.findall(rf"(?<![:\w])(?:{PREFIX}|alertmanager_)\w+", text))
     labels = {name: set() for name in names}
     for row in stack.query(f'last_over_time({{__name__=~"{"|".join(names)}"}}[10m])'):
-        labels[row["metric"]["__name__"]] |= set(row["metric"]) | {"part_of"}  # Prometheus drops it while empty.
+        labels[row["metric"]["__name__"]] |= set(row["metric"]) | {
+            "part_of",
+            "optional",
+        }  # Prometheus drops them while empty.
     assert [name for name in names if not labels[name]] == []
     for name, matchers in re.findall(r"(\w+)\{([^{}]*)\}", text):
         assert name not in labels or set(re.findall(r"(\w+)[=!]", matchers)) <= labels[name], name

@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from dask_vitals.metrics.collector import INCIDENT_SERIES
 from tests import mischief
 from tests.harness.cluster import MiB, end
 from tests.harness.waiting import wait, wait_for
@@ -145,5 +146,5 @@ def test_series_stay_bounded_with_5000_prefixes_and_200_workers(make_cluster):
     cluster.run_script(COMING_AND_GOING)
     scrape = cluster.wait_for_metric("worker_removals_total", lambda count: count == 200)
     assert scrape("task_prefixes") == scrape("prefix_tasks") == len(futures)
-    assert len(scrape.samples) <= 500
+    assert len(scrape.samples) + INCIDENT_SERIES <= 500
     assert cluster.complaints() == []

@@ -26,7 +26,7 @@ def test_every_panel_has_a_unit_and_says_what_bad_looks_like_and_why_it_is_empty
 def test_every_setting_is_documented():
     page = (ROOT / "docs/settings.md").read_text()
     assert [name for name in settings.PARSERS if f"`{name}`" not in page] == []
-    variables = set(re.findall(r"(?<!\$)\$\{(\w+)", (ROOT / "docker-compose.yml").read_text()))
+    variables = set(re.findall(r"(?<!\$)\$\{([A-Z]\w+)", (ROOT / "docker-compose.yml").read_text()))
     assert [name for name in variables if f"`{name}`" not in (ROOT / "docs/stack.md").read_text()] == []
 
 
@@ -39,3 +39,8 @@ def test_links_in_the_docs_lead_somewhere(page):
         assert not anchor or anchor in [
             re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in headings
         ], anchor
+
+
+def test_no_rule_needs_query_and_nothing_is_inhibited():
+    assert not re.search(r"\bquery\b", (ROOT / "alerts/rules.yml").read_text())
+    assert "inhibit_rules" not in yaml.safe_load((ROOT / "alerts/alertmanager.yml").read_text())

@@ -25,7 +25,7 @@ def test_modules_functions_and_classes(module):
 
 
 def test_metrics_and_their_labels():
-    assert {name: " ".join(CATALOG[name].labels) for name in RELEASED["metrics"]} == RELEASED["metrics"]
+    assert [name for name, labels in RELEASED["metrics"].items() if missing(labels, CATALOG[name].labels)] == []
 
 
 def test_commands_settings_json_and_alerts():

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from dask_vitals.diagnosis import spikes
@@ -45,3 +47,9 @@ def test_who_is_blamed(rise, verdicts):
 def test_severity(growth, base, severity):
     (spike,) = spikes.diagnose(RUN, rose(growth, moved("scatter", "A", growth, growth), base=base))
     assert spike.severity == severity
+
+
+@pytest.mark.parametrize(("threshold", "sent"), [(100, True), (201, False)])
+def test_the_send_threshold_replaces_the_default(threshold, sent):
+    (spike,) = spikes.diagnose(replace(RUN, send_threshold=threshold * MiB), rose(200, moved("scatter", "A", 200, 200)))
+    assert spike.is_sent is sent

@@ -20,6 +20,7 @@ class DemoCluster:
             "DASK_VITALS__DIRECTORY": str(recordings),
             "DASK_VITALS__CLUSTER": "demo",
             "DASK_VITALS__MEMORY_LIMIT": "2GiB",
+            "DASK_VITALS__REPEAT_WINDOW": "4m",
             "DASK_VITALS__SPAWN_EXPORTER": "false",
             "DASK_TEMPORARY_DIRECTORY": str(scratch),
         }

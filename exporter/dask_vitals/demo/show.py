@@ -25,7 +25,7 @@ from dask_vitals.stack.environment import DEFAULT_PORTS, Environment
 from dask_vitals.stack.inbox import Message
 from dask_vitals.stack.processes import Processes
 
-# Three mishaps take over five minutes, so that each is a new message and not a repeat.
+# Three mishaps take longer than the demo's repeat window, so that each is a new message.
 _PAUSE_SECONDS = 110
 
 

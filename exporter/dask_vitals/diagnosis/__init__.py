@@ -10,7 +10,7 @@ from functools import partial
 
 from dask_vitals.diagnosis import deaths, stalls
 from dask_vitals.diagnosis.kinds import KINDS
-from dask_vitals.model import Episode, Incident, Recording, Sighting, Stall
+from dask_vitals.model import Episode, Incident, Recording, Sighting, Stall, identity
 
 _DIAGNOSERS = {episode: judge for diagnoser in KINDS.values() for episode, judge in diagnoser.episodes.items()}
 
@@ -27,4 +27,7 @@ def diagnose(recording: Recording, sighting: Sighting, earlier: tuple[Episode, .
         incidents = [replace(incident, ongoing=False, settled=True) for incident in incidents]
     if died:
         incidents.append(deaths.diagnose(replace(recording, episodes=earlier + episodes), sighting))
-    return sorted(incidents, key=lambda incident: incident.started)
+    elif sighting.unheard and recording.status is not None:
+        incidents.append(deaths.diagnose_silence(recording, sighting.unheard))
+    incidents.sort(key=lambda incident: incident.started)
+    return [replace(incident, id=identity(recording.run.id, incident.key)) for incident in incidents]

@@ -15,6 +15,7 @@ from dask_vitals.model import (
 from dask_vitals.text import clock, size, span
 
 _SLOW_ENOUGH_TO_SEND = 10.0
+SENT_ALONE_SECONDS = 60.0  # Until then it waits for its graph, whose own message would say more.
 
 ADVICE = {Cause.GRAPH_BUILD: "Use fewer partitions, and select rows and columns early, in the call that reads them."}
 
@@ -36,6 +37,7 @@ def diagnose(run: Run, wait: ClientWait) -> list[Incident]:
         severity=Severity.WARNING if wait.duration >= _SLOW_ENOUGH_TO_SEND else Severity.INFO,
         key=str(wait.id),
         ongoing=wait.ongoing,
+        settled=not wait.ongoing or wait.duration >= SENT_ALONE_SECONDS,
         client=wait.client,
         peak_bytes=wait.peak_bytes,
         growth_bytes=wait.growth_bytes,
@@ -48,6 +50,7 @@ DIAGNOSER = Diagnoser(
     Kind.SLOW_CLIENT,
     ADVICE,
     (Alert("DaskClientSlow", "A client is slow to build its graph.", "scheduler"),),
-    "It is sent from 10 s.",
+    "It is sent from 10 s, once the graph is built or a minute has passed.",
     {ClientWait: diagnose},
+    lambda wait: SENT_ALONE_SECONDS,
 )

@@ -35,6 +35,11 @@ _DEATH_ADVICE = _OOM_ADVICE | {
         "walltime, an eviction and a failed liveness check all look like this."
     )
 }
+_SILENCE_ADVICE = {
+    Cause.UNKNOWN: (
+        "Check its job with `squeue` or `sacct`, or run `dask-vitals explain` on its own machine, which can tell."
+    )
+}
 _DOING = {
     Cause.GRAPH_DATA: "taking in {amount} of data inside a graph from {who}",
     Cause.GRAPH_TASKS: "building a graph of {tasks} from {who}",
@@ -181,6 +186,31 @@ def diagnose(recording: Recording, sighting: Sighting) -> Incident:
     )
 
 
+def diagnose_silence(recording: Recording, seconds: float) -> Incident:
+    """For a scheduler on another machine whose lock cannot be seen from here."""
+    run, rss = recording.run, recording.moment.rss if recording.moment else 0
+    shared = recording.status is not None and recording.status.shared_process
+    push = max(_pushes(recording, rss, shared, False), key=lambda push: push.weight, default=None)
+    return Incident(
+        kind=Kind.SILENCE,
+        cause=Cause.UNKNOWN,
+        cluster=run.cluster,
+        started=recording.last_heard,
+        duration_seconds=round(seconds, 3),
+        headline=f"the scheduler has written nothing for {span(seconds)}, so it is frozen, cut off or gone",
+        evidence=(
+            f"At {clock(recording.last_heard)} it was {_doing(recording, push)}, and used {size(rss)} "
+            f"({phrases.of_limit(rss, run)}). Its process and its lock cannot be seen from here."
+        ),
+        advice=_SILENCE_ADVICE[Cause.UNKNOWN],
+        severity=Severity.INFO if shared and rss < spikes.CRITICAL_SHARE * run.memory_limit else Severity.CRITICAL,
+        key=f"silence/{recording.last_heard}",
+        ongoing=True,
+        peak_bytes=rss or None,
+        confirmed=False,
+    )
+
+
 def _doing(recording: Recording, push: Push | None) -> str:
     if push is not None:
         return push.describe()
@@ -198,4 +228,11 @@ _DIED = (Alert("DaskSchedulerDied", "The scheduler ended without shutting down."
 OOM_DIAGNOSER = Diagnoser(Kind.OOM_KILL, _OOM_ADVICE, _DIED, "It is always sent.", {})
 DIAGNOSER = Diagnoser(
     Kind.DEATH, _DEATH_ADVICE, _DIED, "It is sent unless a `LocalCluster` script was ended with memory to spare.", {}
+)
+SILENCE_DIAGNOSER = Diagnoser(
+    Kind.SILENCE,
+    _SILENCE_ADVICE,
+    (Alert("DaskSchedulerSilent", "A scheduler on another machine has stopped writing.", "scheduler"),),
+    "It is sent after 2 minutes, with the same exception as a death.",
+    {},
 )

@@ -20,6 +20,7 @@ class Alert:
     when: str
     dashboard: Literal["scheduler", "stalls", "workers"]
     causes: tuple[Cause, ...] = ()  # Without any, it takes those that the kind's other alerts leave.
+    slow: bool = False  # Its dashboard link shows hours rather than minutes.
 
 
 def usual_patience(incident: Incident) -> float:

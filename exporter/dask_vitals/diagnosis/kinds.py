@@ -12,6 +12,7 @@ KINDS = {
         stalls.DIAGNOSER,
         deaths.OOM_DIAGNOSER,
         deaths.DIAGNOSER,
+        deaths.SILENCE_DIAGNOSER,
         refusals.DIAGNOSER,
         workers.DIAGNOSER,
         failures.DIAGNOSER,

@@ -68,7 +68,7 @@ def diagnose(run: Run, climb: Climb) -> list[Incident]:
 DIAGNOSER = Diagnoser(
     Kind.MEMORY_LEAK,
     ADVICE,
-    (Alert("DaskSchedulerMemoryLeak", "The scheduler's lowest memory keeps rising.", "scheduler"),),
+    (Alert("DaskSchedulerMemoryLeak", "The scheduler's lowest memory keeps rising.", "scheduler", slow=True),),
     "It is sent if the limit is under a week away.",
     {Climb: diagnose},
 )

@@ -155,7 +155,7 @@ def diagnose(run: Run, rise: Rise) -> list[Incident]:
 
 
 def _severity(run: Run, growth: int, peak: int) -> Severity:
-    if growth < min(SENT_GROWTH, SENT_SHARE * run.memory_limit):
+    if growth < (run.send_threshold or min(SENT_GROWTH, SENT_SHARE * run.memory_limit)):
         return Severity.INFO
     return Severity.CRITICAL if peak >= CRITICAL_SHARE * run.memory_limit else Severity.WARNING
 
@@ -250,6 +250,6 @@ DIAGNOSER = Diagnoser(
         Alert("DaskSchedulerResultSpike", "A result download made it jump.", "scheduler", (Cause.RESULT_GATHER,)),
         Alert("DaskSchedulerMemorySpike", "It jumped for another reason.", "scheduler"),
     ),
-    "It is sent from 512 MiB or 10% of the limit, whichever is less.",
+    "It is sent from `vitals.send-threshold`.",
     {Rise: diagnose},
 )

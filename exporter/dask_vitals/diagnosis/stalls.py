@@ -109,7 +109,9 @@ def with_silence(recording: Recording, sighting: Sighting) -> tuple[Episode, ...
         # Of the time before the silence, all that is known is what was under way.
         before = (replace(shares[-1], seconds=moment.lag),)
         started = round(moment.time + sighting.silence - duration, 3)
-        known = Stall(_INFERRED, started, 0.0, True, before, graph=graph, shared_process=shared)
+        known = Stall(
+            _INFERRED, started, 0.0, True, before, graph=graph, shared_process=shared, number=moment.next_stall
+        )
     return (*others, replace(known, duration=duration, shares=known.shares + shares))
 
 
@@ -187,7 +189,7 @@ def diagnose(run: Run, stall: Stall, alive: bool = True) -> list[Incident]:
         evidence=evidence,
         advice=ADVICE[cause],
         severity=severity,
-        key=f"stall/{stall.started}",
+        key=f"stall/{stall.number or stall.started}",
         ongoing=stall.ongoing,
         settled=not stall.ongoing,
         client=graph.client if graph else client,
@@ -196,6 +198,7 @@ def diagnose(run: Run, stall: Stall, alive: bool = True) -> list[Incident]:
         site=graph.site if graph else None,
         stack=stall.stack,
         subject=Place.IMPORTS.value if place == Place.IMPORTS else subject,
+        call=graph.started if graph else None,
         confirmed=stall.id != _INFERRED,
     )
     return [incident]

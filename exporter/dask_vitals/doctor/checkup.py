@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import dask.config
 
 from dask_vitals.client import link
-from dask_vitals.doctor import cluster, pipeline
+from dask_vitals.doctor import cluster, grafana, machine, pipeline
 from dask_vitals.doctor.findings import Finding
 from dask_vitals.model import VitalsError
 from dask_vitals.observe.survey import Findings, survey
@@ -47,6 +47,7 @@ def checkup(address: str | None, tls: dict[str, str | None], settings: Settings)
     if not addresses:
         yield _no_scheduler(recorded)
         yield from pipeline.check_scraping(environment, "", None)
+    probes = []
     for found in addresses:
         if found.startswith("inproc://"):
             yield Finding(
@@ -60,7 +61,12 @@ def checkup(address: str | None, tls: dict[str, str | None], settings: Settings)
         except VitalsError as error:
             yield Finding("fault", error.problem.wrong, error.problem.fix)
             continue
+        probes += [facts.probe] if facts.probe else []
         yield from cluster.check_probe(facts, found)
         yield from cluster.check_workers(facts)
         yield from pipeline.check_scraping(environment, link.split_address(found)[1], facts.probe)
     yield pipeline.check_slack(environment)
+    yield from pipeline.check_route_to_slack(environment)
+    yield from grafana.check(environment.local_url("GRAFANA_PORT"))
+    yield from machine.check_docker(environment, probes)
+    yield from machine.check_checkout()

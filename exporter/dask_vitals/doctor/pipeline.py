@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import socket
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urlencode
 
+from dask_vitals.doctor import machine
 from dask_vitals.doctor.findings import Finding
 from dask_vitals.model import VitalsError
 from dask_vitals.stack import delivery
@@ -35,10 +37,17 @@ def _query(prometheus: str, expression: str) -> list[Any] | None:
         return None
 
 
+def _is_of(labels: dict[str, str], probe: dict[str, Any]) -> bool:
+    """By the run, where both are new enough to name it, since a namesake may be scraped."""
+    if "run" in labels and "run" in probe:
+        return bool(labels["run"] == probe["run"])
+    return bool(labels.get("dask_cluster") == probe["cluster"])
+
+
 def check_scraping(environment: Environment, host: str, probe: dict[str, Any] | None) -> Iterator[Finding]:
     prometheus = environment.local_url("PROMETHEUS_PORT")
-    clusters = _query(prometheus, "dask_vitals_scheduler_up == 1")
-    scraped = bool(probe and any(row["metric"].get("dask_cluster") == probe["cluster"] for row in clusters or ()))
+    clusters = _query(prometheus, "dask_vitals_run_up == 1 or on (instance) dask_vitals_scheduler_up == 1")
+    scraped = bool(probe and any(_is_of(row["metric"], probe) for row in clusters or ()))
     if probe:
         where = f"{host}:{probe['exporter_port']}"
         if probe["served"] and _exporter_answers(host, probe):
@@ -71,3 +80,10 @@ def check_slack(environment: Environment) -> Finding:
     if configured:
         return Finding("ok", "Alertmanager has a Slack webhook. `dask-vitals test-alert` tries it.")
     return Finding("advice", "Slack is not configured.", "Set SLACK_WEBHOOK_URL in .env, then restart the stack.")
+
+
+def check_route_to_slack(environment: Environment) -> Iterator[Finding]:
+    alertmanager = environment.local_url("ALERTMANAGER_PORT")
+    with contextlib.suppress(VitalsError):  # check_slack has said so.
+        if delivery.has_webhook(alertmanager):
+            yield from machine.check_proxy(environment, delivery.has_proxy(alertmanager))

@@ -28,6 +28,10 @@ def boot_id() -> str:
         return socket.gethostname()
 
 
+def boot_time() -> float:
+    return float(psutil.boot_time())
+
+
 @cache
 def pid_namespace() -> str:
     try:

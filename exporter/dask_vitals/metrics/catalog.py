@@ -9,6 +9,8 @@ from dask_vitals.model import GC_BUCKETS, PEAK_WINDOW_SECONDS, PHASE_PEAK_WINDOW
 PREFIX = "dask_vitals_"
 CLUSTER_LABEL = "dask_cluster"
 NOTICE_LABELS = ("kind", "cause", "severity", "part_of")
+MESSAGE_LABELS = ("incident", "run", "kind", "cause", "severity")
+TEXT_LABELS = ("client", "headline", "evidence", "advice")
 
 
 @dataclass(frozen=True)
@@ -25,8 +27,11 @@ class Metric:
 
 SECTIONS: dict[str, tuple[Metric, ...]] = {
     "Scheduler": (
-        Metric("scheduler_up", "1 while the scheduler lives, frozen or not; 0 once it has closed or died."),
-        Metric("scheduler_state", "0 closed, 1 running, 2 frozen, 3 dead."),
+        Metric(
+            "scheduler_up", "1 while the scheduler lives, frozen or not; 0 once it has closed, died or gone silent."
+        ),
+        Metric("run_up", "The same for each recent run under this name. A run has one id at every exporter.", ("run",)),
+        Metric("scheduler_state", "0 closed, 1 running, 2 frozen, 3 dead, 4 silent on another machine."),
         Metric("scheduler_info", "Always 1.", ("address", "distributed", "shared_process")),
         Metric("cpu_seconds_total", "CPU time of the scheduler's process."),
         Metric("open_fds", "Open file descriptors."),
@@ -122,7 +127,7 @@ SECTIONS: dict[str, tuple[Metric, ...]] = {
         Metric("incidents_total", "Incidents, by the cause first reported.", ("kind", "cause")),
         Metric(
             "last_incident_timestamp_seconds",
-            "When the last such incident began; kept 30 min.",
+            "When the last such incident began; kept 35 min.",
             NOTICE_LABELS,
         ),
         Metric("last_incident_peak_bytes", "Its peak memory; 0 if it has none.", NOTICE_LABELS),
@@ -130,8 +135,13 @@ SECTIONS: dict[str, tuple[Metric, ...]] = {
         Metric("last_incident_duration_seconds", "How long it lasted.", NOTICE_LABELS),
         Metric(
             "last_incident_description",
-            "Its text, in labels. The value is its start, plus 1 ms for each revision.",
-            (*NOTICE_LABELS, "incident", "client", "headline", "evidence"),
+            "The text of each recent incident, in labels. The value is its start, plus 1 ms for each revision.",
+            (*NOTICE_LABELS, "incident", "client", "headline", "evidence", "advice"),
+        ),
+        Metric(
+            "incident_message",
+            "A message to send, with its text in labels. The value is when it was first offered.",
+            (*MESSAGE_LABELS, *TEXT_LABELS),
         ),
     ),
     "Health of the monitoring": (

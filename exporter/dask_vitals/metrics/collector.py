@@ -14,19 +14,22 @@ from prometheus_client.registry import Collector
 from dask_vitals.diagnosis.advice import ADVICE
 from dask_vitals.metrics import catalog
 from dask_vitals.metrics.catalog import CATALOG, CLUSTER_LABEL, PREFIX
-from dask_vitals.metrics.readings import Numbers, Readings
-from dask_vitals.model import Cause, Histogram, Kind
+from dask_vitals.metrics.readings import Labels, Numbers, Readings
+from dask_vitals.model import DEATHS, Cause, Histogram, Incident
 from dask_vitals.observe.board import Board, Notice
 from dask_vitals.observe.fleet import Fleet, Member
+from dask_vitals.observe.outbox import Offer
 from dask_vitals.text import client_name, printable
 
-_MOST_NOTICES = 16
+# With these, a cluster stays under 500 series in any storm.
+_MOST_LATEST, _MOST_DESCRIBED, _MOST_MESSAGES, _MOST_RUNS = 8, 30, 60, 12
+INCIDENT_SERIES = 4 * _MOST_LATEST + _MOST_DESCRIBED + _MOST_MESSAGES + _MOST_RUNS
 # Counters start at zero, so that a rate sees the first incident. Deaths have too many causes to list.
 _NO_INCIDENTS = {
     (kind, cause): 0
     for kind, causes in ADVICE.items()
     for cause in causes
-    if kind not in (Kind.DEATH, Kind.OOM_KILL) or cause == Cause.UNKNOWN
+    if kind not in DEATHS or cause == Cause.UNKNOWN
 }
 
 
@@ -37,6 +40,7 @@ class ClusterView:
     histograms: dict[str, dict[str, Histogram]]
     notices: tuple[Notice, ...]
     counts: tuple[dict[tuple[str, str], int], ...]
+    offers: tuple[tuple[str, Offer], ...] = ()  # With the id of the run.
 
 
 class FleetCollector(Collector):
@@ -56,15 +60,20 @@ class FleetCollector(Collector):
 
     def _view(self, name: str, runs: list[Member]) -> ClusterView:
         """A restarted scheduler keeps its name: numbers come from the newest run, incidents from all."""
-        newest = max(runs, key=lambda member: (not member.observed.over, member.observed.run.started))
+        runs.sort(key=lambda member: (member.in_sight, member.observed.run.started), reverse=True)
+        newest = runs[0]
+        up: dict[Labels, float] = {
+            (printable(member.observed.run.id),): float(member.in_sight) for member in runs[:_MOST_RUNS]
+        }
         readings = self._readings.get(newest.board) or self._readings.setdefault(newest.board, Readings())
         status = newest.observed.recording.status
         return ClusterView(
             name=name,
-            numbers=readings.update(newest.observed),
-            histograms=status.histograms if status and not newest.observed.over else {},
+            numbers=readings.update(newest.observed) | {"run_up": up},
+            histograms=status.histograms if status and newest.in_sight else {},
             notices=tuple(notice for member in runs for notice in member.board.notices),
             counts=tuple(dict(member.board.counts) for member in runs),
+            offers=tuple((m.observed.run.id, offer) for m in runs for offer in m.board.outbox.offers.values()),
         )
 
     def collect(self) -> Iterator[Metric]:
@@ -106,20 +115,32 @@ def _incident_numbers(view: ClusterView) -> Numbers:
     counts = Counter(_NO_INCIDENTS)
     for of_one_run in view.counts:
         counts.update(of_one_run)
-    latest = {
-        (notice.incident.kind, notice.incident.cause, notice.incident.severity, notice.part_of): notice
-        for notice in sorted(view.notices, key=lambda notice: notice.timestamp)
-    }
-    ranked = sorted(latest.items(), key=lambda item: (not item[1].incident.is_sent, -item[1].timestamp))
     numbers: Numbers = defaultdict(dict)
     numbers["incidents_total"].update(counts.items())
-    for labels, notice in ranked[:_MOST_NOTICES]:
+    latest: dict[tuple[str, ...], Notice] = {}
+    ranked = sorted(view.notices, key=lambda notice: (not notice.incident.is_sent, -notice.timestamp))
+    for notice in ranked[:_MOST_DESCRIBED]:
         incident = notice.incident
-        client = client_name(incident.client) if incident.client else ""
-        text = str(notice.number), client, incident.headline, incident.evidence
-        numbers["last_incident_timestamp_seconds"][labels] = notice.timestamp
-        numbers["last_incident_peak_bytes"][labels] = incident.peak_bytes or 0
-        numbers["last_incident_payload_bytes"][labels] = incident.payload_bytes or 0
-        numbers["last_incident_duration_seconds"][labels] = incident.duration_seconds
-        numbers["last_incident_description"][(*labels, *text)] = (notice.number + notice.revision) / 1000
+        latest.setdefault(labels := (incident.kind, incident.cause, incident.severity, notice.part_of), notice)
+        described = (*labels, str(notice.number), *_text(incident))
+        numbers["last_incident_description"][described] = (notice.number + notice.revision) / 1000
+    for sort, notice in list(latest.items())[:_MOST_LATEST]:
+        numbers["last_incident_timestamp_seconds"][sort] = notice.timestamp
+        numbers["last_incident_peak_bytes"][sort] = notice.incident.peak_bytes or 0
+        numbers["last_incident_payload_bytes"][sort] = notice.incident.payload_bytes or 0
+        numbers["last_incident_duration_seconds"][sort] = notice.incident.duration_seconds
+    # Prometheus remembers those that it has seen, so the oldest can make room.
+    for run, offer in sorted(view.offers, key=lambda item: -item[1].since)[:_MOST_MESSAGES]:
+        incident = offer.message.incident
+        identity = offer.message.id, printable(run), incident.kind, incident.cause, incident.severity
+        numbers["incident_message"][(*identity, *_text(incident))] = offer.since
     return numbers
+
+
+def _text(incident: Incident) -> tuple[str, ...]:
+    return (
+        client_name(incident.client) if incident.client else "",
+        incident.headline,
+        incident.evidence,
+        incident.advice,
+    )

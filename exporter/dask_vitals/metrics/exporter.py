@@ -52,6 +52,7 @@ class Exporter:
     def __init__(self, fleet: Fleet, host: str, port: int, settings: Settings) -> None:
         self.fleet = fleet
         self.was_scraped = False  # By Prometheus itself.
+        self.scraped_at = 0.0  # The time of the readings that it last took.
         self._token = read_token(settings.token_file)
         self._collector = FleetCollector(fleet)
         self._metrics = exposition.application(self._collector)
@@ -81,7 +82,8 @@ class Exporter:
             offered = environ.get("HTTP_AUTHORIZATION", "").encode("latin-1")
             if self._token and not hmac.compare_digest(offered, f"Bearer {self._token}".encode()):
                 return reply(start, "401 Unauthorized", "Send the token as Authorization: Bearer TOKEN.\n")
-            self.was_scraped |= "HTTP_X_PROMETHEUS_SCRAPE_TIMEOUT_SECONDS" in environ
+            if "HTTP_X_PROMETHEUS_SCRAPE_TIMEOUT_SECONDS" in environ:
+                self.was_scraped, self.scraped_at = True, self._refreshed
             return self._metrics(environ, start)
         if path.startswith("/docs/") and (found := manual.page(path.removeprefix("/docs/"))):
             return reply(start, "200 OK", *found)

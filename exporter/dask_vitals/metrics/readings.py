@@ -15,7 +15,7 @@ Labels = tuple[str, ...]
 Numbers = dict[str, dict[Labels, float]]  # By metric name, then by label values.
 
 _MOST_LABEL_VALUES = 40
-_CLOSED, _RUNNING, _FROZEN, _DEAD = range(4)
+_CLOSED, _RUNNING, _FROZEN, _DEAD, _SILENT = range(5)
 
 
 def _from_status(status: Status) -> Numbers:
@@ -40,6 +40,8 @@ class Readings:
     def update(self, observed: ObservedRun) -> Numbers:
         """The result shares its tables with earlier results, so none may be changed in place."""
         recording, sighting, run = observed.recording, observed.sighting, observed.run
+        if sighting.unheard:
+            return {"scheduler_up": {(): 0}, "scheduler_state": {(): _SILENT}}
         if not sighting.alive and recording.status is None:  # Only the status says whether it closed.
             return {"scheduler_up": {(): 0}}
         if not sighting.alive:

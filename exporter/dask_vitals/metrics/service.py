@@ -11,6 +11,7 @@ import time
 from dask_vitals.metrics.exporter import Exporter
 from dask_vitals.model import VitalsError
 from dask_vitals.observe.fleet import Fleet
+from dask_vitals.observe.outbox import EXPIRY_SECONDS
 from dask_vitals.recording import files, folder
 from dask_vitals.settings import Settings
 
@@ -39,6 +40,14 @@ def _claim_folder(settings: Settings, alone: bool) -> bool:
     return True
 
 
+def _may_leave(exporter: Exporter, settings: Settings, needed: float) -> bool:
+    """If Prometheus is down, it must still get the last word. A linger set below the default is taken literally."""
+    members = exporter.fleet.members.values()
+    has_news = exporter.was_scraped or any(not member.board.outbox.is_empty for member in members)
+    waits = has_news and exporter.scraped_at <= needed and settings.linger >= Settings.linger
+    return time.monotonic() - needed > max(settings.linger, EXPIRY_SECONDS if waits else 0.0)
+
+
 def serve(settings: Settings, stop: threading.Event, spawned: bool = False) -> None:
     if not _claim_folder(settings, alone=spawned):
         return
@@ -48,9 +57,9 @@ def serve(settings: Settings, stop: threading.Event, spawned: bool = False) -> N
     needed = time.monotonic()
     try:
         while not stop.wait(exporter.refresh()):
-            if any(not member.observed.over for member in exporter.fleet.members.values()):
+            if any(member.in_sight for member in exporter.fleet.members.values()):
                 needed = time.monotonic()
-            elif spawned and (time.monotonic() - needed > settings.linger or not settings.directory.is_dir()):
+            elif spawned and (_may_leave(exporter, settings, needed) or not settings.directory.is_dir()):
                 return
         # In a job or a container the scheduler is told to stop at the same time. Unless Prometheus sees
         # that it closed, it counts as lost.

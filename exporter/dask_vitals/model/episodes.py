@@ -74,6 +74,7 @@ class Stall(Episode, tag="Stall"):
     major_faults: int = 0
     graph: Activity | None = None
     stack: tuple[str, ...] = ()
+    number: int = 0  # Counts the run's stalls, so that one seen from outside gets the same identity.
     shared_process: bool = False
 
 

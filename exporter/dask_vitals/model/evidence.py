@@ -16,6 +16,7 @@ class Witness:
     oom_killed: bool = False
     rss: int = 0
     silence: float = 0.0  # How long the scheduler lived on after its last Moment.
+    last_heard: float = 0.0  # If the recording has moved on from this, there was no death.
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Sighting:
     stopped: bool = False
     cpu_seconds: float | None = None
     witness: Witness | None = None
+    unheard: float = 0.0  # A long silence in which nothing shows whether it lives.
 
 
 @dataclass(frozen=True)

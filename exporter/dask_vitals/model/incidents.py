@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import hashlib
 from dataclasses import dataclass
 
 from dask_vitals.model.vocabulary import Cause, Kind, Severity
+
+
+def identity(*parts: object) -> str:
+    return hashlib.blake2b(ascii(tuple(map(str, parts))).encode(), digest_size=6).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,8 @@ class Incident:
     stack: tuple[str, ...] = ()
     subject: str | None = None  # The handler or the task that it is about.
     confirmed: bool = True  # False while it is only inferred from the probe's silence.
+    call: float | None = None  # When the submission behind it began.
+    id: str = ""  # The same for every reader of the recording.
 
     @property
     def is_sent(self) -> bool:

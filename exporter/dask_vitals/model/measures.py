@@ -8,3 +8,5 @@ STALL_BUCKETS = (0.25, 0.5, 1.0, 3.0, 10.0, 30.0, 60.0, 300.0)
 MOMENT_SECONDS = 0.3  # A running probe writes a Moment at least this often.
 PEAK_WINDOW_SECONDS = 60
 PHASE_PEAK_WINDOW_SECONDS = 6
+REPEAT_WINDOW_SECONDS = 600.0
+OUTAGE_MINUTES = 35  # How long a message is offered, and remembered: an outage of 30, and time to recover.

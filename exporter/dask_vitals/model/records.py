@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from dask_vitals.model.measures import REPEAT_WINDOW_SECONDS
 from dask_vitals.model.vocabulary import STEP_PHASES
 
 
@@ -37,6 +38,9 @@ class Run:
     versions: dict[str, str] = field(default_factory=dict)
     loop_thread: int = 0  # Thread ids as the kernel knows them.
     writer_thread: int = 0
+    inode: int = 0  # Tells the file from a copy of it.
+    send_threshold: int = 0  # 0 leaves it to the diagnosis.
+    repeat_window: float = REPEAT_WINDOW_SECONDS
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,7 @@ class Moment:
     lag: float = 0.0
     cpu_seconds: float = 0.0
     activities: tuple[Activity, ...] = ()
+    next_stall: int = 0  # The number that the present or next stall has.
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ class Kind(Word):
     STALL = auto()
     OOM_KILL = auto()
     DEATH = auto()
+    SILENCE = auto()
     MEMORY_LEAK = auto()
     WORKER_LOSS = auto()
     TASK_FAILURE = auto()
@@ -125,6 +126,7 @@ class Removal(Word):
     UNKNOWN = auto()
 
 
+DEATHS = (Kind.DEATH, Kind.OOM_KILL)
 PHASES: tuple[str, ...] = tuple(Phase)
 # Okabe and Ito's palette, which colour-blind readers can tell apart. Used by every chart.
 PHASE_COLOURS: dict[str, str] = {

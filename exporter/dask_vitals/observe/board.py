@@ -1,17 +1,18 @@
-"""Decides when an incident is ready to be told, so that one incident makes one message."""
+"""Decides when an incident is ready to be told, and whether another one's message covers it."""
 
 from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from dask_vitals.diagnosis.diagnoser import SEARCHING_SECONDS
+from dask_vitals.diagnosis.calls import HANDOVER_SECONDS, covers, overlap
 from dask_vitals.diagnosis.kinds import KINDS
-from dask_vitals.model import SERIALISATION, SEVERITY_RANKS, Cause, Incident, Kind, Severity
+from dask_vitals.model import DEATHS, REPEAT_WINDOW_SECONDS, SEVERITY_RANKS, Cause, Incident, Kind, Severity, identity
+from dask_vitals.observe.outbox import EXPIRY_SECONDS as EXPIRY_SECONDS
+from dask_vitals.observe.outbox import Outbox
 
-EXPIRY_SECONDS = 1800.0  # The alert rules remember an hour, so an incident must be gone well before that.
 _CONFIRMATION_SECONDS = 2.0  # A probe that can speak again reports a real stall within this time.
-_DEATHS = (Kind.DEATH, Kind.OOM_KILL)
+_LEADER_SECONDS = 30.0  # For a spike to grow into the message that covers this incident.
 
 
 @dataclass(frozen=True)
@@ -29,21 +30,22 @@ class Notice:
 @dataclass
 class _Entry:
     incident: Incident
+    id: str
     since: float  # When it was first seen at its present severity.
     seen: float = 0.0
+    lead: float | None = None  # Of our clock over the run's, if it had ended before we first looked.
     notice: Notice | None = None
 
 
-def _overlap(one: Incident, other: Incident, slack: float = 0.0) -> bool:
-    return one.started < other.ended + slack and other.started < one.ended + slack
-
-
 class Board:
-    def __init__(self) -> None:
+    """Its times are from a clock that never goes back. It compares them with the run's own only at its first look."""
+
+    def __init__(self, repeat_window: float = REPEAT_WINDOW_SECONDS) -> None:
         self.counts: Counter[tuple[str, str]] = Counter()
         self.notices: tuple[Notice, ...] = ()
+        self.outbox = Outbox(repeat_window)
         self._entries: dict[str, _Entry] = {}
-        self._superseded: list[Notice] = []
+        self._withdrawals: Counter[str] = Counter()
 
     def update(
         self,
@@ -51,29 +53,37 @@ class Board:
         now: float,
         noticed: float | None,
         suspensions: list[tuple[float, float]],
+        lead: float | None = None,
+        ended: float | None = None,
     ) -> list[Incident]:
-        """Take in new findings and return those that have just been told. ``noticed`` dates a death."""
+        """Take in new findings and return those that have just been told. ``noticed`` dates a death.
+
+        At the first look, ``lead`` is how far our clock is ahead of the run's. ``ended`` is when the run did.
+        """
         self._drop_provisional(changed)
         for incident in changed:
-            if incident.cause == Cause.NOT_RUNNING and _slept_through(incident, suspensions):
-                incident = replace(incident, severity=Severity.INFO)
-            entry = self._entries.setdefault(self._key(incident), _Entry(incident, now))
-            if incident.is_sent and not entry.incident.is_sent:
-                entry.since = now
-            entry.incident, entry.seen = incident, now
+            self._take(incident, now, suspensions, lead)
         self._withdraw_unconfirmed(now)
-        told = [entry for entry in self._entries.values() if self._is_due(entry, now)]
+        told = [entry for entry in self._entries.values() if self._is_due(entry, now, ended is not None)]
         for entry in told:
             self._tell(entry, now, noticed)
         for key, entry in list(self._entries.items()):
             if entry.notice is not None and entry.notice.expires < now and not entry.incident.ongoing:
                 del self._entries[key]
-        self._superseded = [notice for notice in self._superseded if notice.expires > now]
-        self.notices = (
-            *self._superseded,
-            *(entry.notice for entry in self._entries.values() if entry.notice),
-        )
+        self.notices = tuple(entry.notice for entry in self._entries.values() if entry.notice)
+        self.outbox.update(now, ended)
         return [entry.incident for entry in told]
+
+    def _take(self, incident: Incident, now: float, suspensions: list[tuple[float, float]], lead: float | None) -> None:
+        if incident.cause == Cause.NOT_RUNNING and _slept_through(incident, suspensions):
+            incident = replace(incident, severity=Severity.INFO)
+        if (entry := self._entries.get(key := self._key(incident))) is None:
+            # After a false alarm, the real stall that has its number must not pass for it.
+            name, again = incident.id or key, self._withdrawals[key]
+            entry = self._entries[key] = _Entry(incident, identity(name, again) if again else name, now)
+        if incident.is_sent and not entry.incident.is_sent:
+            entry.since = now
+        entry.incident, entry.seen, entry.lead = incident, now, None if incident.ongoing else lead
 
     def _drop_provisional(self, changed: list[Incident]) -> None:
         """The verdicts on a rise come together, and replace those that it had before."""
@@ -87,20 +97,23 @@ class Board:
                     entry.incident = replace(entry.incident, ongoing=False, settled=True)
 
     def _withdraw_unconfirmed(self, now: float) -> None:
-        """Silence suggested a freeze, but the probe speaks again and knows of none."""
+        """Silence suggested it, but the probe speaks again and knows nothing of it."""
         for key, entry in list(self._entries.items()):
             if entry.incident.ongoing and not entry.incident.confirmed and now - entry.seen > _CONFIRMATION_SECONDS:
                 del self._entries[key]
+                if entry.notice is not None:
+                    self._withdrawals[key] += 1
+                    self.outbox.discard(replace(entry.incident, id=entry.id), withdrawn=True)
 
     def _key(self, incident: Incident) -> str:
-        """A stall seen from outside and the probe's own record of it differ a little in their start."""
+        """Older probes do not number their stalls, and one seen from outside differs a little in its start."""
         if incident.kind == Kind.STALL:
             for key, entry in self._entries.items():
-                if entry.incident.kind == Kind.STALL and entry.incident.ongoing and _overlap(entry.incident, incident):
+                if entry.incident.kind == Kind.STALL and entry.incident.ongoing and overlap(entry.incident, incident):
                     return key
         return incident.key
 
-    def _is_due(self, entry: _Entry, now: float) -> bool:
+    def _is_due(self, entry: _Entry, now: float, over: bool) -> bool:
         incident, waited = entry.incident, now - entry.since
         if incident.ongoing and not incident.confirmed and entry.seen < now:
             return False
@@ -110,68 +123,58 @@ class Board:
                 return True
             if not _is_news(incident, told):
                 return False
-        if incident.kind == Kind.STALL and waited < SEARCHING_SECONDS:
-            spike = self._spike_behind(incident)
-            if spike is not None and not spike.settled and spike.severity == Severity.INFO:
-                return False  # It may yet grow into the message that covers this stall.
+        if not over and entry.lead is None and self._may_yet_be_covered(entry, now):
+            return False
         return incident.settled or waited >= KINDS[incident.kind].patience(incident)
 
-    def _spike_behind(self, stall: Incident) -> Incident | None:
-        for entry in self._entries.values():
-            spike = entry.incident
-            if spike.kind != Kind.MEMORY_SPIKE:
-                continue
-            if stall.client is None:
-                # Passing a graph's data on to the workers, or collecting after it, names no client.
-                related = spike.cause in (Cause.GRAPH_DATA, Cause.GRAPH_TASKS) and stall.cause in (
-                    Cause.GC,
-                    Cause.HANDLER,
-                    Cause.UNKNOWN,
-                )
-                related |= spike.cause != Cause.UNKNOWN and stall.subject == SERIALISATION and _overlap(spike, stall)
-            else:
-                related = spike.client == stall.client
-            if related and (_overlap(spike, stall, slack=2.0 if stall.client else 0.0) or not spike.settled):
-                return spike
-        return None
+    def _may_yet_be_covered(self, entry: _Entry, now: float) -> bool:
+        incident = entry.incident
+        if incident.kind == Kind.SLOW_CLIENT and not incident.ongoing:
+            if now - entry.seen < HANDOVER_SECONDS:
+                return True
+            waited = now - entry.seen
+        else:
+            waited = now - entry.since
+        growing = (other.incident for other in self._entries.values() if not other.incident.settled)
+        return waited < _LEADER_SECONDS and any(not other.is_sent and covers(other, incident) for other in growing)
 
     def _part_of(self, incident: Incident) -> str:
-        for entry in self._entries.values():
-            death = entry.incident
-            if death.kind in _DEATHS and death is not incident and incident.ended > death.started - SEARCHING_SECONDS:
-                return Kind.DEATH if death.severity != Severity.INFO else ""
-        if incident.kind == Kind.STALL and incident.severity == Severity.WARNING:
-            spike = self._spike_behind(incident)
-            return Kind.MEMORY_SPIKE if spike is not None and spike.severity != Severity.INFO else ""
-        return ""
+        others = (entry.incident for entry in self._entries.values()) if incident.is_sent else ()
+        leaders = [
+            other.kind for other in others if other is not incident and other.is_sent and covers(other, incident)
+        ]
+        return Kind.DEATH if set(leaders) & set(DEATHS) else next(iter(leaders), "")
 
     def _tell(self, entry: _Entry, now: float, noticed: float | None) -> None:
         incident, before = entry.incident, entry.notice
-        timestamp = noticed if incident.kind in _DEATHS and noticed else incident.started
-        # A slow leak is known to have ended only hours after its last floor.
-        seen_going_on = incident.ongoing or (before is not None and before.incident.ongoing)
-        expires = max(timestamp, incident.ended, now if seen_going_on else 0.0) + EXPIRY_SECONDS
+        timestamp = noticed if incident.kind in DEATHS and noticed else incident.started
+        lead = now - incident.ended if entry.lead is None else entry.lead
+        expires = (now if entry.lead is None else max(timestamp, incident.ended) + lead) + EXPIRY_SECONDS
         if before is None:
             self.counts[incident.kind, incident.cause] += 1
-            entry.notice = Notice(incident, round(incident.started * 1000), timestamp, expires, self._part_of(incident))
-            return
-        if _is_news(incident, before.incident):
-            part_of: str = self._part_of(incident)
-        elif incident.cause != before.incident.cause:
-            # Keep what was sent, and show the final verdict without sending it.
-            self._superseded.append(before)
-            part_of = before.part_of or incident.kind
+            notice = Notice(incident, round(incident.started * 1000), timestamp, expires, self._part_of(incident))
         else:
-            part_of = before.part_of
-        entry.notice = replace(
-            before, incident=incident, expires=expires, part_of=part_of, revision=before.revision + 1
-        )
+            part_of = self._part_of(incident) if _is_news(incident, before.incident) else before.part_of
+            notice = replace(before, incident=incident, expires=expires, part_of=part_of, revision=before.revision + 1)
+        entry.notice = notice
+        if (
+            before is not None
+            and before.incident.is_sent
+            and not notice.part_of
+            and not _is_news(incident, before.incident)
+        ):
+            # Its end must not bring a second message, even if the verdict has weakened.
+            weaker = incident.cause == Cause.UNKNOWN or incident.severity != before.incident.severity
+            incident = replace(before.incident, ongoing=False) if weaker else incident
+        if incident.is_sent and not notice.part_of:
+            self.outbox.put(replace(incident, id=entry.id), lead, expires)
+        else:
+            self.outbox.discard(replace(incident, id=entry.id))
 
 
 def _is_news(incident: Incident, told: Incident) -> bool:
-    return SEVERITY_RANKS[incident.severity] > SEVERITY_RANKS[told.severity] or (
-        told.cause == Cause.UNKNOWN and incident.cause != Cause.UNKNOWN
-    )
+    explained = told.cause == Cause.UNKNOWN and incident.cause != Cause.UNKNOWN
+    return explained or SEVERITY_RANKS[incident.severity] > SEVERITY_RANKS[told.severity]
 
 
 def _slept_through(stall: Incident, suspensions: list[tuple[float, float]]) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -10,6 +11,8 @@ from pathlib import Path
 
 from dask_vitals.model import Incident, VitalsError
 from dask_vitals.observe.board import EXPIRY_SECONDS, Board
+from dask_vitals.observe.clock import SteadyClock
+from dask_vitals.observe.names import Life, names
 from dask_vitals.observe.run import ObservedRun
 from dask_vitals.recording import folder
 from dask_vitals.text import printable
@@ -27,6 +30,18 @@ class Member:
     cluster: str
     board: Board = field(default_factory=Board)
     missing_since: float | None = None
+    lead: float | None = None  # Of our clock over the run's.
+    gone_since: float | None = None  # On our clock.
+    modified: float = 0.0  # The file's time when the run went out of sight without closing.
+
+    @property
+    def in_sight(self) -> bool:
+        return not (self.observed.over or self.observed.sighting.unheard)
+
+    def life(self) -> Life:
+        observed, run = self.observed, self.observed.run
+        lives = not observed.over and observed.reader.is_locked()
+        return Life(run.started, math.inf if lives else observed.recording.last_heard, run.id, run.cluster)
 
     @property
     def ended(self) -> float | None:
@@ -46,12 +61,13 @@ class Fleet:
         self._state_folder = state_folder
         self._read_only = read_only
         self._complained: set[Path] = set()
-        self._done: set[Path] = set()
+        self._done: dict[Path, tuple[float, Life]] = {}  # With the file's time.
+        self._clock = SteadyClock()
         self._rescan_due = 0.0
 
     def poll(self) -> list[Incident]:
         """Return the incidents that have just been told."""
-        if time.monotonic() >= self._rescan_due:
+        if rescanning := time.monotonic() >= self._rescan_due:
             self._rescan_due = time.monotonic() + _RESCAN_SECONDS
             self._rescan()
         told = []
@@ -63,28 +79,59 @@ class Fleet:
                 self.unreadable[path] = _modified(path)
                 known = isinstance(error, VitalsError)
                 self._complain(path, str(error) if known else f"Cannot follow {path}: {error!r}. Move it elsewhere.")
-            if member.ended is not None and time.time() - member.ended > EXPIRY_SECONDS:
-                self._drop(path)
-                self._done.add(path)
+            else:
+                self._retire_if_done(path, member)
+        if rescanning:
+            self._name_members()
         return told
 
     def _poll(self, member: Member) -> list[Incident]:
-        observed = member.observed
-        changed = observed.poll()
-        noticed = observed.sighting.witness.noticed if observed.sighting.witness else None
-        return member.board.update(changed, time.time(), noticed, observed.suspensions)
+        observed, board, first_look = member.observed, member.board, member.lead is None
+        changed, now = observed.poll(), self._clock.now()
+        witness = observed.sighting.witness
+        if member.lead is None:
+            # A live run says what time it is by its own clock, however wrong that is.
+            moment = observed.recording.moment
+            member.lead = now - (moment.time if moment and observed.is_surely_alive else time.time())
+        if member.in_sight:
+            member.gone_since = None
+        elif member.gone_since is None:
+            member.gone_since = (member.ended or time.time()) + member.lead if first_look else now
+            member.modified = 0.0 if observed.recording.closed else _modified(observed.reader.path)
+        noticed, ended = witness.noticed if witness else None, member.gone_since if observed.over else None
+        return board.update(changed, now, noticed, observed.suspensions, member.lead if first_look else None, ended)
+
+    def _retire_if_done(self, path: Path, member: Member) -> None:
+        gone_for = 0.0 if member.gone_since is None else self._clock.now() - member.gone_since
+        if gone_for > EXPIRY_SECONDS:
+            self._done[path] = member.modified, member.life()
+            self._drop(path)
+
+    def _name_members(self) -> None:
+        lives = [(member, member.life()) for member in self.members.values()]
+        named = names([*(life for _, life in lives), *(life for _, life in self._done.values())])
+        for member, life in lives:
+            if named[life] != printable(life.cluster):  # A suffix is never taken back.
+                member.cluster = named[life]
 
     def _rescan(self) -> None:
-        present: list[Path] = []
+        present: set[Path] = set()
         for directory in self._folders():
             try:
-                present += [directory] if directory.is_file() else folder.recordings(directory)
+                present.update([directory] if directory.is_file() else folder.recordings(directory))
             except OSError as error:
                 self._complain(directory, f"Cannot list {directory}: {error.strerror}. Run as its owner.")
-        self._done.intersection_update(present)
+        # One that was given up for gone, and is written again, was only frozen or cut off.
+        self._done = {
+            path: (modified, life)
+            for path, (modified, life) in self._done.items()
+            if path in present and (not modified or modified == _modified(path))
+        }
         self.unreadable = {path: when for path, when in self.unreadable.items() if path in present}
         for path, member in list(self.members.items()):
-            if not member.observed.reader.was_replaced():
+            if member.observed.over and member.modified not in (0.0, _modified(path)) and path in present:
+                self._drop(path)
+            elif not member.observed.reader.was_replaced():
                 member.missing_since = None
             elif path in present and not member.observed.over:
                 self._reopen(path, member)
@@ -92,7 +139,7 @@ class Fleet:
                 self._drop(path)
             else:
                 member.missing_since = member.missing_since or time.monotonic()
-        for path in present:
+        for path in sorted(present):
             if path not in self.members and path not in self._done and self.unreadable.get(path) != _modified(path):
                 self._admit(path)
 
@@ -110,12 +157,7 @@ class Fleet:
 
     def _admit(self, path: Path) -> None:
         if observed := self._open(path):
-            name = cluster = printable(observed.run.cluster)
-            # Two schedulers that run at once under one name must not share their series.
-            rivals = [member for member in self.members.values() if member.cluster == name]
-            if observed.reader.is_locked() and any(rival.observed.reader.is_locked() for rival in rivals):
-                cluster = f"{name}-{printable(observed.run.id[-6:])}"
-            self.members[path] = Member(observed, cluster)
+            self.members[path] = Member(observed, printable(observed.run.cluster), Board(observed.run.repeat_window))
 
     def _reopen(self, path: Path, member: Member) -> None:
         if observed := self._open(path):

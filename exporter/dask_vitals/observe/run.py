@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import socket
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -18,12 +19,18 @@ _LONGEST_TRUSTED_GAP = 2.0  # Between two polls. Any longer, and we were suspend
 _OOM_WINDOW_SECONDS = 5.0
 _WAIT_FOR_A_BETTER_WITNESS = 3.0
 _RISES_KEPT = 20
+_PRESUMED_DEAD_SECONDS = 3600.0
 
 
 class ObservedRun:
-    """``patience`` is how long a run on another machine may be silent before it counts as dead."""
+    """``patience`` is how long a run on another machine may be silent before that is an incident.
 
-    def __init__(self, path: Path, patience: float, witness_folder: Path | None = None) -> None:
+    With ``copies_are_final``, a copy of a recording that was left open counts as a death.
+    """
+
+    def __init__(
+        self, path: Path, patience: float, witness_folder: Path | None = None, copies_are_final: bool = False
+    ) -> None:
         self.reader = Reader(path)
         self.run = self.reader.run
         self.recording = Recording(self.run)
@@ -32,13 +39,15 @@ class ObservedRun:
         self.suspensions: list[tuple[float, float]] = []
         self._patience = patience
         self._witness_folder = witness_folder
+        self._final = copies_are_final and self.reader.is_a_copy()
+        self._lock_was_seen = False
         self._same_kernel = self.run.boot_id == process.boot_id()
         self._process = process.OtherProcess(self.run)
         self._oom_counter = cgroup.oom_counter(self.run.cgroup) if self._same_kernel else None
         self._oom_kills: int | None = None
         self._oom_seen_at: float | None = None
         self._polled: tuple[float, float] | None = None
-        self._silence = 0.0
+        self._silence = self._first_age = 0.0
         self._excused = 0.0  # The part of that silence in which the loop was seen to be well.
         self._silence_alive: float | None = None  # The silence when it was last known to live.
         self._ended_rises: list[Rise] = []
@@ -47,6 +56,10 @@ class ObservedRun:
     @property
     def over(self) -> bool:
         return not self.sighting.alive
+
+    @property
+    def is_surely_alive(self) -> bool:
+        return not self.over and self._silence_alive is not None
 
     def poll(self, timeline: bool = False) -> list[Incident]:
         """The incidents that are new or have changed since the last call."""
@@ -67,7 +80,12 @@ class ObservedRun:
 
     def _diagnose(self) -> list[Incident]:
         recording, sighting = self.recording, self.sighting
-        state = recording.episodes, sighting.alive, sighting.silence >= SILENT_SECONDS and sighting.silence
+        state = (
+            recording.episodes,
+            sighting.alive,
+            sighting.silence >= SILENT_SECONDS and sighting.silence,
+            sighting.unheard,
+        )
         if state == self._diagnosed:
             return []
         self._diagnosed = state
@@ -81,7 +99,7 @@ class ObservedRun:
         """By our own clock after the first look, so that skew and suspension do not count."""
         now, wall = time.monotonic(), time.time()
         if self._polled is None:
-            age = max(0.0, wall - self.recording.last_heard)
+            age = self._first_age = max(0.0, wall - self.recording.last_heard)
             self._silence = age if self._same_kernel or age > self._patience else 0.0
         elif max(now - self._polled[0], wall - self._polled[1]) > _LONGEST_TRUSTED_GAP:
             self.suspensions = [*self.suspensions[-9:], (self._polled[1], wall)]
@@ -102,6 +120,7 @@ class ObservedRun:
             return Sighting(alive=True, silence=self._silence)
         locked = self.reader.is_locked()
         glance = self._process.glance()
+        self._lock_was_seen |= bool(locked)
         if locked or glance is not None:  # On some file systems, one path to a file does not show another's lock.
             self._silence_alive = self._silence
         elif self._silence_alive is not None and self.reader.was_replaced() and self._process_may_live(glance):
@@ -110,8 +129,10 @@ class ObservedRun:
             if not self._should_wait_for_witness():
                 return Sighting(alive=False)
             return Sighting(alive=True)
-        elif self._silence > self._patience:
+        elif silent and self._known_witness():
             return Sighting(alive=False)
+        elif self._silence > self._patience:
+            return Sighting(alive=False) if self._is_surely_gone() else Sighting(alive=True, unheard=self._silence)
         # A dying process is seen with its memory already gone.
         self.rss = glance.rss if glance and glance.rss else self.rss or (moment.rss if moment else 0)
         if not self._same_kernel:
@@ -122,6 +143,13 @@ class ObservedRun:
         if glance.only_muted:
             self._excused = self._silence
         return Sighting(True, self._silence - self._excused, glance.stopped, glance.cpu_seconds)
+
+    def _is_surely_gone(self) -> bool:
+        """Where locks stay on their own machine, a free lock says nothing, and a silence may be a freeze."""
+        rebooted = self.run.host == socket.gethostname() and process.boot_time() > self.recording.last_heard
+        within_sight = self._same_kernel and self.run.pid_namespace == process.pid_namespace()
+        long_ago = min(self._first_age, self._silence) > _PRESUMED_DEAD_SECONDS
+        return self._lock_was_seen or self._final or rebooted or within_sight or long_ago
 
     def _process_may_live(self, glance: process.Glance | None) -> bool:
         return glance is not None or self.run.pid_namespace != process.pid_namespace()
@@ -152,14 +180,18 @@ class ObservedRun:
         wanted = moment.rss + sum(a.payload_bytes for a in moment.activities) if moment else 0
         return wanted >= 0.7 * self.run.memory_limit
 
-    def _witness(self) -> Witness:
-        path = self.reader.path
-        for place in (folder.witness_path(path), folder.witness_path(path, self._witness_folder)):
-            if known := folder.read_witness(place):
+    def _known_witness(self) -> Witness | None:
+        path, heard = self.reader.path, self.recording.last_heard
+        for place in dict.fromkeys((folder.witness_path(path), folder.witness_path(path, self._witness_folder))):
+            if (known := folder.read_witness(place)) and (known.last_heard or known.noticed) >= heard:
                 return known
-        witness = Witness(
-            time.time(), self._was_oom_killed(), self.rss, max(0.0, (self._silence_alive or 0.0) - self._excused)
-        )
+        return None
+
+    def _witness(self) -> Witness:
+        if known := self._known_witness():
+            return known
+        path, silence = self.reader.path, max(0.0, (self._silence_alive or 0.0) - self._excused)
+        witness = Witness(time.time(), self._was_oom_killed(), self.rss, silence, self.recording.last_heard)
         if self._witness_folder is not None:
             with contextlib.suppress(OSError):
                 folder.write_witness(folder.witness_path(path, self._witness_folder), witness)

@@ -41,7 +41,7 @@ def survey(path: Path, timeline: bool = False) -> Findings:
 
 
 def _read(file: Path, timeline: bool, findings: Findings) -> None:
-    observed = ObservedRun(file, _PATIENCE_SECONDS)
+    observed = ObservedRun(file, _PATIENCE_SECONDS, copies_are_final=True)
     try:
         incidents = observed.poll(timeline)
         findings.runs.append((observed.recording, incidents))

@@ -50,7 +50,10 @@ def _describe_run(scheduler: Any, settings: Settings) -> Run:
         address=scheduler.address,
         started=time.time(),
         memory_limit=settings.memory_limit or min(cgroup.memory_limit(own_cgroup) or host_memory, host_memory),
-        spike_threshold=settings.spike_threshold,
+        # What is to be sent must be recorded.
+        spike_threshold=min(settings.spike_threshold, settings.send_threshold or settings.spike_threshold),
+        send_threshold=settings.send_threshold or 0,
+        repeat_window=settings.repeat_window,
         stall_threshold=settings.stall_threshold,
         pid=os.getpid(),
         loop_thread=threading.get_native_id(),
@@ -111,7 +114,8 @@ class Probe:
         activities = self.ledger.activities() if self.ledger.open else ()
         if activities and activities[0].rss_before:
             self._warn_if_oversized(activities[0])
-        return Moment(time.time(), rss, self.signals.heartbeat.lag(), time.process_time(), activities)
+        lag, next_stall = self.signals.heartbeat.lag(), self.signals.stalls.number
+        return Moment(time.time(), rss, lag, time.process_time(), activities, next_stall)
 
     def _write_moment(self, rss: int) -> None:
         self.scribe.write_now(layout.MOMENT, self._moment(rss))

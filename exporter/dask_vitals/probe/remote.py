@@ -32,6 +32,7 @@ def _description(scheduler: Any, probe: lifecycle.Probe, served: bool | None) ->
     writer = probe.scribe.writer
     return {
         "cluster": probe.run.cluster,
+        "run": probe.run.id,
         "recording": str(probe.scribe.path),
         "write_errors": writer.errors if writer else 0,
         "disk_hangs": served is None,

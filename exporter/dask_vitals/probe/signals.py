@@ -70,7 +70,9 @@ class Signals:
             Progress(scheduler),
             workers := Workers(scheduler, settings.expected_workers),
             Resources(scheduler, process),
-            Stalls(scheduler, ledger, episodes, heartbeat, handlers.timers, garbage.seconds, run.stall_threshold),
+            stalls := Stalls(
+                scheduler, ledger, episodes, heartbeat, handlers.timers, garbage.seconds, run.stall_threshold
+            ),
             memory := Memory(ledger, episodes, tasks, run.spike_threshold),
             Leaks(scheduler, ledger, episodes, holders, run.spike_threshold),
             Timeline(scheduler, memory, heartbeat, scribe.post_pulse),
@@ -78,6 +80,7 @@ class Signals:
             Leavers(scheduler, episodes, workers),
             Queue(scheduler, episodes, workers),
         ]
+        self.stalls = stalls
         if settings.guard_max_result_size or settings.guard_max_tasks:
             self.all.append(Guard(scheduler, ledger, episodes, settings, run.memory_limit, (wire, graphs, gathers)))
         if settings.gc_relief:

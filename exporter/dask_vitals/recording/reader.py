@@ -82,6 +82,9 @@ class Reader:
     def is_locked(self) -> bool | None:
         return files.is_locked(self._fd)
 
+    def is_a_copy(self) -> bool:
+        return os.fstat(self._fd).st_ino % 2**63 != self.run.inode
+
     def was_replaced(self) -> bool:
         try:
             return not os.path.samestat(os.fstat(self._fd), self.path.stat())

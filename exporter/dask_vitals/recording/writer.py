@@ -7,6 +7,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from dask_vitals.model import Run
@@ -46,6 +47,7 @@ class Writer:
             # The kernel drops this lock at death, which tells a dead scheduler from a frozen one.
             with contextlib.suppress(OSError):
                 files.try_lock(fd)
+            self._run = replace(self._run, inode=os.fstat(fd).st_ino % 2**63)
             _write_all(fd, self._opening(), 0)
         except OSError:
             os.close(fd)

@@ -21,7 +21,7 @@ def _overview(fleet: Fleet, path: Path) -> RenderableType:
     table = Table("Cluster", "State", "Memory", "Tasks", "Workers", box=None, header_style="bold")
     for member in fleet.members.values():
         observed, status = member.observed, member.observed.recording.status
-        if observed.over or status is None:
+        if not member.in_sight or status is None:
             continue
         blocked = lag(observed.recording.moment, observed.sighting.silence)
         phases = ", ".join(printable(phase) for phase, on in status.tables.get("phase_active", {}).items() if on)
@@ -38,15 +38,12 @@ def _overview(fleet: Fleet, path: Path) -> RenderableType:
 def follow(path: Path, console: Console, as_json: bool, stop: threading.Event) -> None:
     """Shows the last half hour, then each incident when it is first told and again if that changes."""
     fleet = Fleet(lambda: [path], read_only=True)
-    shown: dict[tuple[str, float], tuple[str, str]] = {}
+    shown: dict[str, tuple[str, str]] = {}
     live = Live(console=console, auto_refresh=False, transient=True)
     with closing(fleet), live if console.is_terminal and not as_json else nullcontext():
         while True:
             for incident in fleet.poll():
-                identity, verdict = (
-                    (incident.cluster + incident.key, incident.started),
-                    (incident.cause, incident.headline),
-                )
+                identity, verdict = incident.id, (incident.cause, incident.headline)
                 if as_json:
                     print(data.as_json([incident], indent=None), flush=True)
                 elif shown.get(identity) != verdict:

@@ -33,7 +33,9 @@ def run(stop: threading.Event) -> None:
     for problem in problems:
         logger.warning("%s", problem)
     fixed = {targets.Target(f"exporter:{port}"), *remote}
-    site = Site(Path("/site"), "alertmanager:9093", environment.get("VITALS_TOKEN"), fixed, Path("/targets"))
+    # Where the mount is empty, as it can be on Docker Desktop, this is the only way to the host's schedulers.
+    host = targets.Target(f"host.docker.internal:{environment.port('VITALS_HOST_PORT', Settings.port)}")
+    site = Site(Path("/site"), "alertmanager:9093", environment.get("VITALS_TOKEN"), fixed, Path("/targets"), host)
     fleet = Fleet(_folders, state_folder=Path("/state"))
     with (
         closing(Inbox("0.0.0.0", DEFAULT_PORTS["VITALS_INBOX_PORT"])),

@@ -41,6 +41,10 @@ def has_webhook(alertmanager: str) -> bool:
     return "inbox.url" not in _ask(alertmanager, "/api/v2/status")
 
 
+def has_proxy(alertmanager: str) -> bool:
+    return "proxy_url:" in _ask(alertmanager, "/api/v2/status")
+
+
 def _attempts(alertmanager: str) -> tuple[float, float]:
     """Requests to Slack so far, and how many of them failed."""
     totals = {

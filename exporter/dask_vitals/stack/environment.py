@@ -20,6 +20,7 @@ DEFAULT_PORTS = {
     "VITALS_DOCS_PORT": 9787,
     "VITALS_INBOX_PORT": 9788,
 }
+PROXY_VARIABLES = ("https_proxy", "http_proxy", "all_proxy", "no_proxy")
 
 
 def read_text(path: Path) -> str:
@@ -45,8 +46,8 @@ class Environment:
     def get(self, name: str, default: str = "") -> str:
         return self.values.get(name, "").strip() or default
 
-    def port(self, name: str) -> int:
-        text = self.get(name, str(DEFAULT_PORTS[name]))
+    def port(self, name: str, default: int = 0) -> int:
+        text = self.get(name, str(default or DEFAULT_PORTS[name]))
         if not (text.isascii() and text.isdigit() and 0 < int(text) < 65536):
             raise VitalsError(f"{name} is {printable(text)!r}. Set it to a port from 1 to 65535.")
         return int(text)
@@ -57,6 +58,10 @@ class Environment:
         if url and (not url.startswith(("http://", "https://")) or any(char.isspace() for char in url)):
             raise VitalsError(f"{name} is not a URL. Set it to one that starts with https:// or http://.")
         return url
+
+    def proxies(self) -> dict[str, str]:
+        """The usual proxy variables that are set, in either case."""
+        return {name: value for name in self.values if name.lower() in PROXY_VARIABLES and (value := self.get(name))}
 
     def local_url(self, port_name: str) -> str:
         bind = self.get("VITALS_BIND", "127.0.0.1")

@@ -71,7 +71,8 @@ class Inbox:
             if not 0 < length <= _LARGEST_BODY or "application/json" not in environ["CONTENT_TYPE"]:
                 raise ValueError(length)
             body = json.loads(environ["wsgi.input"].read(length))["attachments"][0]
-            message = Message(time.time(), str(body["title"]), str(body["text"]), str(body.get("color", "")))
+            text = "\n".join(map(str, [body["text"], *(field["value"] for field in body.get("fields") or ())]))
+            message = Message(time.time(), str(body["title"]), text, str(body.get("color", "")))
         except (ValueError, LookupError, TypeError):
             return reply(start, "400 Bad Request", "invalid_payload")
         self.messages.append(message)

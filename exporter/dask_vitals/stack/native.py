@@ -134,15 +134,20 @@ class NativeStack:
 
     def start_alertmanager(self) -> None:
         get_url = self.environment.url
-        env = os.environ | {
-            "ALERTMANAGER_PROGRAM": self._alertmanager,
-            "VITALS_RUN_FOLDER": str(self._data / "config" / "alertmanager"),
-            "VITALS_INBOX_URL": self.url("VITALS_INBOX_PORT"),
-            "SLACK_WEBHOOK_URL": get_url("SLACK_WEBHOOK_URL"),
-            "GRAFANA_URL": get_url("GRAFANA_URL", self.links().get("Grafana", "")),
-            "VITALS_DOCS_URL": get_url("VITALS_DOCS_URL", self.url("VITALS_DOCS_PORT")),
-            "ALERTMANAGER_URL": get_url("ALERTMANAGER_URL", self.url("ALERTMANAGER_PORT")),
-        }
+        env = (
+            os.environ
+            | self.environment.proxies()
+            | {
+                "ALERTMANAGER_PAGES": self.environment.get("ALERTMANAGER_PAGES"),
+                "ALERTMANAGER_PROGRAM": self._alertmanager,
+                "VITALS_RUN_FOLDER": str(self._data / "config" / "alertmanager"),
+                "VITALS_INBOX_URL": self.url("VITALS_INBOX_PORT"),
+                "SLACK_WEBHOOK_URL": get_url("SLACK_WEBHOOK_URL"),
+                "GRAFANA_URL": get_url("GRAFANA_URL", self.links().get("Grafana", "")),
+                "VITALS_DOCS_URL": get_url("VITALS_DOCS_URL", self.url("VITALS_DOCS_PORT")),
+                "ALERTMANAGER_URL": get_url("ALERTMANAGER_URL", self.url("ALERTMANAGER_PORT")),
+            }
+        )
         flags = [
             f"--storage.path={self._data / 'alertmanager'}",
             f"--web.listen-address={self._bind}:{self.environment.port('ALERTMANAGER_PORT')}",
@@ -183,6 +188,8 @@ class NativeStack:
                 "GF_SECURITY_ADMIN_PASSWORD": self.environment.get("GRAFANA_ADMIN_PASSWORD", secrets.token_urlsafe()),
                 "GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH": str(dashboards / "scheduler.json"),
                 "VITALS_DASHBOARDS": str(dashboards),
+                # Grafana would send its queries to the site's proxy.
+                **dict.fromkeys(("NO_PROXY", "no_proxy"), f"{self._bind},{os.environ.get('NO_PROXY', '')}"),
                 "VITALS_PROMETHEUS_URL": self.url("PROMETHEUS_PORT"),
             }
         )

@@ -21,12 +21,23 @@ def _write(path: Path, content: bytes) -> None:
         scratch.replace(path)
 
 
-def _discovery(addresses: list[str]) -> bytes:
-    return json.dumps([{"targets": addresses}]).encode()
+def _discovery(addresses: list[str], optional: list[str] | None = None) -> bytes:
+    """No alert says that an optional target has never answered."""
+    extra = [{"targets": optional, "labels": {"optional": "true"}}] if optional else []
+    return json.dumps([{"targets": addresses}, *extra]).encode()
 
 
 class Site:
-    def __init__(self, folder: Path, alertmanager: str, token: str, fixed: set[Target], targets_folder: Path) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        alertmanager: str,
+        token: str,
+        fixed: set[Target],
+        targets_folder: Path,
+        optional: Target | None = None,
+    ) -> None:
+        self._optional = optional
         self._folder = folder
         self._fixed = fixed
         self._targets_folder = targets_folder
@@ -51,5 +62,6 @@ class Site:
                 logger.warning("%s", problem)
         self._problems = problems
         every = sorted(self._fixed | listed)
-        _write(self._folder / "exporters.json", _discovery([t.address for t in every if not t.tls]))
+        optional = [self._optional.address] if self._optional and self._optional not in every else []
+        _write(self._folder / "exporters.json", _discovery([t.address for t in every if not t.tls], optional))
         _write(self._folder / "exporters-tls.json", _discovery([t.address for t in every if t.tls]))

@@ -73,6 +73,7 @@ class Stalls(Signal):
         threshold: float,
     ) -> None:
         super().__init__()
+        self.number = 1  # Of the present or next stall.
         self.blocked: dict[str, float] = dict.fromkeys(Place, 0.0)
         self._scheduler, self._ledger = scheduler, ledger
         self._episodes = episodes
@@ -173,10 +174,12 @@ class Stalls(Signal):
             cpu_wait_seconds=round(self._cpu_wait() - blockage.cpu_wait_before, 3),
             major_faults=blockage.faults,
             graph=blockage.graph,
+            number=self.number,
             stack=next((blockage.stacks[place] for place, _ in ranked if place in blockage.stacks), ()),
             shared_process=self._ledger.shared_process,
         )
         self._episodes.put(stall)
+        self.number += not ongoing
 
     def report(self, status: Status) -> None:
         status.tables["event_loop_blocked_by_cause_seconds_total"] = self.blocked.copy()

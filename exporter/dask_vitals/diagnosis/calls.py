@@ -1,0 +1,55 @@
+"""One call can trip several symptoms. This says whose message covers the others."""
+
+from __future__ import annotations
+
+from dask_vitals.diagnosis.clients import SENT_ALONE_SECONDS
+from dask_vitals.model import DEATHS, SERIALISATION, SEVERITY_RANKS, Cause, Incident, Kind
+
+HANDOVER_SECONDS = 5.0  # Between a client's finishing its graph and the scheduler's showing it.
+_BEFORE_A_DEATH_SECONDS = 10.0
+_GRAPH_CAUSES = (Cause.GRAPH_DATA, Cause.GRAPH_TASKS)
+
+
+def overlap(one: Incident, other: Incident, slack: float = 0.0) -> bool:
+    return one.started < other.ended + slack and other.started < one.ended + slack
+
+
+def _same_caller(one: Incident, other: Incident) -> bool:
+    return (
+        one.client is not None
+        and one.client == other.client
+        and (one.site == other.site or not (one.site and other.site))
+    )
+
+
+def _spike_made_the_stall(spike: Incident, stall: Incident) -> bool:
+    if stall.client is None:
+        # Passing a graph's data on to the workers, or collecting after it, names no client.
+        passing_on = stall.subject == SERIALISATION and spike.cause != Cause.UNKNOWN and overlap(spike, stall)
+        aftermath = spike.cause in _GRAPH_CAUSES and stall.cause in (Cause.GC, Cause.UNKNOWN)
+        return passing_on or (aftermath and (overlap(spike, stall) or not spike.settled))
+    return _same_caller(spike, stall) and (overlap(spike, stall, 2.0) or not spike.settled)
+
+
+def _is_an_earlier_stall_of_its_graph(first: Incident, stall: Incident) -> bool:
+    if first.call is None or stall.call is None or abs(first.call - stall.call) > 0.05:
+        return False
+    return first.started < stall.started and SEVERITY_RANKS[first.severity] >= SEVERITY_RANKS[stall.severity]
+
+
+def covers(leader: Incident, other: Incident) -> bool:
+    """Whether both come from one call, and the leader has the fix for it."""
+    if leader.kind in DEATHS:
+        led_up_to_it = other.kind in (Kind.MEMORY_SPIKE, Kind.MEMORY_LEAK, Kind.STALL, Kind.SLOW_CLIENT)
+        recent = abs(other.ended - leader.started) < _BEFORE_A_DEATH_SECONDS or overlap(leader, other)
+        return led_up_to_it and recent and other.client in (None, leader.client)
+    if other.kind == Kind.SLOW_CLIENT:
+        from_its_graph = leader.kind in (Kind.MEMORY_SPIKE, Kind.STALL, Kind.GUARD) and _same_caller(leader, other)
+        follows = leader.started > other.started and overlap(leader, other, HANDOVER_SECONDS)
+        return from_its_graph and follows and other.duration_seconds < SENT_ALONE_SECONDS
+    if leader.kind == Kind.GUARD:
+        same_work = other.kind == Kind.STALL or (other.kind == Kind.MEMORY_SPIKE and other.cause == leader.cause)
+        return same_work and _same_caller(leader, other) and overlap(leader, other, 2.0)
+    if other.kind == Kind.STALL and leader.kind == Kind.MEMORY_SPIKE:
+        return _spike_made_the_stall(leader, other)
+    return other.kind == leader.kind == Kind.STALL and _is_an_earlier_stall_of_its_graph(leader, other)

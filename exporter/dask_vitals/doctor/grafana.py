@@ -1,0 +1,50 @@
+"""Checks Grafana through its HTTP API, as a viewer without a login."""
+
+from __future__ import annotations
+
+import json
+import urllib.error
+from collections.abc import Iterator
+from typing import Any
+
+from dask_vitals.assets import asset
+from dask_vitals.doctor.findings import Finding
+from dask_vitals.stack.processes import direct
+
+_LOG = "Read Grafana's log: `docker compose logs grafana`, or grafana.log in the --data-dir of `up`."
+
+
+def _get(url: str) -> tuple[int, Any]:
+    """The status is 0 if nothing answered."""
+    try:
+        with direct.open(url, timeout=10) as answer:
+            return answer.status, json.load(answer)
+    except urllib.error.HTTPError as error:
+        return error.code, None
+    except (OSError, ValueError):
+        return 0, None
+
+
+def check(grafana: str) -> Iterator[Finding]:
+    status, health = _get(f"{grafana}/api/health")
+    if status in (0, 404):
+        yield Finding("ok", f"No Grafana answers at {grafana}. Messages do not need one.")
+        return
+    if not isinstance(health, dict) or health.get("database") != "ok":
+        yield Finding("fault", f"Grafana at {grafana} is not healthy.", _LOG)
+        return
+    status, found = _get(f"{grafana}/api/search?tag=dask-vitals")
+    if status in (401, 403):
+        yield Finding(
+            "ok", "Grafana is healthy. It asks for a login, so its data source and dashboards were not checked."
+        )
+        return
+    findings = []
+    if _get(f"{grafana}/api/datasources/proxy/uid/prometheus/api/v1/query?query=1")[0] != 200:
+        fix = f"Behind a proxy, Grafana's NO_PROXY must hold Prometheus's host. {_LOG}"
+        findings.append(Finding("fault", "Grafana's data source does not reach Prometheus.", fix))
+    loaded = {board.get("uid") for board in found if isinstance(board, dict)} if isinstance(found, list) else set()
+    shipped = (f"dask-vitals-{path.stem}" for path in sorted(asset("dashboards/json").glob("*.json")))
+    if missing := [uid for uid in shipped if uid not in loaded]:
+        findings.append(Finding("fault", f"Grafana lacks the dashboards {', '.join(missing)}.", _LOG))
+    yield from findings or [Finding("ok", "Grafana is healthy, reaches Prometheus and has every dashboard.")]

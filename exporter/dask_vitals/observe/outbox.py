@@ -1,0 +1,72 @@
+"""The messages that a run has on offer. Each keeps its first text, and stays long enough to outlast an outage."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from dask_vitals.diagnosis.repeats import Message, Summary, fold
+from dask_vitals.model import OUTAGE_MINUTES, Incident
+from dask_vitals.recording import layout
+
+EXPIRY_SECONDS = OUTAGE_MINUTES * 60.0
+
+
+@dataclass
+class Offer:
+    message: Message
+    since: float
+    expires: float
+
+
+@dataclass(frozen=True)
+class _Told:
+    incident: Incident
+    lead: float  # Of our clock over the run's, when it was told.
+    expires: float
+
+
+class Outbox:
+    def __init__(self, repeat_window: float) -> None:
+        self.offers: dict[str, Offer] = {}
+        self._window = repeat_window
+        self._told: dict[str, _Told] = {}
+        self._summaries: list[Summary] = []
+        self._changed = False
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.offers or self._summaries)
+
+    def put(self, incident: Incident, lead: float, expires: float) -> None:
+        self._told[incident.id], self._changed = _Told(incident, lead, expires), True
+        if len(self._told) > layout.EPISODES.cell_count:  # A restarted exporter would not find more either.
+            del self._told[next(iter(self._told))]
+
+    def discard(self, incident: Incident, withdrawn: bool = False) -> None:
+        """It is no longer worth a message. One that is on offer stays, unless it was wrong."""
+        self._changed |= self._told.pop(incident.id, None) is not None
+        if withdrawn:
+            self.offers = {key: offer for key, offer in self.offers.items() if offer.message.incident.id != incident.id}
+
+    def update(self, now: float, ended: float | None) -> None:
+        """``ended`` is when the run did, if it has. No more repeats can come then."""
+        if self._changed:
+            messages, self._summaries = fold((told.incident for told in self._told.values()), self._window)
+            self._changed = False
+            for message in messages:
+                self._offer(message, now, self._told[message.incident.id].expires)
+        for summary in list(self._summaries):
+            due = summary.due + self._told[summary.incidents[-1].id].lead
+            if now >= (due := due if ended is None else min(due, ended)):
+                self._summaries.remove(summary)
+                self._offer(summary.message(), now, due + EXPIRY_SECONDS)
+        for key, offer in list(self.offers.items()):
+            told = self._told.get(offer.message.incident.id)
+            if offer.expires < now and not (told and told.incident.ongoing):
+                del self.offers[key]
+
+    def _offer(self, message: Message, now: float, expires: float) -> None:
+        if offer := self.offers.get(message.id):
+            offer.expires = max(offer.expires, expires)
+        elif expires > now:
+            self.offers[message.id] = Offer(message, now, expires)
