@@ -27,7 +27,7 @@ receivers:
         http_config: {}
         send_resolved: false
         username: dask-vitals
-        color: '{{ if eq .CommonLabels.severity "critical" }}danger{{ else }}warning{{ end }}'
+        color: '{{ if eq .CommonLabels.severity "critical" }}danger{{ else if eq .CommonLabels.severity "info" }}good{{ else }}warning{{ end }}'
         title: '{{ template "vitals.title" . }}'
         title_link: '{{ template "vitals.dashboard_link" . }}'
         fallback: '{{ template "vitals.title" . }}'

@@ -23,7 +23,7 @@ _PERCENT = "{{ $value | humanizePercentage }}"
 _NUMBER = '{{ printf "%.0f" $value }}'
 # Where the scheduler shares a process, its memory and objects may be the user's own.
 _UNLESS_SHARED = f'\n  unless on ({SERVED}) dask_vitals_scheduler_info{{shared_process="true"}}'
-_UNLESS_STALL_OR_GRAPH = unless_told('kind="stall"') + unless_told('kind="memory_spike",cause=~"graph_.*"')
+_UNLESS_STALL_OR_GRAPH = unless_told('kind=~"stall|overload"') + unless_told('kind="memory_spike",cause=~"graph_.*"')
 _EXPORTERS = 'up{job=~".*dask-vitals.*",optional=""}'
 
 
@@ -90,7 +90,7 @@ SCHEDULER_RULES: list[Rule] = [
         f"{CLUSTER}: the scheduler's event loop has been {_PERCENT} busy for 10 minutes",
         "It is the bottleneck, and more workers will not help."
         "{{ with $labels.handler }} Its busiest handler is `{{ . }}`.{{ end }}",
-        "Use larger chunks, so that each task runs for 100 ms or more.",
+        "If that handler finishes tasks, make each run for 100 ms or more. Otherwise, find who calls it so often.",
         STALLS,
         text_labels=("handler",),
     ),
@@ -140,7 +140,10 @@ CLUSTER_RULES: list[Rule] = [
     ),
     state(
         "DaskWorkersMemoryPressure",
-        each_run(f"{now('workers_paused')} > 0 or ({rate('worker_spilled_bytes_total', '1m')} > 0) * 0"),
+        each_run(
+            f"({now('workers_paused')} > 0 or ({rate('worker_spilled_bytes_total', '1m')} > 0) * 0)"
+            + unless_told('kind="stuck",cause=~"worker_leak|task_payload|spill_failed"')
+        ),
         "5m",
         f"{CLUSTER}: workers have been spilling or paused for 5 minutes",
         f"{{{{ if gt $value 0.0 }}}}Workers that are paused: {_NUMBER}.{{{{ else }}}}None is paused, but they keep "

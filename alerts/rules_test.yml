@@ -40,7 +40,7 @@ tests:
             exp_annotations:
               summary: 'etl: the scheduler spends 50% of its time in garbage collection'
               description: Workers get no new work during a collection.
-              advice: 'A full collection visits every object, and most belong to tasks. Use larger chunks or submit the work in parts. `vitals.gc-relief` keeps a large graph out of these collections.'
+              advice: 'A full collection visits every object. If there are many tasks, submit fewer at a time, or try `vitals.gc-relief`. If not, `dask-vitals census ADDRESS` lists what the objects are.'
               dashboard: dask-vitals-stalls
               dashboard_range: from=now-2h&to=now
 
@@ -74,7 +74,7 @@ tests:
             exp_annotations:
               summary: 'etl: the scheduler''s event loop has been 96% busy for 10 minutes'
               description: 'It is the bottleneck, and more workers will not help. Its busiest handler is `task-finished`.'
-              advice: Use larger chunks, so that each task runs for 100 ms or more.
+              advice: If that handler finishes tasks, make each run for 100 ms or more. Otherwise, find who calls it so often.
               dashboard: dask-vitals-stalls
               dashboard_range: from=now-2h&to=now
 

@@ -145,7 +145,16 @@ def build() -> Json:
     held = chart(
         About("Memory that the scheduler keeps", "Estimates. Bad: a line that only rises, which is a leak.", "bytes"),
         Query(peak("memory_held_bytes", "holder"), "{{holder}}"),
-        styles=colours({"published_data": c.INDIGO, "task_errors": c.WINE, "task_history": c.SAND, "logs": c.TEAL}),
+        styles=colours(
+            {
+                "published_data": c.INDIGO,
+                "task_errors": c.WINE,
+                "task_history": c.SAND,
+                "logs": c.TEAL,
+                "message_log": c.LILAC,
+                "plugin_upload": c.SLATE,
+            }
+        ),
     )
     collecting = chart(
         About("Garbage collection, share of time", "Bad: above 30%.", "percentunit"),

@@ -9,7 +9,7 @@ from dask_vitals.model import PHASE_COLOURS
 
 _GENERATIONS = colours({"generation 0": c.PALE, "generation 1": c.LILAC, "generation 2": c.INDIGO})
 _CAUSES = {"gc": c.INDIGO, "graph_build": PHASE_COLOURS["graph_build"], "handler": c.TEAL, "dashboard": c.SAND}
-_CAUSES |= {"not_running": c.WINE, "imports": c.LILAC, "unknown": c.PALE}
+_CAUSES |= {"not_running": c.WINE, "imports": c.LILAC, "other_thread": c.SLATE, "unknown": c.PALE}
 
 
 def build() -> Json:
@@ -72,10 +72,18 @@ def build() -> Json:
         Query(f"{peak('open_fds')} / {peak('max_fds')}", "open"),
         styles=colours({"open": c.TEAL}),
     )
+    busy = chart(
+        About(
+            "Event loop busy", "The share of time that it had work to do. Bad: above 85% for minutes.", "percentunit"
+        ),
+        Query(rate("event_loop_busy_seconds_total"), "busy"),
+        fill=40,
+        styles=colours({"busy": c.WINE}),
+    )
     rows = [
-        Row(5, {1: c.incident_table("Stalls", "stall")}),
+        Row(5, {1: c.incident_table("Stalls and overloads", "stall|overload")}),
         Row(8, {2: blocked, 3: lag}),
         Row(7, {4: pauses, 5: share, 6: objects}),
-        Row(8, {7: handlers, 8: descriptors}),
+        Row(8, {9: busy, 7: handlers, 8: descriptors}),
     ]
     return c.cluster_dashboard("stalls", "Stalls and GC", rows)

@@ -95,8 +95,19 @@ def build() -> Json:
         Query(f"{peak('prefix_compute_seconds', 'prefix')} > 0", "{{prefix}}"),
         fill=0,
     )
+    pending = chart(
+        About(
+            "Work that is not moving",
+            "How long the oldest work of each shape has waited. A long task is often fine. Bad: "
+            "any other that keeps rising.",
+            "s",
+        ),
+        Query(peak("pending_seconds", "shape"), "{{shape}}"),
+        fill=0,
+    )
     rows = [
-        Row(6, {1: c.incident_table("Worker and queue incidents", "worker_loss|starvation|task_failure")}),
+        Row(6, {1: c.incident_table("Worker and queue incidents", "stuck|worker_loss|starvation|task_failure")}),
+        Row(6, {11: pending}),
         Row(8, {2: everyone, 3: worst}),
         Row(7, {4: spilled, 5: skew, 6: counts}),
         Row(7, {7: losses, 8: starved}),

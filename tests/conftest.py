@@ -16,6 +16,7 @@ _SLOW_FILES = (
     "compose",
     "delivery",
     "runbooks",
+    "troubles",
     "workloads",
     "packaging",
     "stack",

@@ -57,6 +57,28 @@ async def relief_has_rested():
     return rested
 
 
+def freeze_when_asked_for_a_stack(dask_worker):
+    import signal
+
+    dask_worker.handlers["call_stack"] = lambda keys=None: os.kill(os.getpid(), signal.SIGSTOP)
+
+
+def questions_in_flight():
+    import asyncio
+
+    return sum("Questions._ask" in repr(task) for task in asyncio.all_tasks())
+
+
+def add_a_slow_plugin(dask_scheduler):
+    from distributed import SchedulerPlugin
+
+    class Audit(SchedulerPlugin):
+        def transition(self, key, start, finish, *args, **kwargs):
+            time.sleep(0.05 * (finish == "memory"))
+
+    dask_scheduler.add_plugin(Audit())
+
+
 def let_go():
     kept.clear()
 

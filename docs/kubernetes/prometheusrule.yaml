@@ -9,10 +9,10 @@ spec:
     rules:
     - alert: DaskSchedulerGraphSpike
       expr: |-
-        bottomk by (incident) (1, min by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_incident_message{kind=~"memory_spike",cause=~"graph_data|graph_tasks"}[35m])))
+        bottomk by (incident) (1, min by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_incident_message{kind=~"memory_spike",cause=~"graph_data|graph_tasks|graph_shape"}[35m])))
         or
         topk by (dask_cluster, incident, cause, severity) (1,
-          max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"memory_spike",cause=~"graph_data|graph_tasks",severity!="info",part_of=""}[35m]))
+          max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"memory_spike",cause=~"graph_data|graph_tasks|graph_shape",severity!="info",part_of=""}[35m]))
           unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
       labels:
         client: ''
@@ -45,10 +45,10 @@ spec:
         dashboard_range: from=now-10m&to=now
     - alert: DaskSchedulerMemorySpike
       expr: |-
-        bottomk by (incident) (1, min by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_incident_message{kind=~"memory_spike",cause=~"scatter|published_data|task_errors|unknown"}[35m])))
+        bottomk by (incident) (1, min by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_incident_message{kind=~"memory_spike",cause=~"scatter|published_data|task_errors|plugin_upload|unknown"}[35m])))
         or
         topk by (dask_cluster, incident, cause, severity) (1,
-          max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"memory_spike",cause=~"scatter|published_data|task_errors|unknown",severity!="info",part_of=""}[35m]))
+          max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"memory_spike",cause=~"scatter|published_data|task_errors|plugin_upload|unknown",severity!="info",part_of=""}[35m]))
           unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
       labels:
         client: ''
@@ -97,6 +97,24 @@ spec:
         advice: '{{ or $labels.advice "The runbook has the fix." }}'
         dashboard: dask-vitals-stalls
         dashboard_range: from=now-10m&to=now
+    - alert: DaskSchedulerOverloaded
+      expr: |-
+        bottomk by (incident) (1, min by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_incident_message{kind=~"overload"}[35m])))
+        or
+        topk by (dask_cluster, incident, cause, severity) (1,
+          max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"overload",severity!="info",part_of=""}[35m]))
+          unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+      labels:
+        client: ''
+        headline: ''
+        evidence: ''
+        advice: ''
+      annotations:
+        summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
+        description: '{{ $labels.evidence }}'
+        advice: '{{ or $labels.advice "The runbook has the fix." }}'
+        dashboard: dask-vitals-stalls
+        dashboard_range: from=now-2h&to=now
     - alert: DaskSchedulerDied
       expr: |-
         bottomk by (incident) (1, min by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_incident_message{kind=~"oom_kill|death"}[35m])))
@@ -151,12 +169,30 @@ spec:
         advice: '{{ or $labels.advice "The runbook has the fix." }}'
         dashboard: dask-vitals-scheduler
         dashboard_range: from=now-10m&to=now
-    - alert: DaskWorkersOutOfMemory
+    - alert: DaskWorkStuck
       expr: |-
-        bottomk by (incident) (1, min by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_incident_message{kind=~"worker_loss",cause=~"memory_all_tasks|memory_skewed_task"}[35m])))
+        bottomk by (incident) (1, min by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_incident_message{kind=~"stuck"}[35m])))
         or
         topk by (dask_cluster, incident, cause, severity) (1,
-          max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"worker_loss",cause=~"memory_all_tasks|memory_skewed_task",severity!="info",part_of=""}[35m]))
+          max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"stuck",severity!="info",part_of=""}[35m]))
+          unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+      labels:
+        client: ''
+        headline: ''
+        evidence: ''
+        advice: ''
+      annotations:
+        summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
+        description: '{{ $labels.evidence }}'
+        advice: '{{ or $labels.advice "The runbook has the fix." }}'
+        dashboard: dask-vitals-workers
+        dashboard_range: from=now-2h&to=now
+    - alert: DaskWorkersOutOfMemory
+      expr: |-
+        bottomk by (incident) (1, min by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_incident_message{kind=~"worker_loss",cause=~"memory_all_tasks|memory_skewed_task|worker_leak|task_payload|result_gather"}[35m])))
+        or
+        topk by (dask_cluster, incident, cause, severity) (1,
+          max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"worker_loss",cause=~"memory_all_tasks|memory_skewed_task|worker_leak|task_payload|result_gather",severity!="info",part_of=""}[35m]))
           unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
       labels:
         client: ''
@@ -171,10 +207,10 @@ spec:
         dashboard_range: from=now-10m&to=now
     - alert: DaskWorkersLost
       expr: |-
-        bottomk by (incident) (1, min by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_incident_message{kind=~"worker_loss",cause=~"many_at_once|unknown"}[35m])))
+        bottomk by (incident) (1, min by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_incident_message{kind=~"worker_loss",cause=~"task_crash|heartbeat_timeout|many_at_once|unknown"}[35m])))
         or
         topk by (dask_cluster, incident, cause, severity) (1,
-          max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"worker_loss",cause=~"many_at_once|unknown",severity!="info",part_of=""}[35m]))
+          max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"worker_loss",cause=~"task_crash|heartbeat_timeout|many_at_once|unknown",severity!="info",part_of=""}[35m]))
           unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
       labels:
         client: ''
@@ -189,10 +225,28 @@ spec:
         dashboard_range: from=now-10m&to=now
     - alert: DaskTasksAllFailing
       expr: |-
-        bottomk by (incident) (1, min by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_incident_message{kind=~"task_failure"}[35m])))
+        bottomk by (incident) (1, min by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_incident_message{kind=~"task_failure",cause=~"all_tasks|some_tasks"}[35m])))
         or
         topk by (dask_cluster, incident, cause, severity) (1,
-          max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"task_failure",severity!="info",part_of=""}[35m]))
+          max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"task_failure",cause=~"all_tasks|some_tasks",severity!="info",part_of=""}[35m]))
+          unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+      labels:
+        client: ''
+        headline: ''
+        evidence: ''
+        advice: ''
+      annotations:
+        summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
+        description: '{{ $labels.evidence }}'
+        advice: '{{ or $labels.advice "The runbook has the fix." }}'
+        dashboard: dask-vitals-workers
+        dashboard_range: from=now-10m&to=now
+    - alert: DaskGraphRejected
+      expr: |-
+        bottomk by (incident) (1, min by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_incident_message{kind=~"task_failure",cause=~"graph_rejected"}[35m])))
+        or
+        topk by (dask_cluster, incident, cause, severity) (1,
+          max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"task_failure",cause=~"graph_rejected",severity!="info",part_of=""}[35m]))
           unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
       labels:
         client: ''
@@ -273,14 +327,14 @@ spec:
         round(max by (dask_cluster, run) (
           ((max by (dask_cluster, instance) (rate(dask_vitals_gc_seconds_total[2m])) > 0.3
           unless on (dask_cluster, instance) dask_vitals_scheduler_info{shared_process="true"}
-          unless on (dask_cluster, instance) dask_vitals_incident_message{kind="stall"}
+          unless on (dask_cluster, instance) dask_vitals_incident_message{kind=~"stall|overload"}
           unless on (dask_cluster, instance) dask_vitals_incident_message{kind="memory_spike",cause=~"graph_.*"})
           unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0)
           * on (dask_cluster, instance) group_left (run) topk by (dask_cluster, instance) (1, dask_vitals_run_up == 1)
           or on (dask_cluster, instance)
           ((max by (dask_cluster, instance) (rate(dask_vitals_gc_seconds_total[2m])) > 0.3
           unless on (dask_cluster, instance) dask_vitals_scheduler_info{shared_process="true"}
-          unless on (dask_cluster, instance) dask_vitals_incident_message{kind="stall"}
+          unless on (dask_cluster, instance) dask_vitals_incident_message{kind=~"stall|overload"}
           unless on (dask_cluster, instance) dask_vitals_incident_message{kind="memory_spike",cause=~"graph_.*"})
           unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0)
         ), 0.01)
@@ -291,27 +345,27 @@ spec:
         summary: '{{ $labels.dask_cluster }}: the scheduler spends {{ $value | humanizePercentage }} of its time in garbage
           collection'
         description: Workers get no new work during a collection.
-        advice: A full collection visits every object, and most belong to tasks. Use larger chunks or submit the work in parts.
-          `vitals.gc-relief` keeps a large graph out of these collections.
+        advice: A full collection visits every object. If there are many tasks, submit fewer at a time, or try `vitals.gc-relief`.
+          If not, `dask-vitals census ADDRESS` lists what the objects are.
         dashboard: dask-vitals-stalls
         dashboard_range: from=now-2h&to=now
     - alert: DaskSchedulerSaturated
       expr: |-
         topk by (dask_cluster, run) (1, round(max by (dask_cluster, run, handler) (
           (((max by (dask_cluster, instance) (rate(dask_vitals_event_loop_cpu_seconds_total[2m])) > 0.9
-          unless on (dask_cluster, instance) dask_vitals_incident_message{kind="stall"}
+          unless on (dask_cluster, instance) dask_vitals_incident_message{kind=~"stall|overload"}
           unless on (dask_cluster, instance) dask_vitals_incident_message{kind="memory_spike",cause=~"graph_.*"}) + on (dask_cluster, instance) group_left (handler) 0 * topk by (dask_cluster, instance) (1, max by (dask_cluster, instance, handler) (rate(dask_vitals_handler_seconds_total[5m])))
           or on (dask_cluster, instance) (max by (dask_cluster, instance) (rate(dask_vitals_event_loop_cpu_seconds_total[2m])) > 0.9
-          unless on (dask_cluster, instance) dask_vitals_incident_message{kind="stall"}
+          unless on (dask_cluster, instance) dask_vitals_incident_message{kind=~"stall|overload"}
           unless on (dask_cluster, instance) dask_vitals_incident_message{kind="memory_spike",cause=~"graph_.*"}))
           unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0)
           * on (dask_cluster, instance) group_left (run) topk by (dask_cluster, instance) (1, dask_vitals_run_up == 1)
           or on (dask_cluster, instance)
           (((max by (dask_cluster, instance) (rate(dask_vitals_event_loop_cpu_seconds_total[2m])) > 0.9
-          unless on (dask_cluster, instance) dask_vitals_incident_message{kind="stall"}
+          unless on (dask_cluster, instance) dask_vitals_incident_message{kind=~"stall|overload"}
           unless on (dask_cluster, instance) dask_vitals_incident_message{kind="memory_spike",cause=~"graph_.*"}) + on (dask_cluster, instance) group_left (handler) 0 * topk by (dask_cluster, instance) (1, max by (dask_cluster, instance, handler) (rate(dask_vitals_handler_seconds_total[5m])))
           or on (dask_cluster, instance) (max by (dask_cluster, instance) (rate(dask_vitals_event_loop_cpu_seconds_total[2m])) > 0.9
-          unless on (dask_cluster, instance) dask_vitals_incident_message{kind="stall"}
+          unless on (dask_cluster, instance) dask_vitals_incident_message{kind=~"stall|overload"}
           unless on (dask_cluster, instance) dask_vitals_incident_message{kind="memory_spike",cause=~"graph_.*"}))
           unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0)
         ), 0.01))
@@ -324,7 +378,7 @@ spec:
           for 10 minutes'
         description: It is the bottleneck, and more workers will not help.{{ with $labels.handler }} Its busiest handler is
           `{{ . }}`.{{ end }}
-        advice: Use larger chunks, so that each task runs for 100 ms or more.
+        advice: If that handler finishes tasks, make each run for 100 ms or more. Otherwise, find who calls it so often.
         dashboard: dask-vitals-stalls
         dashboard_range: from=now-2h&to=now
     - alert: DaskSchedulerFileDescriptorsHigh
@@ -414,11 +468,13 @@ spec:
     - alert: DaskWorkersMemoryPressure
       expr: |-
         max by (dask_cluster, run) (
-          ((max by (dask_cluster, instance) (dask_vitals_workers_paused) > 0 or (max by (dask_cluster, instance) (rate(dask_vitals_worker_spilled_bytes_total[1m])) > 0) * 0)
+          (((max by (dask_cluster, instance) (dask_vitals_workers_paused) > 0 or (max by (dask_cluster, instance) (rate(dask_vitals_worker_spilled_bytes_total[1m])) > 0) * 0)
+          unless on (dask_cluster, instance) dask_vitals_incident_message{kind="stuck",cause=~"worker_leak|task_payload|spill_failed"})
           unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0)
           * on (dask_cluster, instance) group_left (run) topk by (dask_cluster, instance) (1, dask_vitals_run_up == 1)
           or on (dask_cluster, instance)
-          ((max by (dask_cluster, instance) (dask_vitals_workers_paused) > 0 or (max by (dask_cluster, instance) (rate(dask_vitals_worker_spilled_bytes_total[1m])) > 0) * 0)
+          (((max by (dask_cluster, instance) (dask_vitals_workers_paused) > 0 or (max by (dask_cluster, instance) (rate(dask_vitals_worker_spilled_bytes_total[1m])) > 0) * 0)
+          unless on (dask_cluster, instance) dask_vitals_incident_message{kind="stuck",cause=~"worker_leak|task_payload|spill_failed"})
           unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0)
         )
       for: 5m

@@ -16,7 +16,7 @@ from typing import Any
 import dask.config
 from dask.utils import parse_bytes, parse_timedelta
 
-from dask_vitals.model import REPEAT_WINDOW_SECONDS, MiB, Problem
+from dask_vitals.model import REPEAT_WINDOW_SECONDS, STUCK_SECONDS, MiB, Problem
 from dask_vitals.text import printable
 
 FOLDER_PREFIX = "dask-vitals-"
@@ -54,6 +54,7 @@ class Settings:
     tls_key: Path | None = None
     send_threshold: int | None = None
     repeat_window: float = REPEAT_WINDOW_SECONDS
+    stuck_threshold: float = STUCK_SECONDS
 
     def for_exporter(self) -> dict[str, str]:
         """As environment variables, since a setting may have been made in this process alone."""
@@ -143,6 +144,7 @@ PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "send-threshold": _SIZE,
     "repeat-window": _TIME,
     "stall-threshold": _TIME,
+    "stuck-threshold": _TIME,
     "keep-runs": (_count, "a whole number above 0"),
     "keep-age": _TIME,
     "expected-workers": (_count, "a whole number above 0"),

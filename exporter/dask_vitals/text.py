@@ -49,6 +49,8 @@ def span(seconds: float) -> str:
     for unit, step, least in (("days", 86400, 2), ("h", 3600, 2), ("min", 60, 3)):
         if seconds >= step * least:
             return f"{seconds / step:.0f} {unit}"
+    if 0 < seconds < 0.1:
+        return f"{max(1.0, seconds * 1000):.0f} ms"
     return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
 
 

@@ -31,6 +31,10 @@ def incident(kind, cause):
     return lambda cluster, since, before: cause in [found.cause for found in cluster.incidents(kind, since=since)]
 
 
+def sent(kind, cause):
+    return lambda cluster, since, before: cause in [i.cause for i in cluster.incidents(kind, since=since) if i.is_sent]
+
+
 def rise(metric, least, **labels):
     """For alerts that need minutes: the metric behind them."""
     return lambda cluster, since, before: cluster.scrape()(metric, **labels) - before(metric, **labels) > least
@@ -51,6 +55,10 @@ CASES = {
     ("DaskSchedulerFileDescriptorsHigh", 0): (rise("open_fds", 20), {}, 0),
     ("DaskWorkersOutOfMemory", 0): (incident("worker_loss", "memory_all_tasks"), {}, 2),
     ("DaskTasksAllFailing", 0): (incident("task_failure", "all_tasks"), {}, 1),
+    ("DaskWorkStuck", 0): (sent("stuck", "unmet_requirement"), {"stuck_threshold": "2s"}, 1),
+    ("DaskWorkStuck", 1): (sent("stuck", "deadlock"), {"stuck_threshold": "4s"}, 1),
+    ("DaskSchedulerOverloaded", 0): (incident("overload", "polling"), {"stuck_threshold": "2s"}, 1),
+    ("DaskGraphRejected", 0): (incident("task_failure", "graph_rejected"), {}, 1),
     ("DaskQueueStarved", 0): (incident("starvation", "priority_inversion"), {}, 1),
     ("DaskClientSlow", 0): (incident("slow_client", "graph_build"), {"stall_threshold": "1.5s"}, 1),
     ("DaskWorkersMemoryPressure", 0): (rise("worker_spilled_bytes_total", 50 * MiB), {}, 1),
@@ -85,7 +93,7 @@ def test_before_provokes_and_after_does_not(make_cluster, alert, number):
     dask_vitals.watch(client)
 
     def run(code):
-        names = {"client": client, "address": cluster.address, "Client": Client, "wait": wait}
+        names = {"client": client, "address": cluster.address, "Client": Client, "wait": wait, "folder": cluster.home}
         names |= {"dask": dask, "da": da, "np": np, "os": os, "time": time}
         since, scrape = time.time() - 0.5, cluster.wait_for_metric("worker_threads_max", lambda _: True)
         with contextlib.suppress(*((MemoryError, KilledWorker) if code is before else ())):

@@ -112,10 +112,11 @@ def test_worker_memory_progress_and_failing_runs(make_cluster):
     wait(retried := client.submit(mischief.fail_with, 1, retries=6))
     assert retried.status == "error"
     cluster.catch_up(2)
-    assert cluster.incidents() == []
+    assert [(incident.cause, incident.is_sent) for incident in cluster.incidents()] == [("some_tasks", False)]
+    since = time.time()
     failing = client.map(mischief.fail_with, [1] * 20, pure=False)
     wait(failing)
-    (run,) = cluster.wait_for_incidents("task_failure")
+    (run,) = cluster.wait_for_incidents("task_failure", since=since)
     assert (run.tasks, run.client) == (20, client.id)
     assert "synchronous" in run.advice
 

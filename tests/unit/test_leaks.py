@@ -35,3 +35,9 @@ def test_a_slow_leak_under_spikes_gets_its_rate_and_time_to_the_limit():
 )
 def test_not_a_leak(curve):
     assert verdicts(2 * 3600, **curve) == []
+
+
+@pytest.mark.parametrize(("tasks", "causes"), [(lambda t: 2, ["message_log"]), (lambda t: t * 10, [])])
+def test_kept_messages_are_a_leak_only_once_their_tasks_are_gone(tasks, causes):
+    found = verdicts(200, lambda t: t * 5 * MiB, tasks, lambda t: {"message_log": t * 5 * MiB})
+    assert [leak.cause for leak in found] == causes

@@ -12,6 +12,41 @@ CASES = {
     "many tasks": (rose(800, moved("graph", "A", 9, 800, tasks=200_000)), [("graph_tasks", "A")]),
     "tasks not counted yet": (rose(800, moved("graph", "A", 1, 800, step="materialize")), [("graph_tasks", "A")]),
     "data not unpacked yet": (rose(300, moved("graph", "A", 300, 300, step="receive")), [("graph_data", "A")]),
+    "a graph that is dear to order": (
+        rose(1100, moved("graph", "A", 2, 1100, tasks=14_000, order_bytes=1050 * MiB)),
+        [("graph_shape", "A")],
+    ),
+    "many tasks, ordered as usual": (
+        rose(900, moved("graph", "A", 9, 900, tasks=200_000, order_bytes=500 * MiB)),
+        [("graph_tasks", "A")],
+    ),
+    "a small graph beside a rise that is not its own": (
+        rose(1100, moved("graph", "A", 0.1, 20, tasks=100)),
+        [("unknown", None)],
+    ),
+    "ordering beside the user's own code": (
+        rose(1100, moved("graph", "A", 0.1, 1100, tasks=1000, order_bytes=1050 * MiB), shared_process=True),
+        [],
+    ),
+    "a plugin": (rose(1100, moved("plugin", "A", 400, 1100)), [("plugin_upload", "A")]),
+    "small graphs that only the log keeps": (
+        rose(
+            600,
+            moved("graph", "A", 600, 600, tasks=1400, messages=1400, least_bytes=MiB),
+            logged_bytes=580 * MiB,
+            tasks_gained=2,
+        ),
+        [("message_log", None)],
+    ),
+    "small graphs whose tasks live on": (
+        rose(
+            600,
+            moved("graph", "A", 600, 600, tasks=1400, messages=1400, least_bytes=MiB),
+            logged_bytes=580 * MiB,
+            tasks_gained=1400,
+        ),
+        [("graph_data", "A")],
+    ),
     "a result": (rose(400, moved("result_gather", "A", 400, 400)), [("result_gather", "A")]),
     "a result in reused memory": (rose(0, moved("result_gather", "A", 400, 0)), [("result_gather", "A")]),
     "two culprits": (
@@ -53,3 +88,11 @@ def test_severity(growth, base, severity):
 def test_the_send_threshold_replaces_the_default(threshold, sent):
     (spike,) = spikes.diagnose(replace(RUN, send_threshold=threshold * MiB), rose(200, moved("scatter", "A", 200, 200)))
     assert spike.is_sent is sent
+
+
+def test_a_rival_is_ruled_out_only_where_there_is_none():
+    both = rose(900, moved("graph", "A", 400, 400, tasks=4), moved("result_gather", "B", 500, 500))
+    assert ["not the cause" in spike.evidence for spike in spikes.diagnose(RUN, both)] == [False, False]
+    (alone,) = spikes.diagnose(RUN, CASES["a result"][0])
+    assert "The graph is not the cause" in alone.evidence
+    assert "falls back to the scheduler" in alone.advice

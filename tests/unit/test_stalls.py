@@ -20,6 +20,9 @@ CASES = {
     "long": (stall(30, ("dashboard", 30)), "dashboard", "critical"),
     "imports": (stall(5, ("imports", 5)), "unknown", "info"),
     "imports on a busy machine": (stall(5, ("imports", 5), cpu_seconds=0.5, cpu_wait_seconds=4.4), "unknown", "info"),
+    "very long imports": (stall(71, ("imports", 71), cpu_seconds=2, cpu_wait_seconds=65), "unknown", "critical"),
+    "the user's thread held the GIL": (stall(40, ("other_thread", 40), shared_process=True), "user_code", "critical"),
+    "a plugin's thread held it": (stall(10, ("other_thread", 10)), "unknown", "warning"),
     "little work and no CPU": (stall(10, ("handler", 10), cpu_seconds=1, cpu_wait_seconds=9), "not_running", "warning"),
     "much work and little CPU": (stall(25, ("gc", 25), cpu_seconds=5, cpu_wait_seconds=20), "gc", "warning"),
     "swapping": (stall(10, ("gc", 10), cpu_seconds=1, major_faults=5000), "not_running", "warning"),
@@ -54,3 +57,19 @@ SILENCES = {
 def test_what_silence_suggests(written, sighting, cause):
     found = diagnose(Recording(RUN, Status(100.0), **{"moment": Moment(100.0, 1)} | written), sighting)
     assert [(i.cause, i.ongoing, i.confirmed) for i in found] == ([(cause, True, False)] if cause else [])
+
+
+@pytest.mark.parametrize(
+    ("record", "chunks"),
+    [
+        (stall(10, ("gc", 10), tasks=0), False),
+        (stall(10, ("gc", 10)), False),
+        (stall(10, ("gc", 10), tasks=500_000), True),
+        (stall(10, ("handler", 10, "cancel-keys")), True),
+        (stall(10, ("handler", 10, "run_on_scheduler")), False),
+        (stall(10, ("graph_build", 10, "deserialize"), graph=Activity("graph", 99.0, payload_bytes=10**9)), False),
+        (stall(10, ("graph_build", 10, "order"), graph=Activity("graph", 99.0, tasks=9000)), False),
+    ],
+)
+def test_larger_chunks_are_advised_only_where_there_are_many_tasks(record, chunks):
+    assert ("Use larger chunks" in stalls.diagnose(RUN, record)[0].advice) is chunks

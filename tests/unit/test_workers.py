@@ -1,7 +1,7 @@
 import pytest
 
 from dask_vitals.diagnosis import workers
-from dask_vitals.model import Departures
+from dask_vitals.model import Departures, Download, Footprint, MiB
 from tests.unit.facts import RUN
 
 
@@ -14,11 +14,52 @@ def under(total, done, involved, most, killed=0):
     return facts | {"prefix": "load", "killed_tasks": killed}
 
 
+def grown(steps=9, sent=0.1):
+    return Footprint(1000 * MiB, 0, 900 * MiB, 0, 800 * MiB, steps, int(sent * MiB), 200)
+
+
 CASES = {
     "one memory restart": (left({"memory": 1}, **under(50, 10, 1, 1)), "unknown info"),
     "no task fits": (left({"memory": 4}, **under(8, 0, 2, 2)), "memory_all_tasks warning"),
     "one fat task": (left({"memory": 4}, **under(60, 59, 1, 4, killed=1)), "memory_skewed_task critical"),
     "another task each time": (left({"memory": 3}, **under(200, 90, 3, 1)), "unknown warning"),
+    "a leak": (left({"memory": 6}, footprints=(grown(),) * 4, **under(200, 90, 3, 3)), "worker_leak warning"),
+    "a leak that has struck once": (
+        left({"memory": 1}, footprints=(grown(),), **under(200, 90, 1, 1)),
+        "worker_leak info",
+    ),
+    "a payload": (
+        left({"memory": 3}, footprints=(grown(sent=100),) * 3, **under(200, 90, 3, 1)),
+        "task_payload warning",
+    ),
+    "a fat task after an old leak": (
+        left({"memory": 4}, footprints=(grown(), *[grown(steps=0)] * 3), **under(60, 59, 1, 4, killed=1)),
+        "memory_skewed_task critical",
+    ),
+    "a fatal download": (left({"memory": 5}, download=Download("notes", MiB, 5, 5)), "result_gather warning"),
+    "a download beside a fat task": (
+        left({"memory": 4}, download=Download("notes", MiB, 2, 0), **under(60, 59, 1, 4)),
+        "memory_skewed_task warning",
+    ),
+    "a crash on a small cluster": (
+        left({"unknown": 4}, 2, 2, distinct=2, restarted=4, endings={"signal 11": 4}, **under(40, 17, 1, 4, killed=1)),
+        "task_crash critical",
+    ),
+    "one crash": (left({"unknown": 1}, endings={"signal 6": 1}, **under(40, 17, 1, 1)), "task_crash info"),
+    "a call that exits": (left({"unknown": 2}, endings={"status 1": 2}, **under(40, 17, 1, 2)), "task_crash warning"),
+    "the kernel's kills are no crash": (
+        left({"unknown": 4}, 2, 2, distinct=2, restarted=4, endings={"signal 9": 4}, **under(40, 17, 1, 4, killed=1)),
+        "unknown critical",
+    ),
+    "no nanny to tell": (left({"unknown": 4}, 20, **under(40, 17, 1, 4, killed=1)), "unknown critical"),
+    "a held GIL": (
+        left({"timeout": 3}, 2, 2, distinct=2, restarted=3, **under(1, 0, 1, 3)),
+        "heartbeat_timeout warning",
+    ),
+    "a cut network is no held GIL": (
+        left({"timeout": 8}, at_once=8, distinct=8, **under(99, 9, 8, 1)),
+        "many_at_once warning",
+    ),
     "many at once": (left({"unknown": 5}, at_once=5), "many_at_once warning"),
     "ten of a thousand": (left({"unknown": 10}, before=1000, at_once=10), "many_at_once warning"),
     "one vanished": (left({"unknown": 1}), "unknown info"),
@@ -32,3 +73,10 @@ def test_why_workers_left(loss, verdict):
     assert [f"{found.cause} {found.severity}" for found in workers.diagnose(RUN, loss)] == (
         [verdict] if verdict else []
     )
+
+
+def test_restarts_are_counted_as_restarts_and_dmesg_is_advised_only_without_a_reason():
+    (crash,) = workers.diagnose(RUN, CASES["a crash on a small cluster"][0])
+    assert "2 workers, 4 times in all, crashed with signal 11 (SIGSEGV)" in crash.evidence
+    (restarts,) = workers.diagnose(RUN, CASES["another task each time"][0])
+    assert "dmesg" not in crash.advice + restarts.advice

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dask_vitals.diagnosis.clients import SENT_ALONE_SECONDS
+from dask_vitals.diagnosis.spikes import GRAPH_CAUSES
 from dask_vitals.model import DEATHS, SERIALISATION, SEVERITY_RANKS, Cause, Incident, Kind
 
 HANDOVER_SECONDS = 5.0  # Between a client's finishing its graph and the scheduler's showing it.
 _BEFORE_A_DEATH_SECONDS = 10.0
-_GRAPH_CAUSES = (Cause.GRAPH_DATA, Cause.GRAPH_TASKS)
 
 
 def overlap(one: Incident, other: Incident, slack: float = 0.0) -> bool:
@@ -26,7 +26,7 @@ def _spike_made_the_stall(spike: Incident, stall: Incident) -> bool:
     if stall.client is None:
         # Passing a graph's data on to the workers, or collecting after it, names no client.
         passing_on = stall.subject == SERIALISATION and spike.cause != Cause.UNKNOWN and overlap(spike, stall)
-        aftermath = spike.cause in _GRAPH_CAUSES and stall.cause in (Cause.GC, Cause.UNKNOWN)
+        aftermath = spike.cause in GRAPH_CAUSES and stall.cause in (Cause.GC, Cause.UNKNOWN)
         return passing_on or (aftermath and (overlap(spike, stall) or not spike.settled))
     return _same_caller(spike, stall) and (overlap(spike, stall, 2.0) or not spike.settled)
 
@@ -50,6 +50,8 @@ def covers(leader: Incident, other: Incident) -> bool:
     if leader.kind == Kind.GUARD:
         same_work = other.kind == Kind.STALL or (other.kind == Kind.MEMORY_SPIKE and other.cause == leader.cause)
         return same_work and _same_caller(leader, other) and overlap(leader, other, 2.0)
+    if other.kind == Kind.STALL and leader.kind == Kind.OVERLOAD:
+        return other.cause == leader.cause == Cause.DASHBOARD and overlap(leader, other, HANDOVER_SECONDS)
     if other.kind == Kind.STALL and leader.kind == Kind.MEMORY_SPIKE:
         return _spike_made_the_stall(leader, other)
     return other.kind == leader.kind == Kind.STALL and _is_an_earlier_stall_of_its_graph(leader, other)

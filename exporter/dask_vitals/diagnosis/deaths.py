@@ -46,9 +46,15 @@ _DOING = {
     Cause.RESULT_GATHER: "passing {amount} of results to {who}",
     Cause.SCATTER: "receiving a scatter of {amount} from {who}",
     Cause.PUBLISHED_DATA: "receiving {amount} of published data from {who}",
+    Cause.GRAPH_SHAPE: "ordering a graph of only {tasks} from {who}",
+    Cause.PLUGIN_UPLOAD: "passing on {amount} of an uploaded file or plugin from {who}",
     Cause.TASK_ERRORS: "receiving {amount} of task exceptions",
 }
-_FILLERS = spikes.TITLES | {Cause.TASK_HISTORY: "old task names", Cause.LOGS: "logged events"}
+_FILLERS = spikes.TITLES | {
+    Cause.TASK_HISTORY: "old task names",
+    Cause.LOGS: "logged events",
+    Cause.MESSAGE_LOG: "kept messages",
+}
 
 
 @dataclass(frozen=True)
@@ -72,9 +78,10 @@ def _push_of(activity: Activity, peak: int, shared_process: bool) -> Push | None
     cause, weight = spikes.CAUSES.get(activity.source), activity.payload_bytes
     if activity.source == Source.GRAPH:
         grown = peak - activity.rss_before if activity.rss_before and not shared_process else 0
-        cause = spikes.graph_cause(activity.payload_bytes, activity.tasks, activity.step, grown)
+        ordering = activity.step == Stage.ORDER
+        cause = spikes.graph_cause(activity.payload_bytes, activity.tasks, activity.step, grown, grown * ordering)
         most = costs.most_unpacked(activity.payload_bytes, activity.tasks or 0)
-        counted = activity.tasks is not None or activity.step != Stage.MATERIALIZE
+        counted = cause != Cause.GRAPH_SHAPE and (activity.tasks is not None or activity.step != Stage.MATERIALIZE)
         weight = max(weight, costs.usual(0, activity.tasks or 0), min(grown, most) if counted else grown)
     if cause is None:
         return None
@@ -173,7 +180,9 @@ def diagnose(recording: Recording, sighting: Sighting) -> Incident:
         duration_seconds=0.0,
         headline=headline,
         evidence=evidence + phrases.called_from(culprit.site if culprit else None),
-        advice=(_OOM_ADVICE if oom else _DEATH_ADVICE)[cause],
+        advice=frozen.advice
+        if frozen and cause == frozen.cause and cause != Cause.UNKNOWN
+        else (_OOM_ADVICE if oom else _DEATH_ADVICE)[cause],
         severity=Severity.INFO if routine else Severity.CRITICAL,
         key="death",
         client=culprit.client if culprit else None,

@@ -2,7 +2,19 @@
 
 from __future__ import annotations
 
-from dask_vitals.diagnosis import clients, deaths, failures, leaks, refusals, spikes, stalls, starvation, workers
+from dask_vitals.diagnosis import (
+    clients,
+    deaths,
+    failures,
+    leaks,
+    overloads,
+    refusals,
+    spikes,
+    stalls,
+    starvation,
+    stuck,
+    workers,
+)
 
 KINDS = {
     diagnoser.kind: diagnoser
@@ -10,10 +22,12 @@ KINDS = {
         spikes.DIAGNOSER,
         leaks.DIAGNOSER,
         stalls.DIAGNOSER,
+        overloads.DIAGNOSER,
         deaths.OOM_DIAGNOSER,
         deaths.DIAGNOSER,
         deaths.SILENCE_DIAGNOSER,
         refusals.DIAGNOSER,
+        stuck.DIAGNOSER,
         workers.DIAGNOSER,
         failures.DIAGNOSER,
         starvation.DIAGNOSER,

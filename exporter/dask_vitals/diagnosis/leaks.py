@@ -20,6 +20,8 @@ ADVICE = {
     Cause.LOGS: (
         "Send smaller events to fewer topics with `log_event`, or lower `distributed.admin.low-level-log-length`."
     ),
+    Cause.MESSAGE_LOG: spikes.MESSAGE_LOG_ADVICE,
+    Cause.PLUGIN_UPLOAD: spikes.ADVICE[Cause.PLUGIN_UPLOAD],
     Cause.UNKNOWN: (
         "Run `dask-vitals census ADDRESS` twice, some minutes apart, to see which types grow. Check scheduler "
         "plugins and preloads."
@@ -34,7 +36,11 @@ def diagnose(run: Run, climb: Climb) -> list[Incident]:
         return []
     gains = {holder: last.held.get(holder, 0) - first.held.get(holder, 0) for holder in HOLDERS}
     cause: Cause = max(gains, key=lambda holder: gains[holder])
-    if gains[cause] >= growth / 2:
+    # Messages hold the very objects that live tasks do, so they count only once those tasks are gone.
+    with_live_tasks = (
+        cause == Cause.MESSAGE_LOG and (last.tasks - first.tasks) * costs.LARGEST_LOGGED_MESSAGE > growth / 2
+    )
+    if gains[cause] >= growth / 2 and not with_live_tasks:
         holding = f"{phrases.HOLDERS[cause]} grew by about {size(gains[cause])}"
     else:
         for_tasks = costs.for_more_tasks(first.tasks, last.tasks)
@@ -49,7 +55,10 @@ def diagnose(run: Run, climb: Climb) -> list[Incident]:
         cluster=run.cluster,
         started=climb.started,
         duration_seconds=round(climb.duration, 3),
-        headline=f"the scheduler is leaking {size(rate * 3600)} an hour, and will hit its limit in {span(remaining)}",
+        headline=(
+            f"the scheduler is leaking {size(rate * 3600)} an hour, "
+            f"and at that rate hits its limit in {span(remaining)}"
+        ),
         evidence=(
             f"Its lowest memory rose from {size(first.rss)} to {size(last.rss)} ({phrases.of_limit(last.rss, run)}) "
             f"in {span(climb.duration)} from {clock(climb.started)}; {holding}."

@@ -17,6 +17,8 @@ HOLDERS = {
     Cause.TASK_ERRORS: "the exceptions of failed tasks",
     Cause.TASK_HISTORY: "old task names, groups and spans",
     Cause.LOGS: "logged events",
+    Cause.MESSAGE_LOG: "Dask's log of its messages to workers",
+    Cause.PLUGIN_UPLOAD: "uploaded files and plugins",
     Cause.GRAPH_TASKS: "tasks",
     Cause.GRAPH_DATA: "data inside earlier graphs",
 }

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from dask_vitals.model import DEATHS, SEVERITY_RANKS, Cause, Incident, Kind, Severity, identity
-from dask_vitals.text import client_name, clock, code, count, given_name
+from dask_vitals.text import client_name, clock, code, count, given_name, span
 
 MOST_MESSAGES = 20  # Of one run in half an hour. Beyond that it is a storm, which is summed up.
 _MOST_CRITICAL_MESSAGES = 25
@@ -84,6 +84,15 @@ def _message_id(incident: Incident) -> str:
     return identity(incident.id, incident.severity, explained)
 
 
+def _recovery(incident: Incident) -> Message:
+    headline = f"work moves again after {span(incident.duration_seconds)}"
+    evidence = f"It went on at about {clock(incident.ended)}. Until then, {incident.headline}."
+    news = replace(
+        incident, headline=headline, evidence=evidence, advice="There is nothing to do.", severity=Severity.INFO
+    )
+    return Message(identity(incident.id, "recovered"), news)
+
+
 def fold(incidents: Iterable[Incident], window: float) -> tuple[list[Message], list[Summary]]:
     messages, summaries = list[Message](), list[Summary]()
     series: dict[tuple[object, ...], _Series] = {}
@@ -113,4 +122,6 @@ def fold(incidents: Iterable[Incident], window: float) -> tuple[list[Message], l
         recent.append(incident.started)
         series[sort] = _Series(incident.ended, rank, known.summary if known else None)
         messages.append(Message(_message_id(incident), incident))
+        if incident.recovered:
+            messages.append(_recovery(incident))
     return messages, summaries

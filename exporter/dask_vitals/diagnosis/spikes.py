@@ -26,6 +26,7 @@ from dask_vitals.text import clock, code, count, size
 SENT_GROWTH = 512 * MiB
 SENT_SHARE = 0.10
 CRITICAL_SHARE = 0.85
+GRAPH_CAUSES = (Cause.GRAPH_DATA, Cause.GRAPH_TASKS, Cause.GRAPH_SHAPE)
 
 ADVICE = {
     Cause.GRAPH_DATA: (
@@ -38,7 +39,8 @@ ADVICE = {
     ),
     Cause.RESULT_GATHER: (
         "Reduce before `.compute()`, or write to storage with `.to_parquet()` or `.to_zarr()`. If you need "
-        "it all locally, use `client.gather(futures, direct=True)`."
+        "it all locally, use `client.gather(futures, direct=True)`, which falls back to the scheduler if it cannot "
+        "reach the workers."
     ),
     Cause.SCATTER: "Use `client.scatter(data, direct=True)`, or let the workers load the data themselves.",
     Cause.PUBLISHED_DATA: (
@@ -48,17 +50,34 @@ ADVICE = {
     Cause.TASK_ERRORS: (
         "The scheduler keeps each failed task's exception. Keep data out of exceptions, and release failed futures."
     ),
+    Cause.GRAPH_SHAPE: (
+        "Cut the graph into stages, with `.persist()` every few steps of the loop that builds it. Its depth is the "
+        "trouble, so larger chunks will not help."
+    ),
+    Cause.PLUGIN_UPLOAD: (
+        "Put large files on shared storage and read them in a task, or use `client.scatter(data, direct=True)`. "
+        "The scheduler copies a plugin for each worker, and keeps it until `unregister_worker_plugin`."
+    ),
     Cause.UNKNOWN: (
         "Check scheduler plugins, preloads and `run_on_scheduler` calls. `dask-vitals census ADDRESS` "
         "lists what fills the heap."
     ),
 }
+_MATERIALISING_ADVICE = (
+    "Expanding this graph takes far more than the tasks that are left of it. Select what you need before you combine "
+    "it, or `.persist()` in stages."
+)
+MESSAGE_LOG_ADVICE = (
+    "Dask keeps its last 1,000 messages to each worker, with their tasks. Start the scheduler with "
+    "`distributed.admin.low-level-log-length: 0`, or keep data out of the functions that you submit."
+)
 # What a source's bytes are blamed as. A graph has several causes, and a handler proves none.
 CAUSES: dict[str, Cause] = {
     Source.RESULT_GATHER: Cause.RESULT_GATHER,
     Source.SCATTER: Cause.SCATTER,
     Source.PUBLISHED_DATA: Cause.PUBLISHED_DATA,
     Source.TASK_ERRORS: Cause.TASK_ERRORS,
+    Source.PLUGIN: Cause.PLUGIN_UPLOAD,
 }
 TITLES = {
     Cause.GRAPH_DATA: "data inside a task graph",
@@ -67,7 +86,16 @@ TITLES = {
     Cause.SCATTER: "a scatter",
     Cause.PUBLISHED_DATA: "published data",
     Cause.TASK_ERRORS: "large task exceptions",
+    Cause.GRAPH_SHAPE: "the shape of a task graph",
+    Cause.PLUGIN_UPLOAD: "an uploaded file or plugin",
     Cause.UNKNOWN: "something unidentified",
+}
+_RULED_OUT = {
+    Cause.GRAPH_DATA: "Results are not the cause.",
+    Cause.GRAPH_TASKS: "Results are not the cause.",
+    Cause.GRAPH_SHAPE: "Neither its data nor its number of tasks explains that.",
+    Cause.RESULT_GATHER: "The graph is not the cause.",
+    Cause.SCATTER: "No graph is involved.",
 }
 
 
@@ -87,7 +115,14 @@ class Suspect:
         return self.facts.inflight_bytes if self.facts.source in RELAYED else self.facts.total_bytes
 
 
-def graph_cause(payload: int, tasks: int | None, step: str, growth: int) -> Cause:
+def graph_cause(payload: int, tasks: int | None, step: str, growth: int, building_growth: int = 0) -> Cause:
+    """``building_growth`` is the part that came while it was being materialised or ordered."""
+    if (
+        tasks is not None
+        and building_growth > growth / 2
+        and costs.is_out_of_proportion(payload, tasks, building_growth)
+    ):
+        return Cause.GRAPH_SHAPE
     if tasks is None:
         mostly_data = step not in OFF_LOOP_STEPS or not costs.outgrows_its_data(payload, growth)
     else:
@@ -97,10 +132,14 @@ def graph_cause(payload: int, tasks: int | None, step: str, growth: int) -> Caus
 
 def _suspect(facts: Contribution, shared_process: bool) -> Suspect | None:
     if facts.source == Source.GRAPH:
-        cause = graph_cause(facts.total_bytes, facts.tasks, facts.step, facts.growth_bytes)
+        cause = graph_cause(
+            facts.total_bytes, facts.tasks, facts.step, facts.growth_bytes, facts.order_bytes + facts.materialize_bytes
+        )
         most = costs.most_unpacked(facts.total_bytes, (facts.tasks or 0) + facts.messages, shared_process)
         if facts.tasks is None and facts.step == Stage.MATERIALIZE and not shared_process:
             most = facts.growth_bytes
+        elif not shared_process:  # There, the user's own code may have run beside it.
+            most += facts.order_bytes + facts.materialize_bytes
     elif facts.source in RELAYED:
         cause, most = CAUSES[facts.source], costs.most_relayed(facts.inflight_bytes, shared_process)
     elif facts.source in CAUSES:
@@ -147,11 +186,46 @@ def culprits(run: Run, rise: Rise) -> tuple[list[Suspect], int]:
 
 def diagnose(run: Run, rise: Rise) -> list[Incident]:
     found, unexplained = culprits(run, rise)
-    alone = len(found) + bool(unexplained) == 1 and not rise.shared_process
-    incidents = [_incident(run, rise, s, rise.growth_bytes if alone else s.accounted) for s in found]
+    only = len(found) + bool(unexplained) == 1
+    if only and found and _is_only_logged(rise, found[0]):
+        return [_kept_messages(run, rise, found[0])]
+    whole = only and not rise.shared_process
+    incidents = [_incident(run, rise, s, rise.growth_bytes if whole else s.accounted, only) for s in found]
     if unexplained:
         incidents.append(_incident(run, rise, None, unexplained))
     return incidents
+
+
+def _is_only_logged(rise: Rise, suspect: Suspect) -> bool:
+    """Many small graphs whose tasks are long gone, so that only Dask's log of sent messages holds their data."""
+    facts = suspect.facts
+    gone = facts.messages > 10 and rise.tasks_gained < (facts.tasks or 0) / 2
+    return suspect.cause == Cause.GRAPH_DATA and gone and rise.logged_bytes > suspect.accounted / 2
+
+
+def _kept_messages(run: Run, rise: Rise, suspect: Suspect) -> Incident:
+    return Incident(
+        kind=Kind.MEMORY_LEAK,
+        cause=Cause.MESSAGE_LOG,
+        cluster=run.cluster,
+        started=rise.started,
+        duration_seconds=rise.duration,
+        headline=(
+            f"the scheduler has kept {size(rise.growth_bytes)} of finished tasks, and reached {size(rise.peak_bytes)}"
+        ),
+        evidence=(
+            f"From {clock(rise.started)}, {count(suspect.facts.messages, 'graph')} brought {size(suspect.payload)}. "
+            f"Their tasks are gone, but {phrases.HOLDERS[Cause.MESSAGE_LOG]} still holds about "
+            f"{size(rise.logged_bytes)}."
+        ),
+        advice=MESSAGE_LOG_ADVICE,
+        severity=_severity(run, rise.growth_bytes, rise.peak_bytes),
+        key=f"{rise.id}/logged",
+        ongoing=rise.ongoing,
+        settled=rise.settled,
+        peak_bytes=rise.peak_bytes,
+        growth_bytes=rise.growth_bytes,
+    )
 
 
 def _severity(run: Run, growth: int, peak: int) -> Severity:
@@ -160,7 +234,7 @@ def _severity(run: Run, growth: int, peak: int) -> Severity:
     return Severity.CRITICAL if peak >= CRITICAL_SHARE * run.memory_limit else Severity.WARNING
 
 
-def _incident(run: Run, rise: Rise, suspect: Suspect | None, growth: int) -> Incident:
+def _incident(run: Run, rise: Rise, suspect: Suspect | None, growth: int, only: bool = False) -> Incident:
     cause = suspect.cause if suspect else Cause.UNKNOWN
     facts = suspect.facts if suspect else Contribution("", rise.started)
     peak = f"{size(rise.peak_bytes)} ({phrases.of_limit(rise.peak_bytes, run)})"
@@ -171,6 +245,8 @@ def _incident(run: Run, rise: Rise, suspect: Suspect | None, growth: int) -> Inc
     else:
         headline = f"{TITLES[cause]} passed through memory that the scheduler mostly had already, {peak}"
     evidence = _evidence(suspect) if suspect else _no_evidence(rise, growth)
+    if only and cause in _RULED_OUT:  # Beside another culprit, that would be wrong.
+        evidence += f" {_RULED_OUT[cause]}"
     if rise.shared_process:
         evidence += " The scheduler shares a process with your own code, and the peak includes both."
     started = max(rise.started, facts.started)
@@ -182,7 +258,9 @@ def _incident(run: Run, rise: Rise, suspect: Suspect | None, growth: int) -> Inc
         duration_seconds=round(max(0.0, rise.started + rise.duration - started), 3),
         headline=headline,
         evidence=evidence + phrases.called_from(facts.site),
-        advice=ADVICE[cause],
+        advice=_MATERIALISING_ADVICE
+        if cause == Cause.GRAPH_SHAPE and facts.order_bytes < facts.materialize_bytes
+        else ADVICE[cause],
         severity=_severity(run, growth, rise.peak_bytes),
         key=f"{rise.id}/{facts.source}/{facts.client}",
         ongoing=rise.ongoing,
@@ -205,18 +283,25 @@ def _evidence(suspect: Suspect) -> str:
     match suspect.cause:
         case Cause.GRAPH_DATA:
             tasks = f" of {count(facts.tasks, 'task')}" if facts.tasks else ""
-            did = f"{who} sent {amount} inside {graphs}{tasks} {when}. Results are not the cause"
+            did = f"{who} sent {amount} inside {graphs}{tasks} {when}"
         case Cause.GRAPH_TASKS:
             tasks = f"of {count(facts.tasks, 'task')}" if facts.tasks else "whose tasks are still being counted"
-            did = f"{who} submitted {graphs} {tasks} {when}, only {amount} as sent. Results are not the cause"
+            did = f"{who} submitted {graphs} {tasks} {when}, only {amount} as sent"
         case Cause.RESULT_GATHER:
             what = f"of {code(facts.subject)}" if facts.subject else "of results"
+            did = f"{who} fetched {amount} {what} through the scheduler {when}, after those tasks had finished"
+        case Cause.GRAPH_SHAPE:
+            step = "order" if facts.order_bytes >= facts.materialize_bytes else "materialise"
             did = (
-                f"{who} fetched {amount} {what} through the scheduler {when}, after those tasks had finished. "
-                "The graph is not the cause"
+                f"{who} submitted {graphs} of {count(facts.tasks or 0, 'task')} and {amount} {when}, which took "
+                f"{size(max(facts.order_bytes, facts.materialize_bytes))} to {step}"
+            )
+        case Cause.PLUGIN_UPLOAD:
+            did = (
+                f"{who} uploaded {code(facts.subject) if facts.subject else 'a plugin'} {when}, in {amount} of messages"
             )
         case Cause.SCATTER:
-            did = f"{who} scattered {amount} through the scheduler {when}. No graph is involved"
+            did = f"{who} scattered {amount} through the scheduler {when}"
         case Cause.PUBLISHED_DATA:
             did = f"{who} put {amount} into datasets, queues or variables{pieces} {when}"
         case _:
@@ -245,7 +330,7 @@ DIAGNOSER = Diagnoser(
             "DaskSchedulerGraphSpike",
             "A graph made the scheduler's memory jump.",
             "scheduler",
-            (Cause.GRAPH_DATA, Cause.GRAPH_TASKS),
+            GRAPH_CAUSES,
         ),
         Alert("DaskSchedulerResultSpike", "A result download made it jump.", "scheduler", (Cause.RESULT_GATHER,)),
         Alert("DaskSchedulerMemorySpike", "It jumped for another reason.", "scheduler"),

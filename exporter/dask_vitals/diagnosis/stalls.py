@@ -6,16 +6,18 @@ import math
 from collections import Counter
 from dataclasses import replace
 
-from dask_vitals.diagnosis import phrases
+from dask_vitals.diagnosis import phrases, spikes
 from dask_vitals.diagnosis.diagnoser import SEARCHING_SECONDS, Alert, Diagnoser
 from dask_vitals.model import (
     BUILD_STEPS,
     MOMENT_SECONDS,
     RUN_ON_SCHEDULER,
+    SERIALISATION,
     Cause,
     Episode,
     Incident,
     Kind,
+    MiB,
     Moment,
     Place,
     Recording,
@@ -24,6 +26,7 @@ from dask_vitals.model import (
     Share,
     Sighting,
     Source,
+    Stage,
     Stall,
 )
 from dask_vitals.text import clock, code, count, span
@@ -36,13 +39,13 @@ _INFERRED = 0  # The id of a stall that the probe has not written.
 
 ADVICE = {
     Cause.GC: (
-        "A full collection visits every object, and most belong to tasks. Use larger chunks or submit the "
-        "work in parts. `vitals.gc-relief` keeps a large graph out of these collections."
+        "A full collection visits every object. If there are many tasks, submit fewer at a time, or try "
+        "`vitals.gc-relief`. If not, `dask-vitals census ADDRESS` lists what the objects are."
     ),
     Cause.GRAPH_BUILD: "Use larger chunks or partitions, so that there are fewer tasks, or submit the work in parts.",
-    Cause.HANDLER: (
-        "Keep slow code out of `run_on_scheduler` and scheduler plugins. Cancelling or releasing a graph "
-        "takes time for each task, and serialising a message takes time for each byte in it."
+    Cause.HANDLER: "Make that request smaller or rarer, and keep slow code out of scheduler plugins.",
+    Cause.USER_CODE: (
+        "Start the scheduler in a process of its own, with `dask scheduler`, or move the long call into a task."
     ),
     Cause.DASHBOARD: (
         "Close open Dask dashboard tabs, above all Graph and Groups, and point health checks at `/health`, "
@@ -54,12 +57,27 @@ ADVICE = {
     ),
     Cause.UNKNOWN: "Run `dask-vitals explain` on the scheduler's machine; it shows the stack if one was caught.",
 }
+_MANY_TASKS = 20_000
+_FEWER_TASKS = (
+    "Use larger chunks or submit the work in parts. `vitals.gc-relief` keeps a large graph out of collections."
+)
+_HANDLER_ADVICE: dict[str | None, str] = {
+    RUN_ON_SCHEDULER: (
+        "Keep slow code out of `run_on_scheduler`: submit it as a task, or make it a coroutine that awaits."
+    ),
+    SERIALISATION: "Serialising takes time for each object in a message. Keep large data out of graphs and results.",
+    **dict.fromkeys(
+        ("cancel-keys", "client-releases-keys", "close-client"),
+        "Releasing a graph takes time for each of its tasks. Use larger chunks, or submit the work in parts.",
+    ),
+}
 _TITLES: dict[str, str] = {
     Place.GC: "in garbage collection",
     Place.GRAPH_BUILD: "building a task graph",
     Place.HANDLER: "in handlers",
     Place.DASHBOARD: "serving Dask's dashboard",
     Place.NOT_RUNNING: "without CPU time",
+    Place.OTHER_THREAD: "while another thread held the GIL",
     Place.IMPORTS: "importing Python modules",
     Place.UNKNOWN: "for an unknown reason",
 }
@@ -73,7 +91,8 @@ def silent_shares(recording: Recording, sighting: Sighting) -> tuple[Share, ...]
     if sighting.stopped:
         return (Share(Place.NOT_RUNNING, seconds),)
     in_call = any(activity.source == Source.HANDLER for activity in moment.activities)
-    if sighting.cpu_seconds is not None and sighting.cpu_seconds - moment.cpu_seconds < seconds / 10 and not in_call:
+    idle = sighting.cpu_seconds is not None and sighting.cpu_seconds - moment.cpu_seconds < seconds / 10
+    if idle and not (in_call or sighting.loop_waits_for_gil):
         return (Share(Place.NOT_RUNNING, seconds),)
     collecting = 0.0
     if collection is not None and collection.running:
@@ -84,7 +103,7 @@ def silent_shares(recording: Recording, sighting: Sighting) -> tuple[Share, ...]
     elif graph is not None:
         rest = Share(Place.GRAPH_BUILD, seconds - collecting, graph.step, graph.client)
     else:
-        rest = Share(Place.UNKNOWN, seconds - collecting)
+        rest = Share(Place.OTHER_THREAD if sighting.loop_waits_for_gil else Place.UNKNOWN, seconds - collecting)
     return Share(Place.GC, collecting), rest
 
 
@@ -106,11 +125,20 @@ def with_silence(recording: Recording, sighting: Sighting) -> tuple[Episode, ...
     if known is None:
         graph = next((a for a in moment.activities if a.source == Source.GRAPH and a.step in BUILD_STEPS), None)
         shared = recording.status is not None and recording.status.shared_process
+        tasks = round(sum(recording.status.tables.get("tasks", {}).values())) if recording.status else None
         # Of the time before the silence, all that is known is what was under way.
         before = (replace(shares[-1], seconds=moment.lag),)
         started = round(moment.time + sighting.silence - duration, 3)
         known = Stall(
-            _INFERRED, started, 0.0, True, before, graph=graph, shared_process=shared, number=moment.next_stall
+            _INFERRED,
+            started,
+            0.0,
+            True,
+            before,
+            graph=graph,
+            shared_process=shared,
+            number=moment.next_stall,
+            tasks=tasks,
         )
     return (*others, replace(known, duration=duration, shares=known.shares + shares))
 
@@ -141,7 +169,7 @@ def leading_place(stall: Stall, threshold: float = math.inf) -> str:
 
 def diagnose(run: Run, stall: Stall, alive: bool = True) -> list[Incident]:
     place = leading_place(stall, run.stall_threshold)
-    cause = Cause.UNKNOWN if place == Place.IMPORTS else Cause(place)
+    cause = _cause_of(place, stall)
     totals: Counter[tuple[str | None, str | None]] = Counter()
     for share in stall.shares:
         if share.place == place:
@@ -150,6 +178,8 @@ def diagnose(run: Run, stall: Stall, alive: bool = True) -> list[Incident]:
     graph = stall.graph if cause in (Cause.GC, Cause.GRAPH_BUILD) else None
 
     doing = f"handling {code(subject)}" if cause == Cause.HANDLER and subject else _TITLES[place]
+    if cause == Cause.USER_CODE:
+        doing = "while your own code held the GIL"
     tense = "has been frozen" if stall.ongoing and alive else "froze"
     parts = [
         f"{span(min(seconds, stall.duration))} {'unaccounted for' if where == Place.UNKNOWN else _TITLES[where]}"
@@ -166,7 +196,11 @@ def diagnose(run: Run, stall: Stall, alive: bool = True) -> list[Incident]:
         evidence += f" The request came from {phrases.client(client)}."
     if cause == Cause.NOT_RUNNING:
         evidence += f" {_why_not_running(stall)}"
-    maybe_own_code = stall.shared_process and cause in (Cause.GC, Cause.UNKNOWN, Cause.NOT_RUNNING) and graph is None
+    maybe_own_code = (
+        stall.shared_process
+        and cause in (Cause.GC, Cause.UNKNOWN, Cause.NOT_RUNNING, Cause.USER_CODE)
+        and graph is None
+    )
     if maybe_own_code:
         evidence += " The scheduler shares a process with your own code, which can freeze it."
     if alive:
@@ -187,7 +221,7 @@ def diagnose(run: Run, stall: Stall, alive: bool = True) -> list[Incident]:
         duration_seconds=round(stall.duration, 3),
         headline=f"the scheduler {tense} for {span(stall.duration)}, {doing}",
         evidence=evidence,
-        advice=ADVICE[cause],
+        advice=_advice(stall, place, cause, subject),
         severity=severity,
         key=f"stall/{stall.number or stall.started}",
         ongoing=stall.ongoing,
@@ -202,6 +236,37 @@ def diagnose(run: Run, stall: Stall, alive: bool = True) -> list[Incident]:
         confirmed=stall.id != _INFERRED,
     )
     return [incident]
+
+
+def _cause_of(place: str, stall: Stall) -> Cause:
+    if place == Place.OTHER_THREAD:
+        return Cause.USER_CODE if stall.shared_process else Cause.UNKNOWN
+    return Cause.UNKNOWN if place == Place.IMPORTS else Cause(place)
+
+
+def _advice(stall: Stall, place: str, cause: Cause, subject: str | None) -> str:
+    """Fewer tasks are advised only where there are many."""
+    graph_tasks = stall.graph.tasks if stall.graph else None
+    if place == Place.IMPORTS:
+        return "Import those modules in a preload, and keep the scheduler's Python on a local disk."
+    if cause == Cause.GC and max(stall.tasks or 0, graph_tasks or 0) >= _MANY_TASKS:
+        return f"A full collection visits every object, and most belong to tasks. {_FEWER_TASKS}"
+    if cause == Cause.GC and stall.tasks is not None:
+        return (
+            f"It held only {count(stall.tasks, 'task')}, so the objects are something else. "
+            "`dask-vitals census ADDRESS` "
+            "lists them."
+        )
+    if (
+        cause == Cause.GRAPH_BUILD
+        and stall.graph
+        and subject == Stage.DESERIALIZE
+        and stall.graph.payload_bytes >= 8 * MiB
+    ):
+        return spikes.ADVICE[Cause.GRAPH_DATA] if (graph_tasks or 0) < _MANY_TASKS else ADVICE[cause]
+    if cause == Cause.GRAPH_BUILD and subject == Stage.ORDER and 0 < (graph_tasks or 0) < _MANY_TASKS:
+        return spikes.ADVICE[Cause.GRAPH_SHAPE]
+    return _HANDLER_ADVICE.get(subject, ADVICE[cause]) if cause == Cause.HANDLER else ADVICE[cause]
 
 
 def _why_not_running(stall: Stall) -> str:

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from dask_vitals.diagnosis import failures, phrases
+from collections import Counter
+from dataclasses import dataclass
+
+from dask_vitals.diagnosis import failures, footprints, phrases
 from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser
-from dask_vitals.model import (
-    Cause,
-    Departures,
-    Incident,
-    Kind,
-    Removal,
-    Run,
-    Severity,
-)
-from dask_vitals.text import clock, code, count, size
+from dask_vitals.model import Cause, Departures, Incident, Kind, Removal, Run, Severity
+from dask_vitals.text import clock, code, count, size, span
 
 _KILLED_WORKER_SECONDS = 25.0  # For the fourth death, which fails the computation.
+# As nannies report them. A process sends these to itself, whereas others come from outside.
+_CRASHES = {
+    "signal 4": "SIGILL",
+    "signal 6": "SIGABRT",
+    "signal 7": "SIGBUS",
+    "signal 8": "SIGFPE",
+    "signal 11": "SIGSEGV",
+}
+_SIGKILL = "signal 9"
 
 ADVICE = {
     Cause.MEMORY_ALL_TASKS: (
@@ -25,6 +29,18 @@ ADVICE = {
         "Raise the per-worker memory limit, even past each worker's share of the machine, since only one "
         "needs it at a time. Or repartition, so that the partitions are even."
     ),
+    **footprints.ADVICE,
+    Cause.RESULT_GATHER: (
+        "Sending a result makes a second copy of it on its worker. Write it to storage from the task, return it in "
+        "parts, or give workers room for it twice."
+    ),
+    Cause.TASK_CRASH: (
+        "Run that task's input in your own process, with `PYTHONFAULTHANDLER=1`. Look for a corrupt file, a library "
+        "that is not thread-safe, or a call that exits."
+    ),
+    Cause.HEARTBEAT_TIMEOUT: (
+        "Raise `distributed.scheduler.worker-ttl` above the length of that call, or make the call in a subprocess."
+    ),
     Cause.MANY_AT_ONCE: (
         "This may be a batch walltime, preemption or the network; the scheduler cannot tell which. Check the "
         "job or pod events. For a walltime, use `--lifetime` with `--lifetime-stagger`."
@@ -33,35 +49,112 @@ ADVICE = {
 }
 
 
-def _memory_cause(loss: Departures) -> Cause:
+@dataclass(frozen=True)
+class _Verdict:
+    cause: Cause
+    headline: str
+    evidence: str
+    serious: bool
+    advice: str = ""
+    about_the_task: bool = True
+
+
+def _deaths(loss: Departures) -> str:
+    """The same worker coming back and dying again is no second worker."""
+    total = sum(loss.reasons.values())
+    if loss.distinct and total > loss.distinct:
+        return f"{count(loss.distinct, 'worker')}, {total:,} times in all,"
+    return count(total, "worker")
+
+
+def _task_cause(loss: Departures) -> Cause:
     if loss.prefix is None or not (loss.killed_tasks or sum(loss.reasons.values()) >= 2):
         return Cause.UNKNOWN
     if loss.tasks_involved >= min(2, loss.tasks_total) and loss.tasks_done < loss.tasks_involved:
         return Cause.MEMORY_ALL_TASKS
-    # Workers that leak also die late in a run, but under another task each time.
     repeated = loss.most_deaths_of_one_task >= 2 or loss.killed_tasks > 0
     return Cause.MEMORY_SKEWED_TASK if repeated and loss.tasks_done >= 3 * loss.tasks_involved else Cause.UNKNOWN
 
 
-def _out_of_memory(loss: Departures, lost: int) -> tuple[Cause, str, str]:
-    cause, prefix = _memory_cause(loss), code(loss.prefix or "")
-    headline = {
-        Cause.MEMORY_ALL_TASKS: f"no {prefix} task fits in a worker's memory",
-        Cause.MEMORY_SKEWED_TASK: f"an oversized {prefix} task keeps killing workers",
-        Cause.UNKNOWN: f"{count(lost, 'worker')} ran out of memory",
-    }[cause]
+def _out_of_memory(loss: Departures) -> _Verdict:
+    lost, prefix = sum(loss.reasons.values()), code(loss.prefix or "?")
     limit = f" of {size(loss.worker_limit)} for {count(loss.worker_threads, 'thread')}" if loss.worker_limit else ""
-    evidence = f"{count(lost, 'worker')} passed the memory limit{limit} from {clock(loss.started)}"
+    evidence = f"{_deaths(loss)} passed the memory limit{limit} from {clock(loss.started)}"
+    if download := _fatal_download(loss, evidence):
+        return download
+    grown = Counter(map(footprints.grew_with_each_task, loss.footprints))
+    for cause in (Cause.WORKER_LEAK, Cause.TASK_PAYLOAD):
+        if loss.prefix and grown[cause] * 2 >= len(loss.footprints) > 0:
+            last = next(
+                memory for memory in reversed(loss.footprints) if footprints.grew_with_each_task(memory) == cause
+            )
+            why = "leak memory" if cause == Cause.WORKER_LEAK else "each carry a large object"
+            evidence += f". No one task is too large. {footprints.growth(last)}"
+            return _Verdict(cause, f"{prefix} tasks {why}, and workers keep being restarted", evidence, lost >= 2)
     if loss.prefix:
         evidence += (
             f", under {count(loss.tasks_involved, 'task')} of {prefix}, when "
             f"{loss.tasks_done:,} of {loss.tasks_total:,} had finished"
         )
-    return cause, headline, f"{evidence}."
+    headline = {
+        Cause.MEMORY_ALL_TASKS: f"no {prefix} task fits in a worker's memory",
+        Cause.MEMORY_SKEWED_TASK: f"an oversized {prefix} task keeps killing workers",
+        Cause.UNKNOWN: f"workers were restarted {count(lost, 'time')} for lack of memory",
+    }[cause := _task_cause(loss)]
+    if cause == Cause.UNKNOWN:
+        advice = "Give the workers more memory, and see on the dashboard whether it is managed or unmanaged."
+        return _Verdict(cause, headline, f"{evidence}.", lost >= 3, advice)
+    return _Verdict(cause, headline, f"{evidence}.", True)
 
 
-def _vanished(loss: Departures, lost: int) -> tuple[Cause, str, str]:
+def _fatal_download(loss: Departures, evidence: str) -> _Verdict | None:
+    """A task that runs beside the fetch may be what kills the worker, so it must have had none."""
+    download = loss.download
+    if download is None or download.deaths < 2 or download.idle_deaths * 2 < download.deaths:
+        return None
+    evidence += (
+        f". {download.deaths:,} of those came while the same result, of about {size(download.nbytes)}, was being "
+        "fetched. Dask then computes it again."
+    )
+    return _Verdict(Cause.RESULT_GATHER, f"fetching {code(download.prefix)} keeps killing its worker", evidence, True)
+
+
+def _crashed(loss: Departures) -> _Verdict | None:
+    crashes = {ending: total for ending, total in loss.endings.items() if ending in _CRASHES}
+    if loss.most_deaths_of_one_task >= 2:  # Anything can make a process exit, but not twice under one task.
+        crashes |= {ending: total for ending, total in loss.endings.items() if ending.startswith("status")}
+    if not loss.prefix or sum(crashes.values()) * 2 < sum(loss.endings.values()) or not crashes:
+        return None
+    ending = max(crashes, key=lambda ending: crashes[ending])
+    how = f"crashed with {ending} ({_CRASHES[ending]})" if ending in _CRASHES else f"exited with {ending}"
+    evidence = f"{_deaths(loss)} {how} from {clock(loss.started)}, and their nannies restarted them."
+    if loss.most_deaths_of_one_task >= 2:
+        evidence += f" The same task was under way {loss.most_deaths_of_one_task:,} times."
+    headline = f"a {code(loss.prefix)} task crashes its worker"
+    return _Verdict(Cause.TASK_CRASH, headline, evidence, sum(crashes.values()) >= 2)
+
+
+def _timed_out(loss: Departures, many: bool) -> _Verdict | None:
+    lost, repeated = sum(loss.reasons.values()), loss.most_deaths_of_one_task >= 2
+    if loss.reasons.get(Removal.TIMEOUT, 0) * 2 <= lost or (many and not loss.restarted):
+        return None
+    evidence = f"{_deaths(loss)} sent no heartbeat for {span(loss.worker_ttl)} from {clock(loss.started)}."
+    if loss.prefix and repeated:
+        evidence += " The same task was under way each time, so it probably holds the GIL in one long call."
+        return _Verdict(Cause.HEARTBEAT_TIMEOUT, f"a {code(loss.prefix)} task silences its worker", evidence, True)
+    if loss.prefix:
+        evidence += f" It ran {code(loss.prefix)}. That may hold the GIL, or the worker may be stopped or cut off."
+    advice = "Read that worker's log. If a task holds the GIL for that long, raise `distributed.scheduler.worker-ttl`."
+    headline = f"{count(lost, 'worker')} stopped answering"
+    return _Verdict(Cause.HEARTBEAT_TIMEOUT, headline, evidence, lost >= 2 and loss.lost_work, advice, False)
+
+
+def _vanished(loss: Departures) -> _Verdict:
+    lost = sum(loss.reasons.values())
     many = loss.most_at_once >= 10 or loss.most_at_once >= max(2, loss.workers_before / 3)
+    killed_download = _fatal_download(loss, f"{_deaths(loss)} died from {clock(loss.started)}")
+    if verdict := killed_download or _crashed(loss) or _timed_out(loss, many):
+        return verdict
     ways = {
         Removal.SIGNAL: "were told to stop by a signal",
         Removal.TIMEOUT: "stopped answering",
@@ -71,69 +164,70 @@ def _vanished(loss: Departures, lost: int) -> tuple[Cause, str, str]:
     evidence = f"From {clock(loss.started)}, {how}."
     if not loss.lost_work:
         evidence += " They held no work."
-    if many:
-        return (
-            Cause.MANY_AT_ONCE,
-            f"{lost:,} of {max(lost, loss.workers_before):,} workers left at once",
-            evidence,
-        )
-    if loss.killed_tasks and loss.prefix:
+    # A walltime, a preemption or a network fault would have taken the nannies too.
+    nannies_live = bool(loss.endings) or (loss.restarted > 0 and lost > loss.distinct)
+    if many and not nannies_live and not (loss.killed_tasks and lost > loss.workers_before):
+        left = loss.distinct or lost
+        headline = f"{left:,} of {max(left, loss.workers_before):,} workers left at once"
+        return _Verdict(Cause.MANY_AT_ONCE, headline, evidence, True, about_the_task=False)
+    if loss.endings:
+        evidence += f" Their nannies say: {', '.join(loss.endings)}."
+        evidence += " That is how the kernel ends a process for lack of memory." * (_SIGKILL in loss.endings)
+    if loss.prefix and (loss.killed_tasks or loss.most_deaths_of_one_task >= 2):
         evidence += f" They were running {code(loss.prefix)}."
-    return Cause.UNKNOWN, f"{count(lost, 'worker')} vanished", evidence
+    headline = (
+        f"workers died and were restarted {count(lost, 'time')}"
+        if nannies_live
+        else f"{count(lost, 'worker')} vanished"
+    )
+    return _Verdict(Cause.UNKNOWN, headline, evidence, nannies_live and (many or lost >= 3), about_the_task=False)
 
 
 def diagnose(run: Run, loss: Departures) -> list[Incident]:
-    lost, memory = sum(loss.reasons.values()), Removal.MEMORY in loss.reasons
     # Someone stopped idle workers, one or two at a time.
     stopped = set(loss.reasons) == {Removal.SIGNAL} and not loss.lost_work
     if stopped and loss.most_at_once < 3:
         return []
-    cause, headline, evidence = _out_of_memory(loss, lost) if memory else _vanished(loss, lost)
+    verdict = _out_of_memory(loss) if Removal.MEMORY in loss.reasons else _vanished(loss)
+    evidence, fetched = verdict.evidence, loss.download if verdict.cause == Cause.RESULT_GATHER else None
     if loss.killed_tasks:
         evidence += f" {count(loss.killed_tasks, 'task')} failed with KilledWorker."
-    client = loss.client if memory or loss.killed_tasks else None
+    client = fetched.client if fetched else loss.client if verdict.about_the_task or loss.killed_tasks else None
     if client:
         evidence += f" The work came from {phrases.client(client)}."
-    serious = loss.killed_tasks or (memory and lost >= 3) or cause != Cause.UNKNOWN
+    # KilledWorker means that the computation has failed, which is news even after a warning.
+    severity = Severity.CRITICAL if loss.killed_tasks else Severity.WARNING if verdict.serious else Severity.INFO
     incident = Incident(
         kind=Kind.WORKER_LOSS,
-        cause=cause,
+        cause=verdict.cause,
         cluster=run.cluster,
         started=loss.started,
         duration_seconds=loss.duration,
-        headline=headline,
+        headline=verdict.headline,
         evidence=evidence,
-        advice=ADVICE[cause],
-        # KilledWorker means that the computation has failed, which is news even after a warning.
-        severity=Severity.INFO
-        if stopped or not serious
-        else Severity.CRITICAL
-        if loss.killed_tasks
-        else Severity.WARNING,
+        advice=verdict.advice or ADVICE[verdict.cause],
+        severity=Severity.INFO if stopped else severity,
         key=str(loss.id),
         ongoing=loss.ongoing,
-        settled=not loss.ongoing or loss.killed_tasks > 0 or cause == Cause.MANY_AT_ONCE,
+        settled=not loss.ongoing or loss.killed_tasks > 0 or verdict.cause == Cause.MANY_AT_ONCE,
         client=client,
         tasks=loss.tasks_total or None,
+        subject=fetched.prefix if fetched else loss.prefix if verdict.about_the_task else None,
     )
     return [incident]
 
 
 diagnose_failures = failures.diagnose  # Its released name.
 
+_MEMORY_CAUSES = (Cause.MEMORY_ALL_TASKS, Cause.MEMORY_SKEWED_TASK, *footprints.ADVICE, Cause.RESULT_GATHER)
 DIAGNOSER = Diagnoser(
     Kind.WORKER_LOSS,
     ADVICE,
     (
-        Alert(
-            "DaskWorkersOutOfMemory",
-            "Tasks are running workers out of memory.",
-            "workers",
-            (Cause.MEMORY_ALL_TASKS, Cause.MEMORY_SKEWED_TASK),
-        ),
-        Alert("DaskWorkersLost", "Workers left unasked.", "workers"),
+        Alert("DaskWorkersOutOfMemory", "Tasks are running workers out of memory.", "workers", _MEMORY_CAUSES),
+        Alert("DaskWorkersLost", "Workers crashed, timed out or left unasked.", "workers"),
     ),
-    "It is sent with a cause, with `KilledWorker`, or after three memory restarts. "
+    "It is sent if a cause strikes twice, if many leave at once, with `KilledWorker`, or after three restarts. "
     "Idle workers that were told to stop are not.",
     {Departures: diagnose},
     lambda loss: _KILLED_WORKER_SECONDS,

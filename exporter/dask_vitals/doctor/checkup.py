@@ -63,6 +63,7 @@ def checkup(address: str | None, tls: dict[str, str | None], settings: Settings)
             continue
         probes += [facts.probe] if facts.probe else []
         yield from cluster.check_probe(facts, found)
+        yield from cluster.check_pending(facts)
         yield from cluster.check_workers(facts)
         yield from pipeline.check_scraping(environment, link.split_address(found)[1], facts.probe)
     yield pipeline.check_slack(environment)

@@ -10,9 +10,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dask_vitals.client import link
+from dask_vitals.diagnosis import pending, stuck
 from dask_vitals.doctor.findings import Finding
-from dask_vitals.model import GiB
+from dask_vitals.model import GiB, Run, Standstill, Status
 from dask_vitals.probe import remote
+from dask_vitals.recording import codec
 from dask_vitals.text import count, size
 
 _MANY_THREADS = 16
@@ -63,6 +65,26 @@ def check_probe(facts: ClusterFacts, address: str) -> Iterator[Finding]:
         yield Finding("fault", f"The {name} hook is off, so it does not report {provides}.", fix)
     if not facts.probe["hooks_off"]:
         yield Finding("ok", "All hooks are active.")
+
+
+def check_pending(facts: ClusterFacts) -> Iterator[Finding]:
+    """What is pending now, judged as if it had lasted. Only what has is a fault."""
+    if not facts.probe or "pending" not in facts.probe:
+        return
+    holdups = codec.decode(facts.probe["pending"], Status).pending.values()
+    run = Run("", facts.probe["cluster"], "", 0.0, 0, 0, 0.0, stuck_threshold=facts.probe["stuck_threshold"])
+    for holdup in holdups:
+        verdicts = [i for i in stuck.diagnose(run, Standstill(0, 0.0, holdup.seconds, True, holdup)) if i.is_sent]
+        if not verdicts:
+            yield Finding("ok", pending.describe(holdup))
+        elif holdup.seconds < run.stuck_threshold:
+            yield Finding("advice", pending.describe(holdup), f"If it stays so: {verdicts[0].advice}")
+        else:
+            yield Finding(
+                "fault", f"Work is stuck: {verdicts[0].headline}. {pending.describe(holdup)}", verdicts[0].advice
+            )
+    if not holdups:
+        yield Finding("ok", "No work has been pending for more than a moment.")
 
 
 def check_workers(facts: ClusterFacts) -> Iterator[Finding]:

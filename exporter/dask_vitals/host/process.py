@@ -65,6 +65,10 @@ class OwnProcess:
         used = resource.getrusage(resource.RUSAGE_SELF)
         return used.ru_maxrss * (1 if sys.platform == "darwin" else 1024), used.ru_majflt
 
+    def switches(self) -> int:
+        """How often its threads have gone to sleep. One that waits for the GIL does so every 5 ms."""
+        return 0 if sys.platform == "win32" else resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw
+
     def descriptors(self) -> tuple[int, int] | None:
         """Open file descriptors and their limit."""
         if sys.platform == "win32":
@@ -98,6 +102,7 @@ class Glance:
     cpu_seconds: float
     stopped: bool
     only_muted: bool = False  # The event loop is not what keeps the probe from writing.
+    loop_waits_for_gil: bool = False
 
 
 class OtherProcess:
@@ -127,12 +132,10 @@ class OtherProcess:
         if state == psutil.STATUS_ZOMBIE:
             return None
         stopped = state in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
-        return Glance(rss, times.user + times.system, stopped, not stopped and self._is_only_muted())
-
-    def _is_only_muted(self) -> bool:
-        """A frozen loop never waits for events, and leaves the writing thread waiting for a lock, not a disk."""
         loop, writer = self._sleeps_in(self._run.loop_thread), self._sleeps_in(self._run.writer_thread)
-        return "poll" in loop or (writer not in ("", "0", loop) and "futex" not in writer)
+        # A frozen loop never waits for events, and leaves the writing thread waiting for a lock, not a disk.
+        muted = "poll" in loop or (writer not in ("", "0", loop) and "futex" not in writer)
+        return Glance(rss, times.user + times.system, stopped, muted and not stopped, "futex" in loop)
 
     def _sleeps_in(self, thread: int) -> str:
         """The kernel function, on Linux."""

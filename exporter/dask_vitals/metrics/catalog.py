@@ -97,6 +97,9 @@ SECTIONS: dict[str, tuple[Metric, ...]] = {
         Metric("event_loop_blocked_by_cause_seconds_total", "That time, by where it went.", ("cause",)),
         Metric("event_loop_stall_seconds", "Finished blocks of 0.1 s or more.", (), STALL_BUCKETS),
         Metric("event_loop_cpu_seconds_total", "CPU time of the loop's thread. A rate near 1 is saturation."),
+        Metric(
+            "event_loop_busy_seconds_total", "Time in which the loop was not waiting for work. Absent under uvloop."
+        ),
         Metric("handler_seconds_total", "Loop time in a fixed set of handlers.", ("handler",)),
     ),
     "Workers, queue and clients": (
@@ -120,6 +123,9 @@ SECTIONS: dict[str, tuple[Metric, ...]] = {
         Metric("prefix_done_tasks", "How many of those are done.", ("prefix",)),
         Metric("prefix_compute_seconds", "The compute time of those prefixes.", ("prefix",)),
         Metric("queue_starved_seconds_total", "Time for which queued tasks were shut out by less urgent ones."),
+        Metric(
+            "pending_seconds", "How long the oldest work of each shape has not moved. Long is not stuck.", ("shape",)
+        ),
         Metric("shuffles_active", "P2P shuffles under way."),
         Metric("client_build_memory_bytes", "Memory of the largest watched client that is building a graph."),
     ),

@@ -14,6 +14,7 @@ BYTES_PER_GROUP = 1500
 BYTES_PER_SPAN = 1500
 ORDINARY_IMPORTS = 256 * MiB  # Such as pandas, with the first DataFrame graph.
 LARGE_MESSAGE = 64 * KiB
+LARGEST_LOGGED_MESSAGE = 10**6
 UNPICKLED_TIMES = 50  # Python objects can take this many times their pickled size.
 WORST_COPIES = 3  # Of work that is under way, while it is unpacked and passed on.
 
@@ -70,3 +71,13 @@ def outgrows_its_data(nbytes: int, growth: int) -> bool:
 def for_more_tasks(before: int, after: int) -> float:
     """New tasks need memory, and a running task needs more than a waiting one."""
     return (2 * max(0, after - before) + after / 2) * BYTES_PER_TASK
+
+
+def is_out_of_proportion(nbytes: int, tasks: int, building_growth: int) -> bool:
+    """Whether materialising or ordering a graph took more than its tasks and its bytes can explain."""
+    return building_growth > 4 * nbytes + 6 * tasks * BYTES_PER_TASK
+
+
+def payload_explains(sent: int, messages: int, growth: int) -> bool:
+    """Whether what the scheduler sent to a worker can be what fills it."""
+    return sent >= messages * LARGE_MESSAGE // 4 and growth <= sent * UNPICKLED_TIMES // 2

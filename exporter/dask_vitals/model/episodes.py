@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
+from dask_vitals.model.holdups import Footprint, Holdup
 from dask_vitals.model.records import Activity
 
 EPISODE_TYPES: dict[str, type[Episode]] = {}
@@ -43,6 +44,8 @@ class Contribution:
     step: str = ""  # Set while a graph is still being received or built.
     subject: str | None = None
     site: str | None = None
+    materialize_bytes: int = 0  # Of the growth, what came during that step of its own graph.
+    order_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,8 @@ class Rise(Episode, tag="Rise"):
     settled: bool = True
     shared_process: bool = False
     contributions: tuple[Contribution, ...] = ()
+    logged_bytes: int = 0  # What Dask's log of sent messages gained.
+    tasks_gained: int = 0
 
 
 @dataclass(frozen=True)
@@ -75,6 +80,7 @@ class Stall(Episode, tag="Stall"):
     graph: Activity | None = None
     stack: tuple[str, ...] = ()
     number: int = 0  # Counts the run's stalls, so that one seen from outside gets the same identity.
+    tasks: int | None = None  # That the scheduler held.
     shared_process: bool = False
 
 
@@ -96,6 +102,17 @@ class Climb(Episode, tag="Climb"):
 
 
 @dataclass(frozen=True)
+class Download:
+    """A result whose fetch failed because its worker died."""
+
+    prefix: str
+    nbytes: int
+    deaths: int
+    idle_deaths: int  # Those in which the worker had no task.
+    client: str | None = None
+
+
+@dataclass(frozen=True)
 class Departures(Episode, tag="Departures"):
     """Workers that left unasked. Those that passed their memory limit are never mixed with the rest."""
 
@@ -112,6 +129,12 @@ class Departures(Episode, tag="Departures"):
     worker_limit: int = 0
     worker_threads: int = 0
     client: str | None = None
+    distinct: int = 0  # Workers, of which one that its nanny restarts counts once.
+    restarted: int = 0  # Departures after which the nanny still answered.
+    endings: dict[str, int] = field(default_factory=dict)  # As nannies tell them: "signal 11", "status 1".
+    footprints: tuple[Footprint, ...] = ()  # Of the last few that ran out of memory.
+    download: Download | None = None
+    worker_ttl: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -120,6 +143,41 @@ class Failures(Episode, tag="Failures"):
     mean_error_bytes: int
     prefix: str | None = None
     client: str | None = None
+    finished: int = 0
+    exception: str | None = None  # Only its type: the text can hold data.
+
+
+@dataclass(frozen=True)
+class Rejection(Episode, tag="Rejection"):
+    """Graphs of one client that the scheduler could not take in."""
+
+    graphs: int
+    step: str
+    exception: str
+    module: str | None = None
+    client: str | None = None
+    site: str | None = None
+
+
+@dataclass(frozen=True)
+class Standstill(Episode, tag="Standstill"):
+    holdup: Holdup
+    moved: bool = False  # It ended because the work went on, and not because it was given up.
+
+
+@dataclass(frozen=True)
+class Overload(Episode, tag="Overload"):
+    """A stretch in which the event loop hardly ever waited."""
+
+    busy_seconds: float
+    samples: dict[str, int]  # Looks at the loop's stack, by what it was in.
+    finished_tasks: int = 0
+    finishing_seconds: float = 0.0
+    requests: dict[str, int] = field(default_factory=dict)
+    request_seconds: float = 0.0
+    pages: dict[str, int] = field(default_factory=dict)
+    prefix: str | None = None
+    foreign_function: str | None = None  # The commonest that is neither Dask's nor Python's.
 
 
 @dataclass(frozen=True)

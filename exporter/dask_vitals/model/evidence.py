@@ -29,6 +29,7 @@ class Sighting:
     cpu_seconds: float | None = None
     witness: Witness | None = None
     unheard: float = 0.0  # A long silence in which nothing shows whether it lives.
+    loop_waits_for_gil: bool = False
 
 
 @dataclass(frozen=True)

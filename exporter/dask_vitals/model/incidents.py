@@ -36,6 +36,7 @@ class Incident:
     subject: str | None = None  # The handler or the task that it is about.
     confirmed: bool = True  # False while it is only inferred from the probe's silence.
     call: float | None = None  # When the submission behind it began.
+    recovered: bool = False  # What stood still moves again, which is worth a message too.
     id: str = ""  # The same for every reader of the recording.
 
     @property

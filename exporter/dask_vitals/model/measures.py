@@ -10,3 +10,4 @@ PEAK_WINDOW_SECONDS = 60
 PHASE_PEAK_WINDOW_SECONDS = 6
 REPEAT_WINDOW_SECONDS = 600.0
 OUTAGE_MINUTES = 35  # How long a message is offered, and remembered: an outage of 30, and time to recover.
+STUCK_SECONDS = 120.0

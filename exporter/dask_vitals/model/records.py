@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from dask_vitals.model.measures import REPEAT_WINDOW_SECONDS
+from dask_vitals.model.holdups import Holdup
+from dask_vitals.model.measures import REPEAT_WINDOW_SECONDS, STUCK_SECONDS
 from dask_vitals.model.vocabulary import STEP_PHASES
 
 
@@ -41,6 +42,7 @@ class Run:
     inode: int = 0  # Tells the file from a copy of it.
     send_threshold: int = 0  # 0 leaves it to the diagnosis.
     repeat_window: float = REPEAT_WINDOW_SECONDS
+    stuck_threshold: float = STUCK_SECONDS
 
 
 @dataclass(frozen=True)
@@ -109,3 +111,4 @@ class Status:
     values: dict[str, float] = field(default_factory=dict)
     tables: dict[str, dict[str, float]] = field(default_factory=dict)
     histograms: dict[str, dict[str, Histogram]] = field(default_factory=dict)
+    pending: dict[str, Holdup] = field(default_factory=dict)

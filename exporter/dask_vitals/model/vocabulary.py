@@ -34,6 +34,8 @@ class Kind(Word):
     STARVATION = auto()
     SLOW_CLIENT = auto()
     GUARD = auto()
+    STUCK = auto()
+    OVERLOAD = auto()
 
 
 class Cause(Word):
@@ -47,18 +49,37 @@ class Cause(Word):
     TASK_ERRORS = auto()
     TASK_HISTORY = auto()
     LOGS = auto()
+    GRAPH_SHAPE = auto()
+    PLUGIN_UPLOAD = auto()
+    MESSAGE_LOG = auto()
     # Its event loop
     GC = auto()
     GRAPH_BUILD = auto()
     HANDLER = auto()
     DASHBOARD = auto()
     NOT_RUNNING = auto()
+    USER_CODE = auto()
+    POLLING = auto()
+    TINY_TASKS = auto()
     # Workers and tasks
     MEMORY_ALL_TASKS = auto()
     MEMORY_SKEWED_TASK = auto()
     MANY_AT_ONCE = auto()
     ALL_TASKS = auto()
+    SOME_TASKS = auto()
+    GRAPH_REJECTED = auto()
     PRIORITY_INVERSION = auto()
+    TASK_CRASH = auto()
+    HEARTBEAT_TIMEOUT = auto()
+    WORKER_LEAK = auto()
+    TASK_PAYLOAD = auto()
+    # Work that stands still
+    UNMET_REQUIREMENT = auto()
+    SILENT_WORKER = auto()
+    STRAGGLER = auto()
+    DEADLOCK = auto()
+    SPILL_FAILED = auto()
+    RESTART_LOOP = auto()
 
 
 class Severity(Word):
@@ -85,6 +106,7 @@ class Source(Word):
     SCATTER = auto()
     PUBLISHED_DATA = auto()
     TASK_ERRORS = auto()
+    PLUGIN = auto()
     HANDLER = auto()
     CLIENT = auto()
     OTHER = auto()
@@ -112,7 +134,22 @@ class Place(Word):
     DASHBOARD = auto()
     NOT_RUNNING = auto()
     IMPORTS = auto()
+    OTHER_THREAD = auto()  # It held the GIL.
     UNKNOWN = auto()
+
+
+class Shape(Word):
+    """How pending work looks from the scheduler, before anyone asks why."""
+
+    NO_WORKER_FITS = auto()
+    SILENT_WORKER = auto()
+    PAUSED_WORKERS = auto()
+    NOT_STARTED = auto()
+    LONG_TASK = auto()
+    CHILDREN_WAIT = auto()
+    LOCK_WAIT = auto()
+    RESTARTS = auto()
+    GATHER_WAIT = auto()
 
 
 class Removal(Word):
@@ -149,7 +186,14 @@ STEP_PHASES: dict[str, str] = {
     Stage.CLIENT_BUILD: Phase.CLIENT_BUILD,
 }
 TASK_STATES = ("released", "waiting", "no-worker", "queued", "processing", "memory", "erred")
-HOLDERS = (Cause.PUBLISHED_DATA, Cause.TASK_ERRORS, Cause.TASK_HISTORY, Cause.LOGS)
+HOLDERS = (
+    Cause.PUBLISHED_DATA,
+    Cause.TASK_ERRORS,
+    Cause.TASK_HISTORY,
+    Cause.LOGS,
+    Cause.MESSAGE_LOG,
+    Cause.PLUGIN_UPLOAD,
+)
 # Sources whose bytes leave the scheduler again when the transfer ends.
 RELAYED: tuple[str, ...] = (Source.RESULT_GATHER, Source.SCATTER)
 REMOVAL_REASONS: tuple[str, ...] = tuple(Removal)
@@ -158,4 +202,5 @@ SEVERITY_RANKS: dict[str, int] = {severity: rank for rank, severity in enumerate
 CLIENT_TOPIC = "dask-vitals"  # Where watched clients log their events.
 SITE_FIELD = "dask_vitals_site"  # Added to a graph's span metadata.
 SERIALISATION = "message serialisation"  # The subject of a stall in Dask's protocol code.
+FOREIGN_CODE = "foreign"  # Among samples of the loop: code that is neither Dask's nor Python's.
 RUN_ON_SCHEDULER = "run_on_scheduler"  # The subject of a user's own call.

@@ -12,6 +12,7 @@ from dask_vitals.observe.outbox import EXPIRY_SECONDS as EXPIRY_SECONDS
 from dask_vitals.observe.outbox import Outbox
 
 _CONFIRMATION_SECONDS = 2.0  # A probe that can speak again reports a real stall within this time.
+_OF_RISES = (Kind.MEMORY_SPIKE, Kind.MEMORY_LEAK)
 _LEADER_SECONDS = 30.0  # For a spike to grow into the message that covers this incident.
 
 
@@ -87,10 +88,10 @@ class Board:
 
     def _drop_provisional(self, changed: list[Incident]) -> None:
         """The verdicts on a rise come together, and replace those that it had before."""
-        keys = {incident.key for incident in changed if incident.kind == Kind.MEMORY_SPIKE}
+        keys = {incident.key for incident in changed if incident.kind in _OF_RISES}
         rises = {key.partition("/")[0] for key in keys}
         for key, entry in list(self._entries.items()) if keys else ():
-            if entry.incident.kind == Kind.MEMORY_SPIKE and key not in keys and key.partition("/")[0] in rises:
+            if entry.incident.kind in _OF_RISES and key not in keys and key.partition("/")[0] in rises:
                 if entry.notice is None:
                     del self._entries[key]
                 else:
@@ -165,7 +166,7 @@ class Board:
         ):
             # Its end must not bring a second message, even if the verdict has weakened.
             weaker = incident.cause == Cause.UNKNOWN or incident.severity != before.incident.severity
-            incident = replace(before.incident, ongoing=False) if weaker else incident
+            incident = replace(before.incident, ongoing=False, recovered=incident.recovered) if weaker else incident
         if incident.is_sent and not notice.part_of:
             self.outbox.put(replace(incident, id=entry.id), lead, expires)
         else:

@@ -142,7 +142,13 @@ class ObservedRun:
             return Sighting(alive=True, silence=self._silence)
         if glance.only_muted:
             self._excused = self._silence
-        return Sighting(True, self._silence - self._excused, glance.stopped, glance.cpu_seconds)
+        return Sighting(
+            True,
+            self._silence - self._excused,
+            glance.stopped,
+            glance.cpu_seconds,
+            loop_waits_for_gil=glance.loop_waits_for_gil,
+        )
 
     def _is_surely_gone(self) -> bool:
         """Where locks stay on their own machine, a free lock says nothing, and a silence may be a freeze."""

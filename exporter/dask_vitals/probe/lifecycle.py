@@ -53,6 +53,7 @@ def _describe_run(scheduler: Any, settings: Settings) -> Run:
         # What is to be sent must be recorded.
         spike_threshold=min(settings.spike_threshold, settings.send_threshold or settings.spike_threshold),
         send_threshold=settings.send_threshold or 0,
+        stuck_threshold=settings.stuck_threshold,
         repeat_window=settings.repeat_window,
         stall_threshold=settings.stall_threshold,
         pid=os.getpid(),

@@ -10,11 +10,11 @@ from typing import Any
 
 import psutil
 
-from dask_vitals.model import VitalsError
+from dask_vitals.model import Status, VitalsError
 from dask_vitals.probe import lifecycle
 from dask_vitals.probe.spawn import dashboard_host
 from dask_vitals.probe.tables import census
-from dask_vitals.recording import folder
+from dask_vitals.recording import codec, folder
 
 _CENSUS_SECONDS_PER_TASK = 4e-6
 _CENSUS_SECONDS_PER_BYTE = 1.5e-9
@@ -35,6 +35,8 @@ def _description(scheduler: Any, probe: lifecycle.Probe, served: bool | None) ->
         "run": probe.run.id,
         "recording": str(probe.scribe.path),
         "write_errors": writer.errors if writer else 0,
+        "pending": codec.encode(Status(0.0, pending=probe.signals.standstills.pending)),
+        "stuck_threshold": probe.run.stuck_threshold,
         "disk_hangs": served is None,
         "hooks_off": {hook.name: hook.provides for hook in probe.hooks.all if not hook.active},
         "ignored_settings": [str(problem) for problem in probe.ignored_settings],

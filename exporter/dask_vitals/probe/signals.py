@@ -19,14 +19,19 @@ from dask_vitals.probe.remedies.guard import Guard
 from dask_vitals.probe.remedies.relief import Relief
 from dask_vitals.probe.symptoms.departures import Leavers
 from dask_vitals.probe.symptoms.failures import FailingRuns
+from dask_vitals.probe.symptoms.holdups import Holdups
 from dask_vitals.probe.symptoms.memory import Leaks, Memory, Timeline
+from dask_vitals.probe.symptoms.overloads import Overloads
+from dask_vitals.probe.symptoms.rejections import Rejections
 from dask_vitals.probe.symptoms.stalls import Stalls
+from dask_vitals.probe.symptoms.standstills import Standstills
 from dask_vitals.probe.symptoms.starvation import Queue
 from dask_vitals.probe.tables.holders import Holders
 from dask_vitals.probe.tables.progress import Progress
 from dask_vitals.probe.tables.resources import Resources
 from dask_vitals.probe.tables.sharing import Sharing
 from dask_vitals.probe.tables.tasks import Tasks
+from dask_vitals.probe.tables.trails import Trails
 from dask_vitals.probe.tables.workers import Workers
 from dask_vitals.probe.taps import events
 from dask_vitals.probe.taps.clients import Clients
@@ -35,6 +40,7 @@ from dask_vitals.probe.taps.gathers import Gathers
 from dask_vitals.probe.taps.graphs import Graphs, GraphSteps
 from dask_vitals.probe.taps.handlers import Handlers
 from dask_vitals.probe.taps.uploads import Uploads
+from dask_vitals.probe.taps.waiting import Waiting
 from dask_vitals.probe.taps.wire import Wire
 from dask_vitals.recording import layout
 from dask_vitals.settings import Settings
@@ -56,6 +62,7 @@ class Signals:
         # They are installed and called in this order.
         self.all: list[Signal] = [
             heartbeat,
+            events.Events(scheduler, self._on_event),
             Sharing(ledger),
             garbage := Garbage(partial(scribe.write_now, layout.COLLECTION)),
             wire := Wire(scheduler, ledger),
@@ -66,30 +73,40 @@ class Signals:
             handlers := Handlers(scheduler, ledger),
             Clients(scheduler, ledger, episodes, run.stall_threshold),
             tasks := Tasks(scheduler),
-            holders := Holders(scheduler, tasks, uploads),
-            Progress(scheduler),
+            holders := Holders(scheduler, tasks, uploads, graphs),
+            trails := Trails(scheduler),
+            waiting := Waiting(scheduler),
+            progress := Progress(scheduler),
             workers := Workers(scheduler, settings.expected_workers),
             Resources(scheduler, process),
             stalls := Stalls(
                 scheduler, ledger, episodes, heartbeat, handlers.timers, garbage.seconds, run.stall_threshold
             ),
-            memory := Memory(ledger, episodes, tasks, run.spike_threshold),
+            memory := Memory(scheduler, ledger, episodes, tasks, holders, run.spike_threshold),
             Leaks(scheduler, ledger, episodes, holders, run.spike_threshold),
             Timeline(scheduler, memory, heartbeat, scribe.post_pulse),
             FailingRuns(episodes, handlers, uploads, tasks),
-            Leavers(scheduler, episodes, workers),
+            Rejections(episodes, graphs),
+            leavers := Leavers(scheduler, episodes, workers, trails, gathers),
+            Overloads(scheduler, run, episodes, heartbeat, waiting, handlers, progress),
+            standstills := Standstills(
+                episodes,
+                heartbeat,
+                run.stuck_threshold,
+                Holdups(scheduler, run, ledger, handlers, workers, trails, leavers),
+            ),
             Queue(scheduler, episodes, workers),
         ]
-        self.stalls = stalls
+        self.stalls, self.standstills = stalls, standstills
         if settings.guard_max_result_size or settings.guard_max_tasks:
             self.all.append(Guard(scheduler, ledger, episodes, settings, run.memory_limit, (wire, graphs, gathers)))
         if settings.gc_relief:
             self.all.append(Relief(scheduler, ledger, graphs))
         self._beats, self._ticks = self._calls(Signal.on_beat), self._calls(Signal.on_tick)
-        self._reports = self._calls(Signal.report)
+        self._reports, self._listeners = self._calls(Signal.report), self._calls(Signal.on_event)
         self._surveys = Surveys()
 
-    def _calls(self, method: Callable[..., Any]) -> list[Callable[[Any], object]]:
+    def _calls(self, method: Callable[..., Any]) -> list[Callable[..., object]]:
         return [s.hook.safe(getattr(s, method.__name__)) for s in self.all if _overrides(s, method)]
 
     def install(self, hooks: Hooks) -> None:
@@ -98,8 +115,6 @@ class Signals:
             hooks.all.append(signal.hook)
             try:
                 signal.install()
-                if _overrides(signal, Signal.on_event):
-                    events.listen(self._scheduler, signal.hook, signal.on_event)
             except Exception as error:
                 signal.hook.fail(error, for_good=True)
             if _overrides(signal, Signal.walk):
@@ -109,6 +124,10 @@ class Signals:
         for beat in self._beats:
             beat(now)
         self._surveys.start_due(now)
+
+    def _on_event(self, topic: str, event: dict[str, Any]) -> None:
+        for listener in self._listeners:
+            listener(topic, event)
 
     def on_tick(self, tick: Tick) -> None:
         for call in self._ticks:

@@ -9,7 +9,7 @@ from dask_vitals.model import Incident
 
 FIELDS = (
     *("kind", "cause", "cluster", "started", "duration_seconds", "client", "payload_bytes", "tasks"),
-    *("peak_bytes", "growth_bytes", "summary", "advice", "severity", "ongoing", "site", "stack", "id"),
+    *("peak_bytes", "growth_bytes", "summary", "advice", "severity", "ongoing", "site", "stack", "id", "recovered"),
 )
 
 

@@ -6,15 +6,25 @@ import threading
 from contextlib import closing, nullcontext
 from pathlib import Path
 
-from rich.console import Console, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from dask_vitals.diagnosis import pending
 from dask_vitals.diagnosis.stalls import lag
 from dask_vitals.observe.fleet import Fleet
 from dask_vitals.report import data, terminal
 from dask_vitals.text import printable, size, span
+
+
+def _pending(fleet: Fleet) -> dict[tuple[str | None, ...], str]:
+    lines: dict[tuple[str | None, ...], str] = {}
+    for member in fleet.members.values():
+        status = member.observed.recording.status
+        for holdup in status.pending.values() if status and member.in_sight else ():
+            lines[member.cluster, holdup.shape, holdup.prefix] = f"{member.cluster}: {pending.describe(holdup)}"
+    return lines
 
 
 def _overview(fleet: Fleet, path: Path) -> RenderableType:
@@ -32,18 +42,21 @@ def _overview(fleet: Fleet, path: Path) -> RenderableType:
             f"{sum(status.tables.get('tasks', {}).values()):,.0f}",
             f"{status.values.get('workers', 0):,.0f}",
         )
-    return table if table.rows else Text(f"Waiting for a scheduler in {printable(str(path), 200)}. Ctrl-C stops.")
+    if table.rows:
+        return Group(table, *map(Text, _pending(fleet).values()))
+    return Text(f"Waiting for a scheduler in {printable(str(path), 200)}. Ctrl-C stops.")
 
 
 def follow(path: Path, console: Console, as_json: bool, stop: threading.Event) -> None:
     """Shows the last half hour, then each incident when it is first told and again if that changes."""
     fleet = Fleet(lambda: [path], read_only=True)
-    shown: dict[str, tuple[str, str]] = {}
+    shown: dict[str, tuple[object, ...]] = {}
+    listed: dict[tuple[str | None, ...], str] = {}
     live = Live(console=console, auto_refresh=False, transient=True)
     with closing(fleet), live if console.is_terminal and not as_json else nullcontext():
         while True:
             for incident in fleet.poll():
-                identity, verdict = incident.id, (incident.cause, incident.headline)
+                identity, verdict = incident.id, (incident.cause, incident.headline, incident.recovered)
                 if as_json:
                     print(data.as_json([incident], indent=None), flush=True)
                 elif shown.get(identity) != verdict:
@@ -51,5 +64,9 @@ def follow(path: Path, console: Console, as_json: bool, stop: threading.Event) -
                 shown[identity] = verdict
             if live.is_started:
                 live.update(_overview(fleet, path), refresh=True)
+            elif not as_json:  # In a log, each is printed once.
+                listed, before = _pending(fleet), listed
+                for line in (line for key, line in listed.items() if key not in before):
+                    console.print(Text(line))
             if stop.wait(0.25):
                 return

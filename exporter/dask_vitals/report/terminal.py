@@ -20,7 +20,7 @@ def render(incident: Incident) -> RenderableType:
         incident.severity,
     ]
     body = [
-        Text(" · ".join([*tags, "ongoing"] if incident.ongoing else tags), style="dim"),
+        Text(" · ".join([*tags, *["ongoing"] * incident.ongoing, *["moves again"] * incident.recovered]), style="dim"),
         Text(incident.evidence),
         Text.assemble(("Fix: ", "bold"), incident.advice),
         *(Text(f"  {printable(line, 120)}", style="dim") for line in incident.stack[-6:]),

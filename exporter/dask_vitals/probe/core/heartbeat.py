@@ -49,6 +49,11 @@ class Heartbeat(Signal):
         self.cpu_seconds = time.thread_time() - self._cpu_before
         self._on_beat(now)
 
+    def running_time(self) -> float:
+        """A clock for the loop's thread that stands still while the loop is blocked, when nothing else can move."""
+        lag = self.lag()
+        return monotonic() - self._blocked - (lag if lag >= BLOCKED_SECONDS else 0.0)
+
     def lag(self) -> float:
         return max(0.0, monotonic() - self.due)
 

@@ -29,6 +29,7 @@ class Tick:
     memory: Step
     faults: int
     works: list[Snapshot]
+    switches: int = 0  # Voluntary context switches of the process so far.
     eventful: bool = False  # A signal sets this to have the status written at once.
 
 

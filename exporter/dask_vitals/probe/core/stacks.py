@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import os
 import sys
+import sysconfig
 from types import CodeType
 from typing import Any
 
@@ -22,6 +23,16 @@ _DASHBOARD_PATHS = tuple(
 )
 _PROBE_FOLDER = os.path.dirname(os.path.dirname(__file__))
 _PROTOCOL_PATH = os.path.join("distributed", "protocol", "")
+_DISTRIBUTED = os.path.dirname(distributed.__file__)
+_KNOWN_FOLDERS = (
+    _DISTRIBUTED,
+    _PROBE_FOLDER,
+    *(
+        os.path.join(os.path.dirname(_DISTRIBUTED), name)
+        for name in ("dask", "tlz", "toolz", "sortedc", "msgpack", "tornado")
+    ),
+)
+_CALLERS_OF_OTHERS_CODE = ("_transition", "publish", "update_graph", "_create_taskstate_from_graph")
 # These handlers last as long as their connection, so they say nothing.
 _CONNECTIONS = ("register-client", "register-worker", "connection_stream")
 
@@ -49,6 +60,21 @@ def describe(stack: Stack, most: int = 12) -> tuple[str, ...]:
         if not folder.startswith(_PROBE_FOLDER):
             lines.append(printable(f"{os.path.basename(folder)}/{name}:{line} in {code.co_name}", 100))
     return tuple(lines[-most:])
+
+
+def foreign_function(stack: Stack) -> str | None:
+    """The outermost function that is not Python's or Dask's, such as a plugin's."""
+    inside = False
+    for code, _ in stack:
+        name = code.co_filename
+        if inside and not name.startswith(_KNOWN_FOLDERS) and not _is_standard(name):
+            return printable(code.co_name)
+        inside |= name.startswith(_DISTRIBUTED) and code.co_name in _CALLERS_OF_OTHERS_CODE
+    return None
+
+
+def _is_standard(filename: str) -> bool:
+    return filename.startswith((sysconfig.get_path("stdlib"), "<frozen")) and "-packages" not in filename
 
 
 class Places:

@@ -41,7 +41,7 @@ class Watcher:
     def tick(self) -> None:
         since, self._now = self._now, monotonic()
         step, faults = self._sample_memory()
-        self._on_tick(tick := Tick(self._now, since, step, faults, self._ledger.take()))
+        self._on_tick(tick := Tick(self._now, since, step, faults, self._ledger.take(), self._process.switches()))
         if tick.eventful or self._now >= self._status_due or step.high > self._status_rss + 32 * MiB:
             self._post_status()
         if tick.eventful or self._now >= self._moment_due or abs(step.high - self._moment_rss) > 2 * MiB:

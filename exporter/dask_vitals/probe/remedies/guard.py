@@ -94,7 +94,7 @@ class Guard(Signal):
             allowed,
             f"This result is {size(wanted)}, more than {limit} (vitals.guard.max-result-size). Reduce it before "
             "compute(), write it to storage with to_parquet() or to_zarr(), or fetch it straight from the workers "
-            "with client.gather(futures, direct=True).",
+            "with client.gather(futures, direct=True), if this machine can reach them.",
         )
 
     def _room(self, work: Work) -> int:

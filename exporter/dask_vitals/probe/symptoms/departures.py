@@ -2,107 +2,41 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from dataclasses import dataclass, field
+import re
+from functools import partial
 from itertools import islice
 from time import monotonic
 from typing import Any
 
-from dask_vitals.model import REMOVAL_REASONS, Departures, Removal, Status
+from dask_vitals.model import REMOVAL_REASONS, Removal, Status
+from dask_vitals.probe.core.asking import ANSWER_SECONDS, Questions
 from dask_vitals.probe.core.episodes import Episodes
-from dask_vitals.probe.core.ledger import brief, wall_time
+from dask_vitals.probe.core.owners import owner_of
 from dask_vitals.probe.core.signal import Signal
+from dask_vitals.probe.symptoms.losses import Exit, Group, Note, Result
+from dask_vitals.probe.tables.trails import Trails
 from dask_vitals.probe.tables.workers import Workers
+from dask_vitals.probe.taps.gathers import Gathers
+from dask_vitals.text import shorten
 
 _NOTICE_SECONDS = 1.5  # A nanny's report can arrive after the removal itself.
 # Workers are often stopped just before their scheduler, and that is no incident.
 _SHUTDOWN_SECONDS = 5.0
-_BURST_SECONDS = 10.0
+_ASK_AFTER_SECONDS = 0.7  # The nanny notices a death a moment after the scheduler does.
+_FETCH_SECONDS = 3.0
 _QUIET_SECONDS = 30.0
 _MOST_TASKS = 300
 _MOST_NOTES = 5000
 
 
-@dataclass
-class Note:
-    """What is known of a worker before its removal."""
-
-    reason: str
-    executing: list[Any] = field(default_factory=list)
-    limit: int = 0
-    threads: int = 0
-
-
-@dataclass
-class Exit:
-    time: float
-    address: str
-    workers_before: int
-    lost_work: bool
-    killed: int
-    default_reason: str
-    # The tasks that it was probably running, with their group and how many of that were done and in all.
-    running: list[tuple[Any, Any, int, int]]
-    client: str | None
-
-
-class Group:
-    def __init__(self, first: Exit, reason: str) -> None:
-        self.id: int | None = None
-        self.first, self.started_wall = first, wall_time(first.time)
-        self.memory = reason == Removal.MEMORY
-        self.times: list[float] = []
-        self.reasons: Counter[str] = Counter()
-        self.suspects: Counter[Any] = Counter()  # By task group.
-        self.deaths: dict[Any, Counter[Any]] = {}  # By task group, then key.
-        self.progress: dict[Any, tuple[int, int]] = {}
-        self.clients: set[str] = set()
-        self.killed = self.burst = self.limit = self.threads = 0
-        self.lost_work = self.changed = False
-
-    def add(self, gone: Exit, note: Note) -> None:
-        self.times = [time for time in self.times if gone.time - time <= _BURST_SECONDS] + [gone.time]
-        self.burst = max(self.burst, len(self.times))
-        self.reasons[note.reason] += 1
-        self.killed += gone.killed
-        self.lost_work |= gone.lost_work
-        self.limit, self.threads = note.limit or self.limit, note.threads or self.threads
-        self.clients.update([gone.client] if gone.client else [])
-        self.suspects.update({group for _, group, _, _ in gone.running})
-        for key, group, done, total in gone.running:
-            self.deaths.setdefault(group, Counter())[key] += 1
-            self.progress[group] = max(self.progress.get(group, (0, 0)), (done, total))
-        self.changed = True
-
-    def record(self, number: int, ongoing: bool) -> Departures:
-        group = self.suspects.most_common(1)[0][0] if self.suspects else None
-        deaths, (done, total) = self.deaths.get(group, Counter()), self.progress.get(group, (0, 0))
-        return Departures(
-            id=number,
-            started=self.started_wall,
-            duration=round(self.times[-1] - self.first.time, 3),
-            ongoing=ongoing,
-            reasons=dict(self.reasons),
-            workers_before=self.first.workers_before,
-            most_at_once=self.burst,
-            lost_work=self.lost_work,
-            killed_tasks=self.killed,
-            prefix=None if group is None else brief(group.prefix.name, 80),
-            tasks_total=total,
-            tasks_done=done,
-            tasks_involved=len(deaths),
-            most_deaths_of_one_task=max(deaths.values(), default=0),
-            worker_limit=self.limit,
-            worker_threads=self.threads,
-            client=brief(next(iter(self.clients))) if len(self.clients) == 1 else None,
-        )
-
-
 class Leavers(Signal):
     name, provides = "departures", "lost workers"
 
-    def __init__(self, scheduler: Any, episodes: Episodes, workers: Workers) -> None:
+    def __init__(self, scheduler: Any, episodes: Episodes, workers: Workers, trails: Trails, gathers: Gathers) -> None:
         super().__init__()
+        self._trails, self._gathers = trails, gathers
+        self._planned: dict[str, None] = {}  # The addresses of workers that were meant to leave.
+        self._to_ask: list[tuple[Exit, int]] = []
         self._scheduler = scheduler
         self._episodes = episodes
         self._workers = workers
@@ -112,6 +46,12 @@ class Leavers(Signal):
         self._nannies: dict[str, str] = {}  # By the address of a worker that they restarted.
         self._pending: list[Exit] = []
         self._groups: dict[bool, Group] = {}
+
+    def install(self) -> None:
+        self._questions = Questions(self._scheduler, self.hook)
+
+    def may_have_died(self, address: str) -> bool:
+        return address not in self._scheduler.workers and address not in self._planned
 
     def on_event(self, topic: str, event: dict[str, Any]) -> None:
         action = event.get("action")
@@ -152,14 +92,17 @@ class Leavers(Signal):
         if self._scheduler.status.name != "running":
             return
         address, keys, known = event["worker"], event["processing-tasks"], self._scheduler.tasks
-        note = self._notes.get(address, Note(""))
+        trail = self._trails.of.pop(address, None)
+        note = self._notes.get(address) or Note("")
+        if trail is not None:
+            note.executing = note.executing or [task.key for task in islice(trail.worker.executing, _MOST_TASKS)]
+            note.threads = note.threads or trail.worker.nthreads
         assigned = [task for key in islice(keys, _MOST_TASKS) if (task := known.get(key))]
         running = [known[key] for key in note.executing if key in keys and key in known]
         running = running or sorted(assigned, key=lambda task: task.priority or ())[: max(1, note.threads)]
         planned = event.get("expected") or "restart" in str(event.get("stimulus_id"))
-        wanting = {client.client_key for task in running for client in task.who_wants or ()}
-        everyone = self._scheduler.client_comms
-        wanting = wanting & everyone.keys() or (set(everyone) if len(everyone) == 1 and running else set())
+        wanting = {owner_of(self._scheduler, task) for task in running[:8]}
+        lost = (known[key] for key in islice(event.get("lost-computed-tasks", ()), _MOST_TASKS) if key in known)
         gone = Exit(
             time=monotonic(),
             address=address,
@@ -169,23 +112,40 @@ class Leavers(Signal):
             default_reason=Removal.RETIRED if planned else Removal.UNKNOWN,
             running=[(task.key, task.group, _done(task.group), len(task.group)) for task in running],
             client=wanting.pop() if len(wanting) == 1 else None,
+            nanny=trail.worker.nanny if trail else None,
+            footprint=trail.footprint() if trail else None,
+            results={
+                task.key: Result(shorten(task.prefix.name, 80), max(0, task.nbytes), owner_of(self._scheduler, task))
+                for task in islice((task for task in lost if task.who_wants), 50)
+            },
         )
+        if trail and gone.nanny and (not planned or note.reason == Removal.TIMEOUT) and len(self._to_ask) < 8:
+            gone.awaits_nanny = True
+            self._to_ask.append((gone, trail.worker.pid))
         self._killed += gone.killed
         self._pending.append(gone)
 
     def on_beat(self, now: float) -> None:
-        for _ in range(50):
-            if not self._pending or (now - self._pending[0].time < _NOTICE_SECONDS and not self._explained()):
+        while self._to_ask and now - self._to_ask[0][0].time > _ASK_AFTER_SECONDS:
+            gone, pid = self._to_ask.pop(0)
+            gone.awaits_nanny = self._questions.ask(gone.nanny or "", "get_logs", partial(_hear_nanny, gone, pid), n=30)
+        for _ in range(20):
+            if (
+                not self._pending
+                or now - self._pending[0].time < _NOTICE_SECONDS + ANSWER_SECONDS * self._pending[0].awaits_nanny
+            ):
                 break
             self._file(self._pending.pop(0))
         for memory, group in list(self._groups.items()):
-            if now - group.times[-1] > _QUIET_SECONDS:
+            if now - group.last > _QUIET_SECONDS:
                 self._report(self._groups.pop(memory), ongoing=False)
-            elif group.changed and (memory or now - group.first.time > _SHUTDOWN_SECONDS):
+            elif group.changed and (memory or (now - group.first.time > _SHUTDOWN_SECONDS and not self._is_filing())):
                 self._report(group, ongoing=True)
 
-    def _explained(self) -> bool:
-        return self._notes.get(self._pending[0].address, Note("")).reason == Removal.MEMORY
+    def _is_filing(self) -> bool:
+        """Those that left together are told together, but a long trickle must not hold the report back."""
+        first = self._groups[False].first.time
+        return bool(self._pending) and self._pending[0].time - first < _SHUTDOWN_SECONDS
 
     def _file(self, gone: Exit) -> None:
         note = self._notes.pop(gone.address, Note(gone.default_reason))
@@ -194,6 +154,9 @@ class Leavers(Signal):
         self._removals[note.reason] += 1
         if note.reason in (Removal.RETIRED, Removal.CLOSED):
             self._workers.retired += 1
+            self._planned[gone.address] = None
+            if len(self._planned) > _MOST_NOTES:
+                del self._planned[next(iter(self._planned))]
             return
         memory = note.reason == Removal.MEMORY
         group = self._groups.get(memory)
@@ -202,15 +165,22 @@ class Leavers(Signal):
             self._report(group, ongoing=False)
             group = None
         self._groups[memory] = group = group or Group(gone, note.reason)
-        group.add(gone, note)
+        failed = {key for when, key in self._gathers.failed if abs(when - gone.time) < _FETCH_SECONDS}
+        group.add(gone, note, [key for key in gone.results if key in failed])
 
     def _report(self, group: Group, ongoing: bool) -> None:
         group.id, group.changed = group.id or self._episodes.new_id(), False
-        self._episodes.put(group.record(group.id, ongoing))
+        self._episodes.put(group.record(group.id, ongoing, self._scheduler.worker_ttl or 0.0))
 
     def report(self, status: Status) -> None:
         status.tables["worker_removals_total"] = self._removals.copy()
         status.values["killed_worker_tasks_total"] = self._killed
+
+
+def _hear_nanny(gone: Exit, pid: int, log: Any) -> None:
+    gone.awaits_nanny, gone.restarted = False, log is not None
+    ending = re.compile(rf"process {pid} (?:was killed by|exited with) ((?:signal|status) \d+)")
+    gone.ending = next((match[1] for entry in log or () if (match := ending.search(entry[-1][:1000]))), None)
 
 
 def _done(group: Any) -> int:

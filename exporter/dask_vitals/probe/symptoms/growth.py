@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from dask_vitals.model import RELAYED, KiB, Source, Stage, costs
+from dask_vitals.model import OFF_LOOP_STEPS, RELAYED, KiB, Source, Stage, costs
 from dask_vitals.probe.core.ledger import NOTABLE_BYTES, Key, Snapshot, Work
 
 
@@ -90,7 +90,9 @@ class Growth:
             claim.inflight = max(claim.inflight, nbytes)
             return
         claim.inflight += nbytes
-        claim.open_ended |= work.step in (Stage.DESERIALIZE, Stage.MATERIALIZE) and now - work.step_started > 0.05
+        builds = work.step in (Stage.DESERIALIZE, *OFF_LOOP_STEPS) and now - work.step_started > 0.05
+        # A plugin is copied for each worker, however many there are.
+        claim.open_ended |= builds or (work.source == Source.PLUGIN and work.notable)
         if work.notable or claim.open_ended or claim.inflight >= NOTABLE_BYTES:
             claim.lasting = work
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
-from dask_vitals.model import Floor, MiB, Phase, Pulse, Status
+from dask_vitals.model import Cause, Floor, MiB, Phase, Pulse, Status
 from dask_vitals.probe.core.episodes import Episodes
 from dask_vitals.probe.core.heartbeat import BLOCKED_SECONDS, Heartbeat
 from dask_vitals.probe.core.ledger import Key, Ledger
@@ -26,12 +26,20 @@ _FLOOR_SECONDS = 1.0
 class Memory(Signal):
     name, provides = "memory", "memory spikes and phases"
 
-    def __init__(self, ledger: Ledger, episodes: Episodes, tasks: Tasks, threshold: int) -> None:
+    def __init__(
+        self, scheduler: Any, ledger: Ledger, episodes: Episodes, tasks: Tasks, holders: Holders, threshold: int
+    ) -> None:
         super().__init__()
         self.phase: str = Phase.IDLE
         self._ledger, self._tasks = ledger, tasks
         self._growth, self._phases = Growth(), Phases(ledger)
-        self._rises = Rises(episodes, threshold, ledger.rss(), monotonic())
+        self._rises = Rises(
+            episodes,
+            threshold,
+            ledger.rss(),
+            monotonic(),
+            lambda: (int(holders.held[Cause.MESSAGE_LOG]), len(scheduler.tasks)),
+        )
 
     def on_tick(self, tick: Tick) -> None:
         step = tick.memory

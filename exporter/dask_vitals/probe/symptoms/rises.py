@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from dask_vitals.model import RELAYED, Contribution, MiB, Rise, Source, costs
+from collections import Counter
+from collections.abc import Callable
+
+from dask_vitals.model import RELAYED, Contribution, MiB, Rise, Source, Stage, costs
 from dask_vitals.probe.core.episodes import Episodes
 from dask_vitals.probe.core.ledger import NOTABLE_BYTES, Key, Snapshot, brief, wall_time
 from dask_vitals.probe.core.signal import Step
@@ -23,6 +26,7 @@ class Tally:
         self.lasting: Snapshot | None = None
         self.notable = False
         self.least = 0
+        self.by_step: Counter[str] = Counter()
         self.held = self.growth = self.nbytes = self.inflight = self.messages = self.tasks = 0
 
     def add(self, claim: Claim) -> None:
@@ -33,6 +37,8 @@ class Tally:
         self.messages += claim.messages
         self.inflight = max(self.inflight, claim.inflight)
         self.lasting = claim.lasting
+        if claim.lasting and claim.open_ended:
+            self.by_step[claim.lasting.step] += claim.growth
         if not self.notable and (claim.notable or claim.growth >= NOTABLE_BYTES):
             self.started = wall_time(claim.largest.started)  # Not that of some small work before it.
         self.notable |= claim.notable or self.growth >= NOTABLE_BYTES
@@ -56,11 +62,23 @@ class Tally:
             step=building.step if building else "",
             subject=brief(work.subject, 80),
             site=work.site,
+            materialize_bytes=min(self.growth, self.by_step[Stage.MATERIALIZE]),
+            order_bytes=min(self.growth, self.by_step[Stage.ORDER]),
         )
 
 
 class Rises:
-    def __init__(self, episodes: Episodes, threshold: int, rss: int, now: float) -> None:
+    """``kept`` gives the bytes in Dask's log of sent messages, and the number of tasks."""
+
+    def __init__(
+        self,
+        episodes: Episodes,
+        threshold: int,
+        rss: int,
+        now: float,
+        kept: Callable[[], tuple[int, int]] = lambda: (0, 0),
+    ) -> None:
+        self._kept = kept
         self._episodes = episodes
         self._threshold = threshold
         self._restart(rss, now)
@@ -73,6 +91,8 @@ class Rises:
         self.shared_process = False  # At any time in this rise.
         self._tallies: dict[Key, Tally] = {}
         self._busy = False
+        self._kept_before = self._kept()
+        self._most_tasks = self._kept_before[1]
         self._reported: Rise | None = None
 
     def tick(
@@ -85,6 +105,7 @@ class Rises:
             self.finish()
             self._restart(step.before, since)
         self.shared_process |= shared
+        self._most_tasks = max(self._most_tasks, self._kept()[1])
         self._tally(claims, step)
         self._imported += imported
         self._peak = max(self._peak, step.high)
@@ -158,6 +179,8 @@ class Rises:
             settled=settled,
             shared_process=self.shared_process,
             contributions=tuple(contributions),
+            logged_bytes=max(0, self._kept()[0] - self._kept_before[0]),
+            tasks_gained=self._most_tasks - self._kept_before[1],
         )
         if rise != self._reported:
             self._episodes.put(rise)

@@ -29,6 +29,7 @@ from dask_vitals.probe.core.signal import Signal, Tick
 from dask_vitals.probe.core.stacks import Places, describe, stacks
 from dask_vitals.probe.taps.handlers import Timer
 
+_WAKINGS_PER_SECOND = 100
 _DARK_SECONDS = 0.5  # A tick this long means that the watcher could not run either.
 Spot = tuple[str, str | None, str | None]  # place, subject, client
 _UNKNOWN: Spot = (Place.UNKNOWN, None, None)
@@ -41,10 +42,12 @@ class Clocks:
     cpu: float
     loop_cpu: float | None
     faults: int
+    switches: int
 
 
 class Blockage:
-    def __init__(self, start: float, cpu_wait: float) -> None:
+    def __init__(self, start: float, cpu_wait: float, tasks: int = 0) -> None:
+        self.tasks = tasks
         self.start = self.until = start
         self.started_wall = wall_time(start)
         self.id: int | None = None
@@ -87,6 +90,7 @@ class Stalls(Signal):
         self._before: Clocks | None = None
         self._current: Blockage | None = None
         self._ended_start = 0.0
+        self._tasks = 0  # At the tick before, since a stall may be the release of them all.
 
     def install(self) -> None:
         self._places = Places(self._scheduler)
@@ -94,7 +98,7 @@ class Stalls(Signal):
     def on_tick(self, tick: Tick) -> None:
         now, works, faults = tick.now, tick.works, tick.faults
         loop_cpu = None if self._loop_clock is None else time.clock_gettime(self._loop_clock)
-        clocks = Clocks(now, self._gc_seconds(), time.process_time(), loop_cpu, faults)
+        clocks = Clocks(now, self._gc_seconds(), time.process_time(), loop_cpu, faults, tick.switches)
         before, self._before = self._before or clocks, clocks
         due, gaps = self._heartbeat.due, self._heartbeat.gaps
         while gaps:
@@ -103,6 +107,7 @@ class Stalls(Signal):
             self._ended_start, self._current = start, None
         if now - due >= BLOCKED_SECONDS and due > self._ended_start:
             self._account(due, now, before, clocks, works, over=False)
+        self._tasks = len(self._scheduler.tasks)
 
     def _cpu_wait(self) -> float:
         return max(process.run_queue_seconds(self._loop_native_id), cgroup.throttled_seconds(self._cpu_cgroup))
@@ -111,7 +116,7 @@ class Stalls(Signal):
         self, start: float, end: float, before: Clocks, after: Clocks, works: list[Snapshot], over: bool
     ) -> None:
         if self._current is None or self._current.start != start:
-            self._current = Blockage(start, self._cpu_wait())
+            self._current = Blockage(start, self._cpu_wait(), self._tasks)
         blockage = self._current
         seconds, blockage.until = max(0.0, end - blockage.until), end
         elapsed, cpu = after.now - before.now, after.cpu - before.cpu
@@ -126,8 +131,10 @@ class Stalls(Signal):
             blockage.graph = graph.activity()
 
         dark = elapsed > _DARK_SECONDS
-        # A call that sleeps while it holds the GIL looks just like a stopped process.
-        halted = max(0.0, seconds - cpu) if dark and cpu < elapsed / 10 and not in_call else 0.0
+        # Threads that wait for the GIL keep waking, and those of a stopped process do not.
+        gil_was_held = after.switches - before.switches > _WAKINGS_PER_SECOND * elapsed
+        unaccounted = dark and cpu < elapsed / 10 and not (in_call or gil_was_held)
+        halted = max(0.0, seconds - cpu) if unaccounted and blockage.last_place[0] != Place.IMPORTS else 0.0
         collecting = max(0.0, min(seconds - halted, after.gc - before.gc))
         loop_cpu = cpu if after.loop_cpu is None else after.loop_cpu - (before.loop_cpu or 0.0)
         if graph is not None and graph.step in OFF_LOOP_STEPS and cpu - loop_cpu < seconds / 10 and after.loop_cpu:
@@ -136,8 +143,10 @@ class Stalls(Signal):
             place: Spot = (Place.HANDLER, RUN_ON_SCHEDULER, None)
             if not over:
                 self._look(blockage, graph)
-        elif dark and loop_cpu < (cpu - collecting) / 2:  # Another thread held the GIL.
-            place = _building(graph) if graph else _UNKNOWN
+        elif dark and loop_cpu < (cpu - collecting) / 2:
+            place = _building(graph) if graph else (Place.OTHER_THREAD, None, None)
+        elif dark and gil_was_held and cpu < elapsed / 10 and self._ledger.shared_process and graph is None:
+            place = Place.OTHER_THREAD, None, None
         elif not over:
             place = self._look(blockage, graph)
         else:
@@ -175,6 +184,7 @@ class Stalls(Signal):
             major_faults=blockage.faults,
             graph=blockage.graph,
             number=self.number,
+            tasks=max(blockage.tasks, len(self._scheduler.tasks)),
             stack=next((blockage.stacks[place] for place, _ in ranked if place in blockage.stacks), ()),
             shared_process=self._ledger.shared_process,
         )

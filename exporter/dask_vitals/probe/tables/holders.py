@@ -11,7 +11,9 @@ from dask_vitals.model import HOLDERS, Cause, Status, costs
 from dask_vitals.probe.core.signal import Signal
 from dask_vitals.probe.core.sizes import estimate
 from dask_vitals.probe.core.slicing import Walk
+from dask_vitals.probe.tables.messages import MessageLogs
 from dask_vitals.probe.tables.tasks import Tasks
+from dask_vitals.probe.taps.graphs import Graphs
 from dask_vitals.probe.taps.uploads import Uploads
 
 _MOST_ITEMS = 2000
@@ -32,21 +34,28 @@ class Holders(Signal):
     name, provides = "holders", "what holds the memory in a leak"
     period = 2.0
 
-    def __init__(self, scheduler: Any, tasks: Tasks, uploads: Uploads) -> None:
+    def __init__(self, scheduler: Any, tasks: Tasks, uploads: Uploads, graphs: Graphs) -> None:
         super().__init__()
         self.held: dict[str, float] = dict.fromkeys(HOLDERS, 0)
         self._scheduler = scheduler
         self._tasks = tasks
         self._uploads = uploads
+        self._graphs = graphs
+        self._messages = MessageLogs(scheduler)
 
     def walk(self) -> Walk:
         published = yield from self._published()
         logs = yield from self._logs()
+        messages = yield from self._messages.weigh()
+        plugins = yield from _weigh([*self._scheduler.worker_plugins.values(), *self._scheduler.nanny_plugins.values()])
         self.held = {
             Cause.PUBLISHED_DATA: published,
             Cause.TASK_ERRORS: self._errors(),
             Cause.TASK_HISTORY: self._history(),
             Cause.LOGS: logs,
+            # Messages that share one object were each sent in full, but it came in only once.
+            Cause.MESSAGE_LOG: min(messages, self._graphs.nbytes),
+            Cause.PLUGIN_UPLOAD: plugins,
         }
 
     def _table(self, extension: str, name: str) -> dict[Any, Any]:

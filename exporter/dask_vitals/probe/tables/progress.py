@@ -20,6 +20,7 @@ class Progress(Signal):
 
     def __init__(self, scheduler: Any) -> None:
         super().__init__()
+        self.largest: str | None = None
         self._scheduler = scheduler
         self._tables: dict[str, dict[str, float]] = {}
 
@@ -41,7 +42,7 @@ class Progress(Signal):
             label = printable(name, 40)
             for table, figure in zip(tables.values(), named, strict=True):
                 table[label] = table.get(label, 0) + figure
-        self._tables = tables
+        self._tables, self.largest = tables, printable(max(largest)[1], 80) if largest else self.largest
 
     def report(self, status: Status) -> None:
         status.tables.update(self._tables)

@@ -13,7 +13,8 @@ from dask_vitals.probe.core.slicing import Walk, batches
 _TYPES = ("managed", "unmanaged", "spilled")
 
 
-def _memory(worker: Any) -> tuple[int, int, int]:
+def memory_of(worker: Any) -> tuple[int, int, int]:
+    """Managed, unmanaged and spilled bytes."""
     process, spilled = worker.metrics.get("memory", 0), worker.metrics.get("spilled_bytes", {})
     managed = min(process, max(0, worker.nbytes - spilled.get("memory", 0)))
     return managed, process - managed, spilled.get("disk", 0)
@@ -26,6 +27,7 @@ class Workers(Signal):
         super().__init__()
         self.retired = 0  # Since the number requested last changed or was reached.
         self.under_pressure = False
+        self.more_are_coming = False
         self._scheduler = scheduler
         self._expected = expected
         self._planned: int | None = None
@@ -41,7 +43,7 @@ class Workers(Signal):
         workers = list(dict.values(self._scheduler.workers))  # Not through SortedDict, which is slow.
         for batch in batches(workers, 25):
             for worker in batch:
-                memory, limit = _memory(worker), worker.memory_limit or 0
+                memory, limit = memory_of(worker), worker.memory_limit or 0
                 totals = [total + part for total, part in zip(totals, memory, strict=True)]
                 used = memory[0] + memory[1]
                 if (rank := (used / limit if limit else 0.0, used)) > worst_rank:
@@ -68,6 +70,7 @@ class Workers(Signal):
         }
         if (requested := self._requested(len(workers))) is not None:
             values["workers_requested"] = requested
+        self.more_are_coming = (requested or 0) > len(workers)
         self._values = values
         self._tables = {
             "worker_memory_bytes": dict(zip(_TYPES, totals, strict=True)),

@@ -6,18 +6,30 @@ from collections.abc import Callable
 from typing import Any
 
 from dask_vitals.probe.core.hooks import Hook
+from dask_vitals.probe.core.signal import Signal
 
 Listener = Callable[[str, dict[str, Any]], object]
 
 
 def listen(scheduler: Any, hook: Hook, listener: Listener) -> None:
-    """Call the listener for each dict that is logged under a single topic."""
+    """Call the listener for each dict that is logged, with its first topic."""
     broker = scheduler._broker
     original, heard = broker.publish, hook.safe(listener)
 
     def publish(topics: Any, msg: Any) -> Any:
-        if type(topics) is str and type(msg) is dict:
-            heard(topics, msg)
+        if type(msg) is dict and topics and type(topics) in (str, list):
+            heard(topics if type(topics) is str else topics[0], msg)
         return original(topics, msg)
 
     hook.set(broker, "publish", publish)
+
+
+class Events(Signal):
+    name, provides = "events", "lost workers, rejected graphs and what watched clients say"
+
+    def __init__(self, scheduler: Any, listener: Listener) -> None:
+        super().__init__()
+        self._scheduler, self._listener = scheduler, listener
+
+    def install(self) -> None:
+        listen(self._scheduler, self.hook, self._listener)

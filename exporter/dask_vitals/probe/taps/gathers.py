@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import inspect
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from itertools import islice
+from time import monotonic
 from typing import Any
 
 from dask_vitals.model import Source, Stage
@@ -32,6 +34,7 @@ class Gathers(Signal):
         self._ledger = ledger
         self._wire = wire
         self.check: Callable[[Work, Any], str | None] | None = None
+        self.failed: deque[tuple[float, Any]] = deque(maxlen=200)  # When a key could not be fetched.
         self.refusal: Callable[[Work], str | None] = lambda work: None
 
     def install(self) -> None:
@@ -91,6 +94,8 @@ class Gathers(Signal):
         return tap.client if tap.client in names else None
 
     def _left(self, work: Work, comm: Any, reply: Any) -> None:
+        if type(reply) is dict and "keys" in reply:
+            self.failed.extend((monotonic(), key) for key in islice(reply["keys"], _KEYS_TO_ASK))
         tap = self._wire.tap_of(comm)
         if tap is not None and work.nbytes >= LARGE_MESSAGE and not self.refusal(work):
             self._wire.hold(tap, work)

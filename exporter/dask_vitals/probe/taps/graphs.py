@@ -58,6 +58,7 @@ class Graphs(Signal):
         self.last_bytes = 0
         self.last_tasks = 0
         self.check: Callable[[Work, int], str | None] | None = None
+        self.refusal: str | None = None  # The guard's answer to the last graph that it was asked about.
         self.before_task_states: Callable[[], object] | None = None
         self._scheduler = scheduler
         self._ledger = ledger
@@ -150,7 +151,8 @@ class Graphs(Signal):
     def _counted(self, work: Work, tasks: int, step: str) -> str | None:
         work.tasks = self._earlier_tasks[work] + tasks
         self._ledger.advance(work, step)
-        return self.check(work, tasks) if self.check else None
+        self.refusal = self.check(work, tasks) if self.check else None
+        return self.refusal
 
     def _left(self, work: Work, seen_on_wire: bool) -> None:
         del self._earlier_tasks[work]

@@ -14,6 +14,12 @@ from dask_vitals.probe.core.signal import Signal
 
 STREAM_OPS = ("task-finished", "task-erred", "add-keys", "client-releases-keys", "cancel-keys", "log-event")
 REQUEST_OPS = ("heartbeat_worker", "identity", "who_has")
+# What clients ask in order to look, and may ask in a loop.
+POLLED_OPS = (
+    *("identity", "who_has", "has_what", "nbytes", "processing", "ncores", "ncores_running", "get_task_status"),
+    *("get_task_stream", "get_metadata", "get_logs", "events", "profile", "call_stack", "story", "get_story"),
+    *("publish_list", "publish_get", "variable_get", "queue_qsize", "event_is_set", "semaphore_value", "broadcast"),
+)
 
 
 class Timer:
@@ -28,6 +34,7 @@ class Handlers(Signal):
     def __init__(self, scheduler: Any, ledger: Ledger) -> None:
         super().__init__()
         self.timers = {op: Timer() for op in (*STREAM_OPS, *REQUEST_OPS, RUN_ON_SCHEDULER)}
+        self.polls = {op: self.timers.get(op) or Timer() for op in (*POLLED_OPS, RUN_ON_SCHEDULER)}
         self._scheduler = scheduler
         self._ledger = ledger
 
@@ -38,6 +45,8 @@ class Handlers(Signal):
                 # A coroutine's time includes its waits, so it says nothing about the loop.
                 if not inspect.iscoroutinefunction(table[op]):
                     hook.put(table, op, _timed(table[op], self.timers[op]))
+        for op in scheduler.handlers.keys() & self.polls.keys() - self.timers.keys():
+            hook.put(scheduler.handlers, op, _timed(scheduler.handlers[op], self.polls[op]))
         self._wrap_run_function(hook)
 
     def _wrap_run_function(self, hook: Hook) -> None:
@@ -58,6 +67,7 @@ class Handlers(Signal):
 
             def yielded() -> None:
                 if work is not None and work.ended is None:
+                    timer.calls += 1
                     timer.seconds += monotonic() - started
                     hook.always(ledger.end)(work)
 

@@ -1,16 +1,25 @@
-"""Counts data that is scattered, published or raised, also when it comes in small messages."""
+"""Counts data that is scattered, published, uploaded or raised, also when it comes in small messages."""
 
 from __future__ import annotations
 
 import functools
+import os
+import re
+from collections import Counter
 from typing import Any
 
 from dask_vitals.model import Source
 from dask_vitals.probe.core.hooks import Hook
 from dask_vitals.probe.core.ledger import Ledger, Work, current_work
+from dask_vitals.probe.core.owners import only_client, owner_of
 from dask_vitals.probe.core.signal import Signal
 from dask_vitals.probe.core.sizes import estimate
 from dask_vitals.probe.taps.wire import ROUTES
+
+_UUID = re.compile(r"-?[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")
+_EXCEPTION_TYPE = re.compile(r"[A-Z]\w{1,60}(?=\()")  # The start of its repr. The rest can hold data.
+_MOST_SORTS = 50
+Failure = tuple[str | None, str | None, str | None]  # prefix, client, exception type
 
 
 class Uploads(Signal):
@@ -21,14 +30,14 @@ class Uploads(Signal):
         self.error_bytes = 0
         self.errors = 0
         self.failed_tasks = 0  # Not those that will be tried again.
-        self.last_error: tuple[str | None, str | None] = None, None  # prefix, client
+        self.failures: Counter[Failure] = Counter()  # Whoever reads it clears it.
         self._scheduler = scheduler
         self._ledger = ledger
 
     def install(self) -> None:
         hook = self.hook
-        for op in ("scatter", "publish_put", "queue_put", "variable_set"):
-            if op in self._scheduler.handlers:  # The last three come from optional extensions.
+        for op in ROUTES:
+            if op in self._scheduler.handlers:  # Some come from optional extensions.
                 self._wrap(hook, op)
         original, erred = self._scheduler.stream_handlers["task-erred"], hook.safe(self._erred)
 
@@ -45,8 +54,8 @@ class Uploads(Signal):
 
         @functools.wraps(original)
         def upload(*args: Any, **kwargs: Any) -> Any:
-            work = entered(op, kwargs.get("client"), kwargs.get("data"))
-            if work is not None and op != "scatter":
+            work = entered(op, kwargs)
+            if work is not None and work.source == Source.PUBLISHED_DATA:
                 end(work)  # These may wait for room in a queue, which is no transfer.
                 work = None
             if work is None:
@@ -61,18 +70,22 @@ class Uploads(Signal):
 
         hook.put(self._scheduler.handlers, op, upload)
 
-    def _entered(self, op: str, client: str | None, data: Any) -> Work:
+    def _entered(self, op: str, message: dict[str, Any]) -> Work:
         source, step = ROUTES[op]
+        client, data = message.get("client"), message.get("plugin" if source == Source.PLUGIN else "data")
+        name = _UUID.sub("", os.path.basename(str(message.get("name") or ""))) if source == Source.PLUGIN else ""
         work, nbytes = current_work.get(), estimate(data)
         if work is None or work not in self._ledger.open:
             work = self._ledger.begin(source, step)
             work.nbytes = nbytes
         else:
             work.unpacked_bytes = nbytes if source == Source.PUBLISHED_DATA else 0
-        connected = self._scheduler.client_comms
-        if client is None and len(connected) == 1:
-            (client,) = connected  # A put on a queue names no client, but only a client can send one.
-        work.source, work.subject, work.client = source, None, client or work.client
+        # A plugin, or a put on a queue, names no client, but only a client can send one.
+        work.source, work.subject, work.client = (
+            source,
+            name or None,
+            client or work.client or only_client(self._scheduler),
+        )
         self._ledger.advance(work, step)
         return work
 
@@ -88,8 +101,10 @@ class Uploads(Signal):
             self._ledger.end(work)
         work.source = Source.TASK_ERRORS
         if task := self._scheduler.tasks.get(message.get("key")):
-            self.failed_tasks += not task.retries
-            work.subject = task.prefix.name
-            if len(task.who_wants or ()) == 1:
-                work.client = next(iter(task.who_wants)).client_key
-        self.last_error = work.subject, work.client
+            work.subject, work.client = task.prefix.name, owner_of(self._scheduler, task)
+            if not task.retries:
+                self.failed_tasks += 1
+                named = _EXCEPTION_TYPE.match(str(message.get("exception_text"))[:80])
+                failure = work.subject, work.client, named[0] if named else None
+                if failure in self.failures or len(self.failures) < _MOST_SORTS:
+                    self.failures[failure] += 1

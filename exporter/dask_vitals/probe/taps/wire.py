@@ -24,6 +24,9 @@ ROUTES: dict[str, tuple[str, str]] = {
     "publish_put": (Source.PUBLISHED_DATA, ""),
     "queue_put": (Source.PUBLISHED_DATA, ""),
     "variable_set": (Source.PUBLISHED_DATA, ""),
+    "register_scheduler_plugin": (Source.PLUGIN, ""),
+    "register_worker_plugin": (Source.PLUGIN, ""),
+    "register_nanny_plugin": (Source.PLUGIN, ""),
     "task-erred": (Source.TASK_ERRORS, ""),
 }
 

@@ -1,0 +1,121 @@
+"""Work that waits for workers that are silent, paused or not starting it."""
+
+from __future__ import annotations
+
+from itertools import islice
+from typing import Any
+
+from dask_vitals.model import Holdup, Shape, Source
+from dask_vitals.probe.core.ledger import Ledger, brief
+from dask_vitals.probe.core.slicing import batches
+from dask_vitals.probe.symptoms.holdups.signs import Sign, Signs, about, silence_of, starts
+from dask_vitals.probe.tables.trails import Trails
+
+_SAMPLE = 50
+_MOST_LOOKED_AT = 5
+_SPILL_STEP = 2**20
+
+
+class WorkerHoldups:
+    def __init__(self, scheduler: Any, ledger: Ledger, trails: Trails) -> None:
+        self._scheduler, self._ledger, self._trails = scheduler, ledger, trails
+        self._leaders: dict[str, str] = {}
+
+    def find(self) -> Signs:
+        scheduler, silent, paused, idle = self._scheduler, list[Any](), list[Any](), list[Any]()
+        for workers in batches(list(dict.values(scheduler.workers)), 100):
+            for worker in workers:
+                if silence_of(scheduler, worker):
+                    silent.append(worker)
+                elif worker.status.name == "paused":
+                    paused.append(worker)
+                elif worker.processing and not worker.executing:
+                    idle.append(worker)
+            yield None
+        if paused:
+            yield self._paused(self._leader_first("paused", paused))
+        if silent:  # Then that is why other workers get no data, and why a gather has no answer.
+            yield self._silent(self._leader_first("silent", silent))
+            return
+        if idle:
+            yield self._not_started(self._leader_first("idle", idle))
+        yield self._gather()
+
+    def _leader_first(self, group: str, workers: list[Any]) -> list[Any]:
+        """One worker stands for them all, for as long as it is one of them."""
+        workers.sort(key=lambda worker: (worker.address != self._leaders.get(group), not worker.processing))
+        self._leaders[group] = workers[0].address
+        return workers
+
+    def _silent(self, workers: list[Any]) -> Sign:
+        scheduler, waiting, requests = self._scheduler, list[Any](), list[str]()
+        for worker in workers[:_MOST_LOOKED_AT]:
+            waiting += islice(worker.processing, _SAMPLE)
+            for held in islice(worker.has_what, _SAMPLE):
+                if len(held.who_has or ()) == 1:
+                    waiting += (task for task in islice(held.waiters or (), 5) if task.state == "processing")
+            requests += (str(comm.name) for comm in islice(scheduler.rpc.occupied.get(worker.address, ()), 5))
+        if any(worker.has_what for worker in workers):
+            # A request may also wait for its handshake, or for another worker that fetches from this one.
+            requests += (
+                "get_data" for work in islice(self._ledger.open, _SAMPLE) if work.source == Source.RESULT_GATHER
+            )
+        if getattr(scheduler.rpc, "_connecting_count", 0):
+            requests.append("connect")
+        if getattr(getattr(scheduler, "_replica_lock", None), "_count", 0):
+            requests.append("replicate")
+        address, heard = workers[0].address, workers[0].last_seen
+        holdup = Holdup(
+            Shape.SILENT_WORKER,
+            seconds=silence_of(scheduler, workers[0]),
+            tasks=max(len(set(waiting)), sum(len(worker.processing) for worker in workers)),
+            requests=tuple(dict.fromkeys(name.rpartition(".")[2][:40] for name in requests)),
+            worker_ttl=scheduler.worker_ttl or 0.0,
+            **about(scheduler, waiting[0] if waiting else None, workers),
+        )
+        return Sign("silent", holdup, lambda: getattr(scheduler.workers.get(address), "last_seen", 0) > heard, address)
+
+    def _paused(self, workers: list[Any]) -> Sign | None:
+        scheduler, first = self._scheduler, workers[0]
+        waiting = sum(len(worker.processing) for worker in workers)
+        task = next(iter(first.processing), None)
+        if not scheduler.running:
+            waiting += len(scheduler.queued) + len(scheduler.unrunnable)
+            task = task or (scheduler.queued.peek() if scheduler.queued else next(iter(scheduler.unrunnable), None))
+        elif task is None:
+            pinned = (
+                t for t in islice(scheduler.unrunnable, _SAMPLE) if first.address in (t.worker_restrictions or ())
+            )
+            waiting += (task := next(pinned, None)) is not None
+        trail = self._trails.of.get(first.address)
+        if task is None or trail is None:
+            return None
+        facts, footprint = about(scheduler, task, workers), trail.footprint()
+        if trail.prefixes:  # What ran as it filled, rather than what is next.
+            facts["prefix"] = brief(trail.prefixes.most_common(1)[0][0], 80)
+        holdup = Holdup(Shape.PAUSED_WORKERS, tasks=waiting, footprint=footprint, running=len(first.executing), **facts)
+        return Sign(
+            "paused", holdup, starts(task), (first.address, footprint.spilled // _SPILL_STEP, len(first.executing))
+        )
+
+    def _not_started(self, workers: list[Any]) -> Sign | None:
+        first = workers[0]
+        if (task := next(iter(first.processing), None)) is None:
+            return None
+        transfer = first.metrics.get("transfer", {})
+        holdup = Holdup(
+            Shape.NOT_STARTED,
+            tasks=len(first.processing),
+            transfers=transfer.get("incoming_count", 0),
+            **about(self._scheduler, task, [first]),
+        )
+        return Sign("not started", holdup, starts(task), (task.run_id, transfer.get("incoming_count_total")))
+
+    def _gather(self) -> Sign | None:
+        """One to which no large reply has begun. A large one may simply be slow."""
+        for work in islice(self._ledger.open, _SAMPLE):
+            if work.source == Source.RESULT_GATHER and not work.nbytes:
+                work.identify()
+                holdup = Holdup(Shape.GATHER_WAIT, prefix=brief(work.subject, 80), client=brief(work.client))
+                return Sign("gather", holdup, lambda: True, work.started)
+        return None

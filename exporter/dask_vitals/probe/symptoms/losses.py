@@ -1,0 +1,136 @@
+"""Adds up the workers that left unasked at about the same time."""
+
+from __future__ import annotations
+
+from collections import Counter, deque
+from dataclasses import dataclass, field
+from typing import Any
+
+from dask_vitals.model import Departures, Download, Footprint, Removal
+from dask_vitals.probe.core.ledger import brief, wall_time
+
+_BURST_SECONDS = 10.0
+
+
+@dataclass
+class Note:
+    """What is known of a worker before its removal."""
+
+    reason: str
+    executing: list[Any] = field(default_factory=list)
+    limit: int = 0
+    threads: int = 0
+
+
+@dataclass(frozen=True)
+class Result:
+    """One that a client wanted, and that was lost with its worker."""
+
+    prefix: str
+    nbytes: int
+    client: str | None
+
+
+@dataclass
+class Exit:
+    time: float
+    address: str
+    workers_before: int
+    lost_work: bool
+    killed: int
+    default_reason: str
+    # The tasks that it was probably running, with their group and how many of that were done and in all.
+    running: list[tuple[Any, Any, int, int]]
+    client: str | None
+    nanny: str | None = None
+    footprint: Footprint | None = None
+    results: dict[Any, Result] = field(default_factory=dict)
+    awaits_nanny: bool = False
+    restarted: bool = False
+    ending: str | None = None
+
+
+class Group:
+    def __init__(self, first: Exit, reason: str) -> None:
+        self.id: int | None = None
+        self.first, self.started_wall = first, wall_time(first.time)
+        self.memory = reason == Removal.MEMORY
+        self.last = first.time
+        self.reasons: Counter[str] = Counter()
+        self.suspects: Counter[Any] = Counter()  # By task group.
+        self.deaths: dict[Any, Counter[Any]] = {}  # By task group, then key.
+        self.progress: dict[Any, tuple[int, int]] = {}
+        self.clients: set[str] = set()
+        self.killed = self.burst = self.limit = self.threads = 0
+        self.lost_work = self.changed = False
+        self.recent: dict[str, float] = {}  # By nanny, or else by address.
+        self.distinct: set[str] = set()
+        self.restarted = 0
+        self.endings: Counter[str] = Counter()
+        self.footprints: deque[Footprint] = deque(maxlen=4)
+        self.results: dict[Any, Result] = {}
+        self.downloads: Counter[Any] = Counter()
+        self.idle_downloads: Counter[Any] = Counter()
+
+    def add(self, gone: Exit, note: Note, unfetched: list[Any] | None = None) -> None:
+        """``unfetched`` are those of its results whose download failed as it died."""
+        who, self.last = gone.nanny or gone.address, gone.time
+        while self.recent and gone.time - next(iter(self.recent.values())) > _BURST_SECONDS:
+            del self.recent[next(iter(self.recent))]
+        self.recent.pop(who, None)
+        self.recent[who] = gone.time
+        self.distinct.add(who)
+        self.burst = max(self.burst, len(self.recent))
+        self.restarted += gone.restarted
+        self.endings.update([gone.ending] if gone.ending else [])
+        self.footprints.extend([gone.footprint] if gone.footprint and self.memory else [])
+        for key in unfetched or ():
+            self.results[key] = gone.results[key]
+            self.downloads[key] += 1
+            self.idle_downloads[key] += not gone.running
+        self.reasons[note.reason] += 1
+        self.killed += gone.killed
+        self.lost_work |= gone.lost_work
+        self.limit, self.threads = note.limit or self.limit, note.threads or self.threads
+        self.clients.update([gone.client] if gone.client else [])
+        self.suspects.update({group for _, group, _, _ in gone.running})
+        for key, group, done, total in gone.running:
+            self.deaths.setdefault(group, Counter())[key] += 1
+            self.progress[group] = max(self.progress.get(group, (0, 0)), (done, total))
+        self.changed = True
+
+    def record(self, number: int, ongoing: bool, worker_ttl: float = 0.0) -> Departures:
+        group = self.suspects.most_common(1)[0][0] if self.suspects else None
+        deaths, (done, total) = self.deaths.get(group, Counter()), self.progress.get(group, (0, 0))
+        return Departures(
+            id=number,
+            started=self.started_wall,
+            duration=round(self.last - self.first.time, 3),
+            ongoing=ongoing,
+            reasons=dict(self.reasons),
+            workers_before=self.first.workers_before,
+            most_at_once=self.burst,
+            lost_work=self.lost_work,
+            killed_tasks=self.killed,
+            prefix=None if group is None else brief(group.prefix.name, 80),
+            tasks_total=total,
+            tasks_done=done,
+            tasks_involved=len(deaths),
+            most_deaths_of_one_task=max(deaths.values(), default=0),
+            worker_limit=self.limit,
+            worker_threads=self.threads,
+            client=brief(next(iter(self.clients))) if len(self.clients) == 1 else None,
+            distinct=len(self.distinct),
+            restarted=self.restarted,
+            endings=dict(self.endings.most_common(4)),
+            footprints=tuple(self.footprints),
+            download=self._download(),
+            worker_ttl=worker_ttl,
+        )
+
+    def _download(self) -> Download | None:
+        if not self.downloads:
+            return None
+        key, deaths = self.downloads.most_common(1)[0]
+        result = self.results[key]
+        return Download(result.prefix, result.nbytes, deaths, self.idle_downloads[key], brief(result.client))

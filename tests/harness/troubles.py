@@ -1,0 +1,91 @@
+"""Runs a case of troubles.py or more_troubles.py on a cluster of its own, and sees what would be sent.
+
+Usage: python -m tests.harness.troubles [--jobs N] [--keep FOLDER] [NAME...] runs them at full length.
+"""
+
+import argparse
+import contextlib
+import shutil
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from dask_vitals.observe.fleet import Fleet
+from dask_vitals.probe import remote
+from tests.harness.cluster import Cluster, catch_up
+from tests.more_troubles import CASES
+
+
+def verdict_of(incident):
+    return f"{incident.kind}/{incident.cause}"
+
+
+def run_case(name, home, until_sent=False, **settings):
+    """The incidents that were offered as messages, and the cluster, which has been closed."""
+    case, sent = CASES[name], {}
+    settings = {"stuck_threshold": "10s", "stall_threshold": "3s", "spawn_exporter": "false"} | settings
+    with contextlib.closing(Cluster(home, env=case.environment, **settings)) as cluster:
+        options = (
+            ("--dashboard",) if "overload/dashboard" in str(case.verdict) or "health" in name else ("--no-dashboard",)
+        )
+        cluster.start(options=options, worker_options=("--memory-limit", case.worker_memory))
+        workload = cluster.spawn("workload", "-m", "tests.more_troubles", name, cluster.address)
+        with contextlib.closing(Fleet(lambda: [cluster.directory], read_only=True)) as fleet:
+
+            def look():
+                fleet.poll()
+                for member in fleet.members.values():
+                    sent.update({key: offer.message.incident for key, offer in member.board.outbox.offers.items()})
+
+            while workload.poll() is None and not (until_sent and case.verdict in map(verdict_of, sent.values())):
+                look()
+                time.sleep(0.2)
+            assert not workload.poll(), cluster.log("workload")
+            catch_up(cluster.directory, 0 if until_sent and sent else 7)  # A loss is held back for 5 s.
+            cluster.client().run_on_scheduler(remote.detach)
+            while not all(member.observed.over for member in fleet.members.values()):
+                look()
+                time.sleep(0.2)
+            look()
+        assert cluster.complaints() == [], cluster.log()
+    return list(sent.values()), cluster
+
+
+def is_right(name, sent):
+    case = CASES[name]
+    if case.verdict is None:
+        return not sent
+    return set(map(verdict_of, sent)) == {case.verdict} and any(case.names in incident.summary for incident in sent)
+
+
+def _main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("names", nargs="*", default=list(CASES))
+    parser.add_argument("--jobs", type=int, default=3)
+    parser.add_argument("--keep", type=Path, help="a folder for the recordings")
+    arguments = parser.parse_args()
+
+    def run(name):
+        with tempfile.TemporaryDirectory() as home:
+            try:
+                sent, cluster = run_case(name, Path(home))
+            except Exception as error:
+                print(f"BROKE {name}: {str(error)[-1500:]}", flush=True)
+                return False
+            if arguments.keep:
+                shutil.copy(next(cluster.directory.glob("*.vitals")), arguments.keep / f"{name}.vitals")
+        told = "".join(f"\n    {verdict_of(incident)} {incident.severity}: {incident.summary}" for incident in sent)
+        print(
+            f"{'right' if is_right(name, sent) else 'WRONG'} {name}, expecting {CASES[name].verdict}{told}", flush=True
+        )
+        return is_right(name, sent)
+
+    with ThreadPoolExecutor(arguments.jobs) as pool:
+        results = list(pool.map(run, arguments.names))
+    print(f"{sum(results)} passed, {len(results) - sum(results)} failed")
+    raise SystemExit(not all(results))
+
+
+if __name__ == "__main__":
+    _main()
