@@ -14,6 +14,7 @@ import time
 import uuid
 from urllib.request import urlopen
 
+import dask.array as da
 import numpy as np
 from distributed import Lock, Reschedule, Semaphore, WorkerPlugin, get_client, wait
 
@@ -223,11 +224,12 @@ def clients_that_poll(client):
     time.sleep(SECONDS)
 
 
-@case("overload/polling", "get_task_stream")
+@case("overload/polling", "get_story", admin__low_level_log_length="100000")
 def costly_polls(client):
-    client.get_task_stream()
-    wait(client.map(abs, range(4000)))
-    threads = [threading.Thread(target=in_a_loop, args=(client.get_task_stream,)) for _ in range(4)]
+    for _ in range(10):
+        wait(client.map(abs, range(400), pure=False))
+    # The scheduler searches its whole log for each, and the answer costs the client nothing.
+    threads = [threading.Thread(target=in_a_loop, args=(lambda: client.story("nothing"),)) for _ in range(4)]
     for thread in threads:
         thread.start()
     for thread in threads:
@@ -243,8 +245,8 @@ def a_progress_bar(client):
 @case("overload/tiny_tasks", "tasks a second")
 def a_flood_of_tiny_tasks(client):
     batches, end = [], time.monotonic() + SECONDS
-    while time.monotonic() < end:
-        batches.append(client.map(abs, range(2000), pure=False))
+    while time.monotonic() < end:  # A client that made a future for each task could not keep the scheduler busy.
+        batches.append(client.compute(da.full(3000, time.time(), chunks=1).sum(), optimize_graph=False))
         if len(batches) > 2:
             wait(batches.pop(0))
 

@@ -139,3 +139,12 @@ def test_a_higher_severity_or_a_first_cause_is_news_but_other_revisions_are_not(
         ("stall", "gc", "warning"),
         ("stall", "gc", "critical"),
     ]
+
+
+def test_a_verdict_that_its_episode_no_longer_bears_out_ends():
+    board, stuck = Board(), Incident("stuck", "straggler", "c", 100, 5, "", "", "", "warning", "7", True, True)
+    board.update([stuck], 105, None, [], judged=frozenset({"7"}))
+    board.update([], 106, None, [], judged=frozenset({"8"}))
+    assert [notice.incident.ongoing for notice in board.notices] == [True]
+    board.update([], 107, None, [], judged=frozenset({"7"}))
+    assert [notice.incident.ongoing for notice in board.notices] == [False]

@@ -1,7 +1,9 @@
+from dataclasses import replace
+
 import pytest
 
 from dask_vitals.diagnosis import failures, overloads
-from dask_vitals.model import Failures, Overload, Rejection
+from dask_vitals.model import SERIALISATION, Failures, Overload, Rejection
 from tests.unit.facts import RUN
 
 
@@ -28,6 +30,12 @@ CASES = {
         "`audit`",
     ),
     "nothing accounts for it": (load(finished_tasks=50, requests={"identity": 100}), "unknown", "unknown reason"),
+    "sending heavy tasks, for a while": (load(samples={SERIALISATION: 55, "unknown": 45}), None, ""),
+    "sending heavy tasks, without end": (
+        replace(load(0.95, {SERIALISATION: 55, "unknown": 45}), duration=6 * RUN.stuck_threshold, busy_seconds=1e6),
+        "unknown",
+        "packing",
+    ),
     "busy, with room to spare": (load(0.7, **TINY), None, ""),
 }
 

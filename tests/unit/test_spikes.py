@@ -96,3 +96,9 @@ def test_a_rival_is_ruled_out_only_where_there_is_none():
     (alone,) = spikes.diagnose(RUN, CASES["a result"][0])
     assert "The graph is not the cause" in alone.evidence
     assert "falls back to the scheduler" in alone.advice
+
+
+def test_an_upload_on_its_way_to_the_workers_is_no_second_culprit():
+    passed_on = replace(moved("plugin", None, 200, 0), least_bytes=200 * MiB)
+    (spike,) = spikes.diagnose(RUN, rose(950, moved("plugin", "A", 400, 1300), passed_on))
+    assert (spike.client, spike.growth_bytes) == ("A", 950 * MiB)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser
-from dask_vitals.model import FOREIGN_CODE, Cause, Incident, Kind, Overload, Place, Run, Severity
+from dask_vitals.model import FOREIGN_CODE, SERIALISATION, Cause, Incident, Kind, Overload, Place, Run, Severity
 from dask_vitals.text import clock, code, span
 
 _SATURATED = 0.85
@@ -11,6 +11,7 @@ _LEADING_SHARE = 0.4
 _FOREIGN_SHARE = 0.25
 _MANY_REQUESTS = 50  # A second. Each costs far more in the network code than in its handler.
 _MANY_TASKS = 100
+_PATIENCE_WITH_DATA = 6  # Thresholds. What heavy messages do to memory is told first, and has a cause.
 
 ADVICE = {
     Cause.POLLING: (
@@ -45,6 +46,8 @@ def _why(load: Overload) -> tuple[Cause, str, str | None]:
         if load.finished_tasks >= _MANY_TASKS * seconds and load.finishing_seconds >= load.busy_seconds * 0.1:
             mostly = f", mostly {code(load.prefix)}" if load.prefix else ""
             return Cause.TINY_TASKS, f"finishing {load.finished_tasks / seconds:,.0f} tasks a second{mostly}", None
+    if share.get(SERIALISATION, 0) >= _FOREIGN_SHARE:
+        return Cause.UNKNOWN, "largely with packing and unpacking messages", SERIALISATION
     return Cause.UNKNOWN, "for an unknown reason", None
 
 
@@ -56,6 +59,10 @@ def diagnose(run: Run, load: Overload) -> list[Incident]:
         f"its event loop was busy {busy:.0%} of the time, with no "
         "one long stall. Workers and clients wait for it, and more workers will not help."
     )
+    # Tasks are what a scheduler is for, so they may take more of it than pages may.
+    harmful = busy >= _SATURATED or cause == Cause.DASHBOARD
+    if subject == SERIALISATION and load.duration < _PATIENCE_WITH_DATA * run.stuck_threshold:
+        harmful = False
     incident = Incident(
         kind=Kind.OVERLOAD,
         cause=cause,
@@ -65,8 +72,7 @@ def diagnose(run: Run, load: Overload) -> list[Incident]:
         headline=f"the scheduler {'is' if load.ongoing else 'was'} overloaded, {doing}",
         evidence=evidence,
         advice=ADVICE[cause],
-        # Tasks are what a scheduler is for, so they may take more of it than pages may.
-        severity=Severity.WARNING if busy >= _SATURATED or cause == Cause.DASHBOARD else Severity.INFO,
+        severity=Severity.WARNING if harmful else Severity.INFO,
         key=str(load.id),
         ongoing=load.ongoing,
         tasks=load.finished_tasks or None,
@@ -79,6 +85,7 @@ DIAGNOSER = Diagnoser(
     Kind.OVERLOAD,
     ADVICE,
     (Alert("DaskSchedulerOverloaded", "The event loop is always busy.", "stalls", slow=True),),
-    "It is sent after `vitals.stuck-threshold`, if the loop was 85% busy, or 55% busy with the dashboard.",
+    "It is sent after `vitals.stuck-threshold`, if the loop was 85% busy, or 55% busy with the dashboard. "
+    "A loop that is busy packing messages is given six times as long.",
     {Overload: diagnose},
 )

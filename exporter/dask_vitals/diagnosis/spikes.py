@@ -169,6 +169,9 @@ def _together(suspects: list[Suspect]) -> Suspect:
 def culprits(run: Run, rise: Rise) -> tuple[list[Suspect], int]:
     """Those who account for the rise, and the growth that is left as a spike of unknown cause."""
     suspects = [s for facts in rise.contributions if (s := _suspect(facts, rise.shared_process))]
+    # Data on its way out to the workers belongs to the client that brought it.
+    brought = {suspect.cause for suspect in suspects if suspect.facts.client}
+    suspects = [s for s in suspects if s.facts.client or s.accounted or s.cause not in brought]
     explained = sum(suspect.accounted for suspect in suspects)
     growth = explained if rise.shared_process else rise.growth_bytes - min(rise.import_bytes, costs.ORDINARY_IMPORTS)
     if large := [suspect for suspect in suspects if suspect.weight >= run.spike_threshold]:
@@ -190,7 +193,10 @@ def diagnose(run: Run, rise: Rise) -> list[Incident]:
     if only and found and _is_only_logged(rise, found[0]):
         return [_kept_messages(run, rise, found[0])]
     whole = only and not rise.shared_process
-    incidents = [_incident(run, rise, s, rise.growth_bytes if whole else s.accounted, only) for s in found]
+    incidents = [
+        _incident(run, rise, s, rise.growth_bytes if whole else min(s.accounted, rise.growth_bytes), only)
+        for s in found
+    ]
     if unexplained:
         incidents.append(_incident(run, rise, None, unexplained))
     return incidents

@@ -56,12 +56,14 @@ class Board:
         suspensions: list[tuple[float, float]],
         lead: float | None = None,
         ended: float | None = None,
+        judged: frozenset[str] = frozenset(),
     ) -> list[Incident]:
         """Take in new findings and return those that have just been told. ``noticed`` dates a death.
 
         At the first look, ``lead`` is how far our clock is ahead of the run's. ``ended`` is when the run did.
+        ``judged`` are the ids of the episodes that ``changed`` comes from.
         """
-        self._drop_provisional(changed)
+        self._drop_provisional(changed, judged)
         for incident in changed:
             self._take(incident, now, suspensions, lead)
         self._withdraw_unconfirmed(now)
@@ -86,12 +88,12 @@ class Board:
             entry.since = now
         entry.incident, entry.seen, entry.lead = incident, now, None if incident.ongoing else lead
 
-    def _drop_provisional(self, changed: list[Incident]) -> None:
-        """The verdicts on a rise come together, and replace those that it had before."""
-        keys = {incident.key for incident in changed if incident.kind in _OF_RISES}
-        rises = {key.partition("/")[0] for key in keys}
-        for key, entry in list(self._entries.items()) if keys else ():
-            if entry.incident.kind in _OF_RISES and key not in keys and key.partition("/")[0] in rises:
+    def _drop_provisional(self, changed: list[Incident], judged: frozenset[str]) -> None:
+        """The verdicts on an episode come together, and replace those that it had before, also if there are none."""
+        keys = {incident.key for incident in changed}
+        episodes = judged | {incident.key.partition("/")[0] for incident in changed if incident.kind in _OF_RISES}
+        for key, entry in list(self._entries.items()) if episodes else ():
+            if key not in keys and key.partition("/")[0] in episodes:
                 if entry.notice is None:
                     del self._entries[key]
                 else:

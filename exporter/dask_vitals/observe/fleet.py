@@ -99,7 +99,8 @@ class Fleet:
             member.gone_since = (member.ended or time.time()) + member.lead if first_look else now
             member.modified = 0.0 if observed.recording.closed else _modified(observed.reader.path)
         noticed, ended = witness.noticed if witness else None, member.gone_since if observed.over else None
-        return board.update(changed, now, noticed, observed.suspensions, member.lead if first_look else None, ended)
+        lead = member.lead if first_look else None
+        return board.update(changed, now, noticed, observed.suspensions, lead, ended, observed.judged)
 
     def _retire_if_done(self, path: Path, member: Member) -> None:
         gone_for = 0.0 if member.gone_since is None else self._clock.now() - member.gone_since

@@ -36,6 +36,7 @@ class ObservedRun:
         self.recording = Recording(self.run)
         self.sighting = Sighting(alive=True)
         self.rss = 0
+        self.judged: frozenset[str] = frozenset()  # The ids of the episodes that the last poll diagnosed.
         self.suspensions: list[tuple[float, float]] = []
         self._patience = patience
         self._witness_folder = witness_folder
@@ -63,6 +64,7 @@ class ObservedRun:
 
     def poll(self, timeline: bool = False) -> list[Incident]:
         """The incidents that are new or have changed since the last call."""
+        self.judged = frozenset()
         if self.over:
             return []
         previous, self.recording = self.recording, self.reader.read(timeline)
@@ -88,7 +90,7 @@ class ObservedRun:
         )
         if state == self._diagnosed:
             return []
-        self._diagnosed = state
+        self._diagnosed, self.judged = state, frozenset(str(episode.id) for episode in recording.episodes)
         # A death may be due to memory that earlier rises left behind.
         earlier = tuple(self._ended_rises) if sighting.witness else ()
         self._ended_rises += [e for e in recording.episodes if isinstance(e, Rise) and not e.ongoing]

@@ -7,7 +7,7 @@ from collections import Counter, deque
 from dataclasses import dataclass, replace
 from typing import Any
 
-from dask_vitals.model import FOREIGN_CODE, Overload, Place, Run
+from dask_vitals.model import FOREIGN_CODE, SERIALISATION, Overload, Place, Run
 from dask_vitals.probe.core.episodes import Episodes
 from dask_vitals.probe.core.heartbeat import Heartbeat
 from dask_vitals.probe.core.ledger import wall_time
@@ -93,7 +93,8 @@ class Overloads(Signal):
 
     def _sample(self) -> None:
         stack = stacks().get(self._loop_thread, [])
-        place, _ = self._places.of(stack)
+        place, subject = self._places.of(stack)
+        place = SERIALISATION if subject == SERIALISATION else place
         if place != Place.DASHBOARD and (function := foreign_function(stack)):
             place = FOREIGN_CODE
             if len(self._foreign) < 20 or function in self._foreign:
