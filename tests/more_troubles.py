@@ -362,7 +362,7 @@ def a_deep_delayed_recurrence(client):
     import dask
 
     add, state = dask.delayed(max), [dask.delayed(abs)(number) for number in range(4)]
-    for step in range(380):
+    for step in range(500):
         state = [add(*state, *(dask.delayed(abs)(step * 100 + n * 10 + m) for m in range(6))) for n in range(4)]
     wait_a_while(client.compute(add(*state)), 40)
 

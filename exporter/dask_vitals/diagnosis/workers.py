@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from dask_vitals.diagnosis import failures, footprints, phrases
 from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser
-from dask_vitals.model import Cause, Departures, Incident, Kind, Removal, Run, Severity
+from dask_vitals.model import Cause, Departures, Incident, Kind, MiB, Removal, Run, Severity
 from dask_vitals.text import clock, code, count, size, span
 
 _KILLED_WORKER_SECONDS = 25.0  # For the fourth death, which fails the computation.
@@ -112,11 +112,12 @@ def _fatal_download(loss: Departures, evidence: str) -> _Verdict | None:
     download = loss.download
     if download is None or download.deaths < 2 or download.idle_deaths * 2 < download.deaths:
         return None
-    evidence += (
-        f". {download.deaths:,} of those came while the same result, of about {size(download.nbytes)}, was being "
-        "fetched. Dask then computes it again."
-    )
-    return _Verdict(Cause.RESULT_GATHER, f"fetching {code(download.prefix)} keeps killing its worker", evidence, True)
+    # Only an estimate that is a good part of the limit singles one result out.
+    weighty = download.nbytes >= (loss.worker_limit or 1024 * MiB) / 10
+    what = " or ".join(map(code, (download.prefix, *(() if weighty else download.others))))
+    which = f"the same result, of about {size(download.nbytes)}, was" if weighty else "the same results were"
+    evidence += f". {download.deaths:,} of those came while {which} being fetched. Dask then computes it again."
+    return _Verdict(Cause.RESULT_GATHER, f"fetching {what} keeps killing its worker", evidence, True)
 
 
 def _crashed(loss: Departures) -> _Verdict | None:

@@ -110,6 +110,7 @@ class Download:
     deaths: int
     idle_deaths: int  # Those in which the worker had no task.
     client: str | None = None
+    others: tuple[str, ...] = ()  # The prefixes of other results that the same call was fetching.
 
 
 @dataclass(frozen=True)

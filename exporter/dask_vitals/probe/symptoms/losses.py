@@ -131,6 +131,10 @@ class Group:
     def _download(self) -> Download | None:
         if not self.downloads:
             return None
-        key, deaths = self.downloads.most_common(1)[0]
-        result = self.results[key]
-        return Download(result.prefix, result.nbytes, deaths, self.idle_downloads[key], brief(result.client))
+        # Small results are lost along with the fatal one, and Dask's estimate of that one may be tiny too.
+        often = max(self.downloads.values()) / 2
+        suspects = [key for key, deaths in self.downloads.items() if deaths >= often]
+        key = max(suspects, key=lambda key: (self.results[key].nbytes, self.downloads[key]))
+        result, deaths = self.results[key], self.downloads[key]
+        others = tuple(sorted({self.results[other].prefix for other in suspects} - {result.prefix})[:3])
+        return Download(result.prefix, result.nbytes, deaths, self.idle_downloads[key], brief(result.client), others)
