@@ -9,7 +9,7 @@ import warnings
 from rich.console import Console
 from rich.table import Table
 
-COST = ("cpu", "transfers", "holds", "scrapes", "exporter", "growth")
+COST = ("cpu", "transfers", "holds", "looks", "scrapes", "exporter", "growth")
 OTHERS = ("disk", "latency", "freeze", "relief", "queuing", "profile")
 
 

@@ -4,6 +4,8 @@ import ctypes
 import gc
 import itertools
 import os
+import sys
+import threading
 import time
 
 kept = []
@@ -158,3 +160,22 @@ def hooked_state(dask_scheduler):
         "taps": any("read_into" in vars(stream) for stream in streams),
         "threads": [thread.name for thread in threading.enumerate() if "vitals" in thread.name],
     }
+
+
+class Hostile:
+    """Anything that asks it a question on the scheduler waits for ever."""
+
+    def __init__(self, data):
+        self.data = data
+
+    def _hang(self, *_):
+        if "scheduler" in sys.argv:
+            threading.Event().wait()
+        return 0
+
+    __len__ = __sizeof__ = _hang
+    shape = dtype = nbytes = name = property(_hang)
+
+    def __repr__(self):
+        self._hang()
+        return "hostile"

@@ -8,7 +8,11 @@ from __future__ import annotations
 import logging
 from typing import Any
 
-__all__ = ["dask_setup", "dask_teardown", "unwatch", "watch"]
+__all__ = ["VitalsWarning", "dask_setup", "dask_teardown", "unwatch", "watch"]
+
+
+class VitalsWarning(UserWarning):
+    """Tells a watched client of an incident that it caused."""
 
 
 def dask_setup(server: Any) -> None:

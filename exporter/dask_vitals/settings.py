@@ -55,6 +55,8 @@ class Settings:
     send_threshold: int | None = None
     repeat_window: float = REPEAT_WINDOW_SECONDS
     stuck_threshold: float = STUCK_SECONDS
+    guard_max_graph_size: int | str | None = None
+    warn: bool = True
 
     def for_exporter(self) -> dict[str, str]:
         """As environment variables, since a setting may have been made in this process alone."""
@@ -150,6 +152,8 @@ PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "expected-workers": (_count, "a whole number above 0"),
     "guard.max-result-size": (_or_off(_result_size), "a size such as 2GiB, auto or off"),
     "guard.max-tasks": (_or_off(_count), "a whole number above 0, or off"),
+    "guard.max-graph-size": (_or_off(_result_size), "a size such as 500MiB, auto or off"),
+    "warn": _SWITCH,
     "guard.action": (_action, "refuse or warn"),
     "gc-relief": _SWITCH,
     "token-file": (_path, "the path of a file that holds the token"),

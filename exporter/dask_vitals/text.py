@@ -38,6 +38,13 @@ def given_name(client_id: str | None) -> str:
     return client_id or "" if match is None else match[1] or ""
 
 
+def type_name(reported: str) -> str:
+    """Dask reports ``pandas.core.frame.DataFrame``, and people know ``pandas.DataFrame``."""
+    parts = reported.split(".")
+    known = parts[0] in ("builtins", "__main__") or len(parts) == 1
+    return shorten(parts[-1] if known else f"{parts[0]}.{parts[-1]}", 60)
+
+
 def size(nbytes: float) -> str:
     for unit, step, places in (("TiB", 2**40, 1), ("GiB", 2**30, 1), ("MiB", 2**20, 0), ("KiB", 2**10, 0)):
         if nbytes >= step:

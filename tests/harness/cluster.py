@@ -15,6 +15,7 @@ from distributed import Client
 
 from dask_vitals.observe.survey import survey
 from dask_vitals.recording import folder
+from dask_vitals.text import client_name
 from tests.harness.metrics import Scrape
 from tests.harness.ports import free_port
 from tests.harness.waiting import wait_for
@@ -151,6 +152,13 @@ class Cluster:
             return found if len(found) >= count and all(incident.settled for incident in found) else None
 
         return wait_for(settled, seconds, lambda: f"{kinds} among {self.incidents()}\n{self.complaints()}")
+
+    def wait_for_spike_of(self, name):
+        def settled():
+            theirs = (i for i in self.incidents("memory_spike") if client_name(i.client or "") == name)
+            return next((incident for incident in theirs if incident.settled), None)
+
+        return wait_for(settled, what=lambda: f"a spike of {name} among {self.incidents()}\n{self.complaints()}")
 
     def catch_up(self, seconds=1.0):
         catch_up(self.directory, seconds)

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from distributed import Client
 
+import dask_vitals
 from dask_vitals.observe.survey import survey
 from tests.harness import images
 from tests.harness.cluster import ROOT, Cluster, MiB
@@ -140,3 +141,14 @@ def test_the_guard_prevents_that_crash(stack, contain):
         da.ones(600 * MiB, dtype="u1", chunks=150 * MiB).map_blocks(np.copy).compute(scheduler=culprit)
     assert neighbour.gather(squares) == [number**2 for number in range(300)]
     assert "Client `culprit`" in stack.slack.wait_for("guarded", "crash prevented")["text"]
+
+
+def test_the_guard_refuses_the_graph_that_kills(stack, contain):
+    _, connect = contain("watchful", workers=1, guard__max_graph_size="auto")
+    culprit, neighbour = connect("culprit"), connect("neighbour")
+    dask_vitals.watch(culprit)
+    squares = neighbour.map(pow, range(300), [2] * 300)
+    with pytest.raises(MemoryError, match="6 uint8 NumPy arrays of 600 MiB in all"):
+        embedded_data(culprit)
+    assert neighbour.gather(squares) == [number**2 for number in range(300)]
+    assert "Client `culprit`" in stack.slack.wait_for("watchful", "crash prevented")["text"]

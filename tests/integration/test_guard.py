@@ -2,8 +2,10 @@ import os
 import warnings
 
 import dask.array as da
+import numpy as np
 import pytest
 
+import dask_vitals
 from tests import mischief
 from tests.harness.cluster import MiB, PeakMemory
 from tests.harness.waiting import wait, wait_for
@@ -74,3 +76,22 @@ def test_warn_lets_the_work_through_and_tells_that_client_alone(make_cluster):
     other.submit(mischief.nothing).result()
     assert overheard == []
     assert [incident.severity for incident in cluster.wait_for_incidents("guard")] == ["info"]
+
+
+@pytest.mark.core
+@pytest.mark.filterwarnings("ignore:Sending large graph")
+def test_a_heavy_graph_is_refused_and_a_watched_client_never_sends_it(make_cluster):
+    cluster = make_cluster(guard__max_graph_size="10MiB").start(workers=1)
+    watched, unwatched = cluster.client("watched"), cluster.client("unwatched")
+    dask_vitals.watch(watched)
+    heavy = da.from_array(np.random.default_rng(0).random(4_000_000), chunks=1_000_000).sum()
+    with pytest.raises(MemoryError, match=r"float64 NumPy array of 31 MiB.*da\.from_zarr"):
+        watched.compute(heavy)
+    cluster.wait_for_incidents("guard")
+    assert cluster.recording().status.values["graphs_total"] == 0
+    with pytest.raises(MemoryError, match="more than the 10 MiB allowed"):
+        unwatched.compute(heavy).result()
+    refusals = cluster.wait_for_incidents("guard", count=2)
+    assert [(i.cause, i.client) for i in refusals] == [("graph_data", watched.id), ("graph_data", unwatched.id)]
+    for client in (watched, unwatched):
+        assert client.compute(da.arange(100, chunks=10).sum()).result() == 4950

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import getpass
 import os
+import socket
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import lru_cache
 from types import FrameType
 
-from dask_vitals.probe.core.stacks import Stack
+from dask_vitals.probe.core.origins import library_of
+from dask_vitals.probe.core.stacks import Stack, stacks
+from dask_vitals.probe.core.weighing import module_of
 
 _DASK = ("dask", "distributed", "dask_expr", "dask_vitals")
 _ENTRIES = ("compute", "persist", "optimize")
@@ -29,16 +34,92 @@ def _owner(filename: str) -> str:
     return "installed" if installed else "python" if filename.startswith((_STANDARD_LIBRARY, "<frozen")) else "user"
 
 
+@lru_cache(maxsize=4096)
+def _package(filename: str) -> str:
+    return filename.rpartition("-packages")[2].lstrip(os.sep).partition(os.sep)[0].removesuffix(".py")
+
+
+def _place(filename: str, line: int) -> str:
+    """In IPython, a cell's code has a made-up file name, which the shell maps to its number."""
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    cell = getattr(getattr(shell, "compile", None), "_filename_map", {}).get(filename)
+    return f"{os.path.basename(filename) if cell is None else f'In[{cell}]'}:{line}"
+
+
 def site_of(innermost_first: Iterable[tuple[str, int]]) -> str | None:
     """The user's own file and line, or else those of the installed package that called Dask."""
-    fallback = None
-    for filename, line in innermost_first:
-        owner = _owner(filename)
-        if owner == "user" or (owner == "installed" and fallback is None):
-            fallback = f"{os.path.basename(filename)}:{line}"
-            if owner == "user":
-                break
-    return fallback
+    own, installed = _callers(innermost_first)
+    return _place(*found) if (found := own or installed) else None
+
+
+def _callers(innermost_first: Iterable[tuple[str, int]]) -> tuple[tuple[str, int] | None, tuple[str, int] | None]:
+    """The user's innermost frame, and the innermost of an installed package below that."""
+    installed = None
+    for frame in innermost_first:
+        if (owner := _owner(frame[0])) == "user":
+            return frame, installed
+        if owner == "installed" and installed is None:
+            installed = frame
+    return None, installed
+
+
+def _waiting_in(package: str) -> tuple[str, int] | None:
+    """A library may call from a thread of its own, while the user's thread waits inside it."""
+    found = set()
+    for stack in stacks().values():
+        frames = [(code.co_filename, line) for code, line in reversed(stack)]
+        own, _ = _callers(frames)
+        if own and any(
+            _owner(file) == "installed" and _package(file) == package for file, _ in frames[: frames.index(own)]
+        ):
+            found.add(own)
+    return found.pop() if len(found) == 1 else None
+
+
+@dataclass(frozen=True)
+class Origin:
+    site: str | None
+    library: str | None = None
+    collection: str | None = None
+
+
+def own_origin() -> Origin:
+    """Of the call that this thread is making."""
+    frame = sys._getframe(1)
+    own, installed = _callers(_frames(frame))
+    if own is None and installed is None:
+        return Origin(None)
+    library = _package(installed[0]) if installed else None
+    if library is not None:
+        own = own or _waiting_in(library)
+    computed, name = _collection(frame)
+    return Origin(_place(*(own or installed or ("", 0))), library or computed, name)
+
+
+def _collection(frame: FrameType | None) -> tuple[str | None, str | None]:
+    """The library and the name of what is being computed. Dask's own message says neither."""
+    library = name = None
+    while frame is not None and (owner := _owner(frame.f_code.co_filename)) != "user":
+        if frame.f_code.co_name in _ENTRIES and owner != "python":
+            scope = frame.f_locals
+            given = scope.get("args") if "self" not in scope else (scope["self"],)
+            kind = type(first := given[0] if type(given) is tuple and given else None)
+            library = library_of(module_of(kind)) or library
+            if module_of(kind) == "xarray.core.dataarray" and type(first.name) is str:  # type: ignore[union-attr]
+                name = first.name  # type: ignore[union-attr]
+        frame = frame.f_back
+    return library, name
+
+
+def who() -> dict[str, str]:
+    """The script, the user and the host."""
+    notebook = os.environ.get("JPY_SESSION_NAME", "a notebook") if "ipykernel" in sys.modules else None
+    script = os.path.basename(notebook or (sys.argv[0] if sys.argv else ""))
+    try:
+        user = getpass.getuser()
+    except (OSError, KeyError):  # A container's user may have no name.
+        user = f"uid {os.getuid()}"
+    return {"script": script if script not in ("", "-c", "-") else "python", "user": user, "host": socket.gethostname()}
 
 
 def _frames(frame: FrameType | None) -> Iterator[tuple[str, int]]:
@@ -48,7 +129,7 @@ def _frames(frame: FrameType | None) -> Iterator[tuple[str, int]]:
 
 
 def own_site() -> str | None:
-    return site_of(_frames(sys._getframe(1)))
+    return own_origin().site
 
 
 def building_site(stack: Stack) -> str | None:

@@ -1,4 +1,4 @@
-"""Tells the scheduler where a client calls from, and when it is busy building a graph.
+"""A watched client: it tells the scheduler where it calls from and when it builds a graph, and hears back.
 
 ``dask.compute`` is imported under too many names to patch, so a thread looks at the stacks instead.
 """
@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import threading
 import weakref
 from dataclasses import dataclass
@@ -16,14 +17,18 @@ from typing import Any
 import psutil
 from distributed import default_client
 
-from dask_vitals.client import calls
-from dask_vitals.model import CLIENT_TOPIC, SITE_FIELD, Source
+from dask_vitals import settings
+from dask_vitals.client import calls, limits
+from dask_vitals.client.news import News, warn
+from dask_vitals.model import CLIENT_TOPIC, NEWS_TOPIC, ORIGIN_FIELD, SITE_FIELD, Source
 from dask_vitals.probe.core.hooks import Hook
 from dask_vitals.probe.core.stacks import stacks
+from dask_vitals.recording import codec
 
 _LOOK_SECONDS = 0.2
+_GREETING_SECONDS = 60.0
 _QUIET_SECONDS = 0.5  # Shorter calls are not reported.
-_WRAPPED = ("_graph_to_futures", "sync", "compute", "persist")
+_WRAPPED = ("_graph_to_futures", "_send_to_scheduler", "sync", "compute", "persist", "close")
 # What Client.sync is given by gather(), Future.result() and scatter().
 _TRANSFERS = {"_gather": Source.RESULT_GATHER, "_result": Source.RESULT_GATHER, "_scatter": Source.SCATTER}
 _reporters: weakref.WeakKeyDictionary[Any, Reporter] = weakref.WeakKeyDictionary()
@@ -37,10 +42,17 @@ class Call:
     rss_before: int
     submissions: int
     reported: float | None = None
+    serialising: float = 0.0
 
 
 class Reporter:
     def __init__(self, client: Any) -> None:
+        self.allowance: dict[str, Any] | None = None
+        self._news = News(client.id) if settings.load()[0].warn else None
+        self._showing = threading.Lock()
+        self._greeted = 0.0
+        self._expressions: dict[int, tuple[Any, float]] = {}  # What each thread is submitting, and since when.
+        self._serialised = 0.0  # How long the last submission took.
         self._client = weakref.ref(client)
         self._hook = Hook("client", "the lines that this client calls from, and its graph building")
         self._process = psutil.Process()
@@ -48,9 +60,11 @@ class Reporter:
         self._call: Call | None = None
         self._submissions = 0
         self._threads_in_own_calls: set[int] = set()
-        self._sites: dict[str, str | None] = {}
+        self._sites: dict[str, calls.Origin] = {}
+        client._event_handlers[NEWS_TOPIC] = self._hook.safe(self._hear)
         for name in _WRAPPED:
             setattr(client, name, self._wrap(name, getattr(type(client), name)))
+        self.greet()
         threading.Thread(target=self._watch, name="dask-vitals-client", daemon=True).start()
 
     def _wrap(self, name: str, method: Any) -> Any:
@@ -58,11 +72,14 @@ class Reporter:
         before = self._hook.safe(self._before)
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            before(name, args, kwargs)
+            if refusal := before(name, args, kwargs):
+                raise MemoryError(refusal)
             try:
                 return method(self._client(), *args, **kwargs)
             finally:
                 if name == "_graph_to_futures":
+                    _, since = self._expressions.pop(threading.get_ident(), (None, monotonic()))
+                    self._serialised = monotonic() - since
                     self._submissions += 1
                 elif name in ("compute", "persist"):
                     self._threads_in_own_calls.discard(threading.get_ident())
@@ -70,21 +87,58 @@ class Reporter:
         # Bound to nothing real, so that help() shows the method's signature without self.
         return functools.update_wrapper(wrapper, method.__get__(object()))
 
-    def _before(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def _before(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
+        """Return the text of a refusal, if there is one."""
+        if name == "_send_to_scheduler":
+            return self._check(args[0]) if self.allowance and args[0].get("op") == "update-graph" else None
         if name == "_graph_to_futures":
-            kwargs["span_metadata"] = {**kwargs["span_metadata"], SITE_FIELD: calls.own_site()}
+            self._expressions[threading.get_ident()] = args[0] if args else kwargs.get("expr"), monotonic()
+            origin = calls.own_origin()
+            said = {SITE_FIELD: origin.site, ORIGIN_FIELD: _plain(origin)}
+            kwargs["span_metadata"] = {**kwargs["span_metadata"], **said}
         elif name in ("compute", "persist"):
             self._threads_in_own_calls.add(threading.get_ident())
+        elif name == "close":
+            self._show(closing=True)
         elif source := _TRANSFERS.get(getattr(args[0] if args else None, "__name__", "")):
-            site = calls.own_site()
-            if site != self._sites.get(source):
-                self._sites[source] = site
-                self._send(action=source.value, site=site)
+            origin = calls.own_origin()
+            if origin != self._sites.get(source):
+                self._sites[source] = origin
+                self._send(action=source.value, site=origin.site, origin=_plain(origin))
+        return None
+
+    def _check(self, message: dict[str, Any]) -> str | None:
+        expression, _ = self._expressions.get(threading.get_ident(), (None, 0.0))
+        if self.allowance is None or (refusal := limits.check(message, expression, self.allowance)) is None:
+            return None
+        self._send(action="refused", refusal=codec.encode(refusal))
+        if refusal.refused:
+            return f"Refused by dask-vitals, to keep the scheduler alive. {limits.explain(refusal)}"
+        warn(f"dask-vitals: {limits.explain(refusal)}")
+        return None
+
+    def greet(self) -> None:
+        """Again and again until a probe answers, since one may be attached later."""
+        self._greeted = monotonic()
+        self._send(action="hello", **calls.who())
+
+    def _hear(self, event: tuple[float, dict[str, Any]]) -> None:
+        news, self._greeted = event[1], math.inf
+        self.allowance = news.get("allowance", self.allowance)
+        if self._news and "run" in news:
+            self._news.hear_run(news["run"])
+        if self._news and "episode" in news:
+            self._news.hear_episode(news["episode"])
+
+    def _show(self, closing: bool = False) -> None:
+        if self._news is not None:
+            with self._showing:
+                self._news.show(closing)
 
     def _send(self, **event: Any) -> None:
         """As a logged event, which a scheduler without the probe simply stores."""
         client = self._client()
-        if client is not None and client.status == "running":
+        if client is not None and client.status in ("running", "newly-created", "connecting") and client.scheduler:
 
             async def send(scheduler: Any, message: dict[str, Any]) -> None:
                 with self._hook.guarded(), contextlib.suppress(OSError, RuntimeError):  # Those are a closing client's.
@@ -98,6 +152,9 @@ class Reporter:
                 return
             self._hook.retry(monotonic())
             self._hook.safe(self._look)()
+            self._hook.safe(self._show)()
+            if monotonic() - self._greeted > _GREETING_SECONDS:
+                self._hook.safe(self.greet)()
 
     def _building(self) -> dict[int, str]:
         """The threads that are building a graph for this client, with where they were called."""
@@ -119,7 +176,9 @@ class Reporter:
         building, call, now = self._building(), self._call, monotonic()
         # A submission in between means a new call, even from the same line.
         if call and (building.get(call.thread) != call.site or call.submissions != self._submissions):
-            if call.reported is not None:
+            call.serialising = self._serialised if call.submissions != self._submissions else 0.0
+            # One that held the GIL throughout could not be reported meanwhile.
+            if call.reported is not None or call.serialising >= _QUIET_SECONDS:
                 self._report(call, "built", now - _LOOK_SECONDS / 2)
             self._call = call = None
         if call is None and building:
@@ -129,11 +188,14 @@ class Reporter:
             self._report(call, "building", now)
 
     def _report(self, call: Call, action: str, now: float) -> None:
+        if submitting := self._expressions.get(call.thread):
+            call.serialising = now - submitting[1]
         call.reported, rss = now, self._process.memory_info().rss
         self._send(
             action=action,
             site=call.site,
             seconds=now - call.started,
+            serialising=call.serialising,
             rss=rss,
             growth=max(0, rss - call.rss_before),
         )
@@ -144,9 +206,17 @@ class Reporter:
             vars(self._client()).pop(name, None)
 
 
-def install(client: Any) -> None:
-    if client not in _reporters:
+def _plain(origin: calls.Origin) -> tuple[str | None, str | None]:
+    """The scheduler may lack this package, and so cannot unpickle its types."""
+    return None if origin.library is None else str(origin.library), origin.collection
+
+
+def install(client: Any, allowance: dict[str, Any] | None = None) -> None:
+    if client in _reporters:
+        _reporters[client].greet()
+    else:
         _reporters[client] = Reporter(client)
+    _reporters[client].allowance = allowance or _reporters[client].allowance
 
 
 def remove(client: Any) -> None:

@@ -27,9 +27,9 @@ async def attach(scheduler: Any, cluster: str | None) -> dict[str, Any]:
 
 
 async def watch(client: Any, cluster: str | None) -> str:
-    name: str = (await attach(client.scheduler, cluster))["cluster"]
-    reporter.install(client)
-    return name
+    probe = await attach(client.scheduler, cluster)
+    reporter.install(client, probe.get("allowance"))
+    return str(probe["cluster"])
 
 
 async def unwatch(client: Any) -> bool:

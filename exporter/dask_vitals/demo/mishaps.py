@@ -5,11 +5,10 @@ from __future__ import annotations
 import gc
 import os
 import time
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
-
-import dask
 
 from dask_vitals.model import Kind, MiB
 
@@ -18,11 +17,11 @@ _PIECES, _PIECE_BYTES = 16, 20 * MiB
 
 def embed_data(client: Any) -> None:
     pieces = [os.urandom(_PIECE_BYTES) for _ in range(_PIECES)]
-    client.compute(dask.delayed(sum)([dask.delayed(len)(piece) for piece in pieces])).result()
+    client.gather(client.map(zlib.crc32, pieces, pure=False))
 
 
 def fetch_results(client: Any) -> None:
-    client.gather(client.map(os.urandom, [_PIECE_BYTES] * _PIECES, key="read_parquet", pure=False))
+    client.gather(client.map(os.urandom, [_PIECE_BYTES] * _PIECES, pure=False))
 
 
 def _collect_for(seconds: float) -> None:
@@ -44,7 +43,7 @@ class Mishap:
 
 
 MISHAPS = (
-    Mishap("A notebook passes 320 MiB of local data into a graph.", "notebook", embed_data, Kind.MEMORY_SPIKE),
-    Mishap("A report fetches 320 MiB of results.", "nightly-report", fetch_results, Kind.MEMORY_SPIKE),
+    Mishap("A notebook passes 320 MiB of random bytes to its tasks.", "notebook", embed_data, Kind.MEMORY_SPIKE),
+    Mishap("A report fetches 320 MiB of random bytes.", "nightly-report", fetch_results, Kind.MEMORY_SPIKE),
     Mishap("The scheduler is made to run full collections for 4 s.", "admin", collect_garbage, Kind.STALL),
 )

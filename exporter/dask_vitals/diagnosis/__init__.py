@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
-from dask_vitals.diagnosis import deaths, stalls
+from dask_vitals.diagnosis import deaths, phrases, stalls
 from dask_vitals.diagnosis.kinds import KINDS
 from dask_vitals.model import Episode, Incident, Recording, Sighting, Stall, identity
 
@@ -22,11 +22,16 @@ def diagnose(recording: Recording, sighting: Sighting, earlier: tuple[Episode, .
     died = not sighting.alive and recording.status is not None and not recording.closed
     diagnosers = dict(_DIAGNOSERS)
     diagnosers[Stall] = partial(stalls.diagnose, alive=sighting.alive)
-    incidents = [incident for episode in episodes for incident in diagnosers[type(episode)](recording.run, episode)]
+    incidents = [
+        phrases.with_caller(incident, episode.callers)
+        for episode in episodes
+        for incident in diagnosers[type(episode)](recording.run, episode)
+    ]
     if not sighting.alive:
         incidents = [replace(incident, ongoing=False, settled=True) for incident in incidents]
     if died:
-        incidents.append(deaths.diagnose(replace(recording, episodes=earlier + episodes), sighting))
+        death = deaths.diagnose(replace(recording, episodes=earlier + episodes), sighting)
+        incidents.append(phrases.with_caller(death, recording.status.callers if recording.status else {}))
     elif sighting.unheard and recording.status is not None:
         incidents.append(deaths.diagnose_silence(recording, sighting.unheard))
     incidents.sort(key=lambda incident: incident.started)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dask_vitals.diagnosis import phrases
+from dask_vitals.diagnosis import fixes, phrases
 from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser
 from dask_vitals.model import (
     Cause,
@@ -11,6 +11,7 @@ from dask_vitals.model import (
     Kind,
     Run,
     Severity,
+    costs,
 )
 from dask_vitals.text import clock, size, span
 
@@ -21,6 +22,13 @@ ADVICE = {Cause.GRAPH_BUILD: "Use fewer partitions, and select rows and columns 
 
 
 def diagnose(run: Run, wait: ClientWait) -> list[Incident]:
+    if wait.graph_bytes >= run.spike_threshold and costs.is_mostly_data(wait.graph_bytes, wait.graph_tasks, 0):
+        return []  # That graph is an incident of its own, which gives this time too.
+    advice = ADVICE[Cause.GRAPH_BUILD]
+    if wait.graph_bytes and costs.is_mostly_data(wait.graph_bytes, wait.graph_tasks, 0):
+        advice = fixes.GENERAL_DATA
+    elif not wait.graph_bytes and wait.serialising_seconds > wait.duration / 2:
+        advice = "Most of that went to pickling the graph. Keep data out of it, and then see if it has too many tasks."
     evidence = phrases.sentence(
         f"{phrases.client(wait.client)} began at {clock(wait.started)}, and its own memory grew by "
         f"{size(wait.growth_bytes)} to {size(wait.peak_bytes)}. The scheduler sees nothing of a graph until it is sent"
@@ -33,7 +41,7 @@ def diagnose(run: Run, wait: ClientWait) -> list[Incident]:
         duration_seconds=wait.duration,
         headline=f"a client {'has spent' if wait.ongoing else 'spent'} {span(wait.duration)} building its graph",
         evidence=evidence + phrases.called_from(wait.site),
-        advice=ADVICE[Cause.GRAPH_BUILD],
+        advice=advice,
         severity=Severity.WARNING if wait.duration >= _SLOW_ENOUGH_TO_SEND else Severity.INFO,
         key=str(wait.id),
         ongoing=wait.ongoing,

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from dask_vitals.diagnosis import leaks, phrases, spikes, stalls
+from dask_vitals.diagnosis import fixes, leaks, phrases, spikes, stalls
 from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser
 from dask_vitals.model import (
     HOLDERS,
     Activity,
     Cause,
+    Contents,
     Incident,
     Kind,
     Recording,
     Rise,
+    Run,
     Severity,
     Sighting,
     Source,
@@ -68,6 +70,7 @@ class Push:
     payload: int
     tasks: int | None
     site: str | None
+    contents: Contents | None = None
 
     def describe(self) -> str:
         tasks = count(self.tasks, "task") if self.tasks else "more tasks than it could count"
@@ -86,7 +89,16 @@ def _push_of(activity: Activity, peak: int, shared_process: bool) -> Push | None
     if cause is None:
         return None
     rss_before = activity.rss_before or peak
-    return Push(cause, weight, rss_before, activity.client, activity.payload_bytes, activity.tasks, activity.site)
+    return Push(
+        cause,
+        weight,
+        rss_before,
+        activity.client,
+        activity.payload_bytes,
+        activity.tasks,
+        activity.site,
+        activity.contents,
+    )
 
 
 def _pushes(recording: Recording, peak: int, shared_process: bool, short_of_memory: bool) -> list[Push]:
@@ -106,6 +118,7 @@ def _pushes(recording: Recording, peak: int, shared_process: bool, short_of_memo
                         found.payload,
                         facts.tasks,
                         facts.site,
+                        facts.contents,
                     )
                 )
     return pushes
@@ -154,6 +167,8 @@ def diagnose(recording: Recording, sighting: Sighting) -> Incident:
     evidence += f", and had been frozen for {span(frozen.duration_seconds)}." if frozen else "."
     evidence += f" It used {size(peak)} when last measured ({phrases.of_limit(peak, run)})"
     evidence += f", and {size(before)} before that began." if push and before < peak else "."
+    if blamed:
+        evidence += spikes.particulars(blamed.cause, blamed.contents, blamed.tasks)
     if held >= before / 4:
         evidence += f" About {size(min(held, before))} was held by {phrases.HOLDERS[holder]}."
     elif short_of_memory and not blamed:
@@ -180,9 +195,8 @@ def diagnose(recording: Recording, sighting: Sighting) -> Incident:
         duration_seconds=0.0,
         headline=headline,
         evidence=evidence + phrases.called_from(culprit.site if culprit else None),
-        advice=frozen.advice
-        if frozen and cause == frozen.cause and cause != Cause.UNKNOWN
-        else (_OOM_ADVICE if oom else _DEATH_ADVICE)[cause],
+        advice=_advice(run, cause, oom, blamed, frozen),
+        objects=spikes.things_of(cause, blamed.contents, blamed.payload) if blamed else (),
         severity=Severity.INFO if routine else Severity.CRITICAL,
         key="death",
         client=culprit.client if culprit else None,
@@ -193,6 +207,17 @@ def diagnose(recording: Recording, sighting: Sighting) -> Incident:
         site=culprit.site if culprit else None,
         stack=frozen.stack if frozen else (),
     )
+
+
+def _advice(run: Run, cause: Cause, oom: bool, blamed: Push | None, frozen: Incident | None) -> str:
+    if blamed is not None and cause == Cause.GRAPH_TASKS and blamed.tasks:
+        needed = fixes.rounded_up(blamed.rss_before + costs.to_hold_tasks(blamed.tasks))
+        return f"{spikes.fewer_tasks(run, blamed.contents, blamed.tasks)} As it is, the scheduler needs about {needed}."
+    if blamed is not None:
+        return spikes.advice_for(cause, blamed.contents)
+    if frozen is not None and cause == frozen.cause and cause != Cause.UNKNOWN:
+        return frozen.advice
+    return (_OOM_ADVICE if oom else _DEATH_ADVICE)[cause]
 
 
 def diagnose_silence(recording: Recording, seconds: float) -> Incident:

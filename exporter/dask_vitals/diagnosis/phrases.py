@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from dask_vitals.model import Cause, Run, Stage
-from dask_vitals.text import client_name, code
+from dataclasses import replace
+
+from dask_vitals.model import Cause, Incident, Run, Stage
+from dask_vitals.text import client_name, code, printable
 
 STEPS: dict[str, str] = {
     Stage.RECEIVE: "receiving",
@@ -26,6 +28,22 @@ HOLDERS = {
 
 def client(client_id: str | None) -> str:
     return f"client `{client_name(client_id)}`" if client_id else "an unidentified client"
+
+
+def with_caller(incident: Incident, callers: dict[str, str]) -> Incident:
+    """A client without a name is called by its script, user and host, where those are known."""
+    evidence = incident.evidence
+    for client_id, caller in callers.items():
+        phrase, shown = client(client_id), _shown(caller)
+        evidence = evidence.replace(phrase, shown).replace(sentence(phrase)[:-1], shown)
+    caller = callers.get(incident.client or "", "")
+    return replace(incident, evidence=evidence, caller=_shown(caller) or None) if callers else incident
+
+
+def _shown(caller: str) -> str:
+    """The script is in a code span, and nothing else in a recording's text may open one."""
+    _, script, rest = [*caller.split("`", 2), "", ""][:3]
+    return code(script) + printable(rest, 90) if script else ""
 
 
 def sentence(text: str) -> str:

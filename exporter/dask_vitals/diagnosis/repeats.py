@@ -22,6 +22,7 @@ WINDOWS_IN_A_SUMMARY = 6  # Repeats that never stop are summed up this often.
 class Message:
     id: str
     incident: Incident  # With the text to send.
+    is_first: bool = False  # Rather than a summary of repeats, or news of a recovery.
 
 
 @dataclass
@@ -51,7 +52,7 @@ class Summary:
             evidence = f"It happened {count(number, 'more time')} {when}. The last: {last.evidence}"
             return Message(self.id, replace(last, headline=headline, evidence=evidence, severity=severity))
         sorts = Counter(f"`{incident.kind}/{incident.cause}`" for incident in self.incidents)
-        clients = list(dict.fromkeys(code(client_name(i.client)) for i in self.incidents if i.client))
+        clients = list(dict.fromkeys(i.caller or code(client_name(i.client)) for i in self.incidents if i.client))
         evidence = f"They came {when}: {', '.join(f'{total} of {sort}' for sort, total in sorts.most_common(6))}."
         if clients:
             evidence += f" The clients were {', '.join(clients[:5])}{' and others' if clients[5:] else ''}."
@@ -75,7 +76,7 @@ class _Series:
 def _sort_of(incident: Incident) -> tuple[object, ...]:
     # A stall's subject, unless it is a handler, is only the step that its graph had reached.
     subject = None if incident.kind == Kind.STALL and incident.cause != Cause.HANDLER else incident.subject
-    return incident.kind, incident.cause, given_name(incident.client), incident.site, subject
+    return incident.kind, incident.cause, incident.caller or given_name(incident.client), incident.site, subject
 
 
 def _message_id(incident: Incident) -> str:
@@ -121,7 +122,7 @@ def fold(incidents: Iterable[Incident], window: float) -> tuple[list[Message], l
             continue
         recent.append(incident.started)
         series[sort] = _Series(incident.ended, rank, known.summary if known else None)
-        messages.append(Message(_message_id(incident), incident))
+        messages.append(Message(_message_id(incident), incident, is_first=True))
         if incident.recovered:
             messages.append(_recovery(incident))
     return messages, summaries

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from dask_vitals.diagnosis import phrases
+from dask_vitals.diagnosis import fixes, objects, phrases
 from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser
 from dask_vitals.model import (
     OFF_LOOP_STEPS,
     RELAYED,
     Cause,
+    Contents,
     Contribution,
     Incident,
     Kind,
@@ -19,20 +20,20 @@ from dask_vitals.model import (
     Severity,
     Source,
     Stage,
+    Thing,
     costs,
 )
-from dask_vitals.text import clock, code, count, size
+from dask_vitals.text import clock, code, count, size, span
 
 SENT_GROWTH = 512 * MiB
 SENT_SHARE = 0.10
 CRITICAL_SHARE = 0.85
+_COMFORTABLE_SHARE = 0.7
+_NOTICEABLE_SECONDS = 3.0
 GRAPH_CAUSES = (Cause.GRAPH_DATA, Cause.GRAPH_TASKS, Cause.GRAPH_SHAPE)
 
 ADVICE = {
-    Cause.GRAPH_DATA: (
-        "Load the data on the workers, with `dd.read_parquet`, `da.from_zarr` or a task that reads it, "
-        "instead of passing it in from the client."
-    ),
+    Cause.GRAPH_DATA: fixes.GENERAL_DATA,
     Cause.GRAPH_TASKS: (
         "Use larger chunks or partitions, so that there are fewer tasks. If you need this many, run the "
         "scheduler on a memory-optimised machine."
@@ -263,10 +264,8 @@ def _incident(run: Run, rise: Rise, suspect: Suspect | None, growth: int, only: 
         started=started,
         duration_seconds=round(max(0.0, rise.started + rise.duration - started), 3),
         headline=headline,
-        evidence=evidence + phrases.called_from(facts.site),
-        advice=_MATERIALISING_ADVICE
-        if cause == Cause.GRAPH_SHAPE and facts.order_bytes < facts.materialize_bytes
-        else ADVICE[cause],
+        evidence=evidence + phrases.called_from(facts.site) + objects.through(facts.contents),
+        advice=_advice(run, rise, suspect, growth),
         severity=_severity(run, growth, rise.peak_bytes),
         key=f"{rise.id}/{facts.source}/{facts.client}",
         ongoing=rise.ongoing,
@@ -277,6 +276,7 @@ def _incident(run: Run, rise: Rise, suspect: Suspect | None, growth: int, only: 
         peak_bytes=rise.peak_bytes,
         growth_bytes=growth,
         site=facts.site,
+        objects=things_of(cause, facts.contents, suspect.payload) if suspect else (),
     )
 
 
@@ -313,7 +313,55 @@ def _evidence(suspect: Suspect) -> str:
         case _:
             tasks = f"{code(facts.subject)} tasks" if facts.subject else "tasks"
             did = f"{tasks} of {who} failed with {amount} of exceptions {when}"
-    return phrases.sentence(did)
+    return phrases.sentence(did) + particulars(suspect.cause, facts.contents, facts.tasks)
+
+
+def particulars(cause: str, contents: Contents | None, tasks: int | None) -> str:
+    """Sentences about the objects or the operations, each after a space."""
+    if cause in (Cause.GRAPH_TASKS, Cause.GRAPH_SHAPE):
+        return objects.operations(contents, tasks)
+    if cause != Cause.GRAPH_DATA:
+        return objects.in_a_transfer(contents)
+    slow = contents is not None and contents.client_seconds >= _NOTICEABLE_SECONDS
+    waited = (
+        f" Building and serialising it took the client {span(contents.client_seconds)}." if contents and slow else ""
+    )
+    return objects.in_a_graph(contents) + waited
+
+
+def things_of(cause: str, contents: Contents | None, payload: int) -> tuple[Thing, ...]:
+    """A transfer's objects are not weighed, since they stay pickled. Their size is the transfer's."""
+    things = contents.things if contents and cause not in (Cause.GRAPH_TASKS, Cause.GRAPH_SHAPE) else ()
+    return tuple(replace(thing, bytes=thing.bytes or payload) for thing in things)
+
+
+def advice_for(cause: Cause, contents: Contents | None) -> str:
+    """What needs no number."""
+    if cause == Cause.GRAPH_DATA:
+        return fixes.for_data(contents)
+    if cause == Cause.RESULT_GATHER:
+        return fixes.for_result(contents, ADVICE[cause])
+    return fixes.for_scatter(contents, ADVICE[cause]) if cause == Cause.SCATTER else ADVICE[cause]
+
+
+def fewer_tasks(run: Run, contents: Contents | None, tasks: int, growth: int = 0) -> str:
+    """Few enough that the graph would be no spike at all."""
+    factor = fixes.times_fewer(max(growth, costs.usual(0, tasks)), min(run.spike_threshold, run.memory_limit / 4) / 2)
+    return fixes.for_tasks(contents, factor)
+
+
+def _advice(run: Run, rise: Rise, suspect: Suspect | None, growth: int) -> str:
+    if suspect is None:
+        return ADVICE[Cause.UNKNOWN]
+    facts, advice = suspect.facts, advice_for(suspect.cause, suspect.facts.contents)
+    if suspect.cause == Cause.GRAPH_SHAPE and facts.order_bytes < facts.materialize_bytes:
+        advice = _MATERIALISING_ADVICE
+    if suspect.cause == Cause.GRAPH_TASKS and facts.tasks and facts.messages <= 3:
+        advice = fewer_tasks(run, facts.contents, facts.tasks, growth)
+    # Until the rise is over, its peak is only the highest so far.
+    if rise.settled and not rise.shared_process and _severity(run, growth, rise.peak_bytes) == Severity.CRITICAL:
+        advice += f" As it is, the scheduler needs {fixes.rounded_up(rise.peak_bytes / _COMFORTABLE_SHARE)} of memory."
+    return advice
 
 
 def _no_evidence(rise: Rise, growth: int) -> str:

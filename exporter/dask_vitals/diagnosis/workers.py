@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 
-from dask_vitals.diagnosis import failures, footprints, phrases
+from dask_vitals.diagnosis import failures, fixes, footprints, phrases
 from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser
-from dask_vitals.model import Cause, Departures, Incident, Kind, MiB, Removal, Run, Severity
+from dask_vitals.model import Cause, Departures, Incident, Kind, MiB, Removal, Run, Severity, costs
 from dask_vitals.text import clock, code, count, size, span
 
 _KILLED_WORKER_SECONDS = 25.0  # For the fourth death, which fails the computation.
@@ -19,6 +19,7 @@ _CRASHES = {
     "signal 8": "SIGFPE",
     "signal 11": "SIGSEGV",
 }
+_PAUSE_SHARE = 0.8
 _SIGKILL = "signal 9"
 
 ADVICE = {
@@ -117,7 +118,14 @@ def _fatal_download(loss: Departures, evidence: str) -> _Verdict | None:
     what = " or ".join(map(code, (download.prefix, *(() if weighty else download.others))))
     which = f"the same result, of about {size(download.nbytes)}, was" if weighty else "the same results were"
     evidence += f". {download.deaths:,} of those came while {which} being fetched. Dask then computes it again."
-    return _Verdict(Cause.RESULT_GATHER, f"fetching {what} keeps killing its worker", evidence, True)
+    advice = ADVICE[Cause.RESULT_GATHER]
+    # Dask's estimate of a result can be far too low. One that is a large part of the limit explains the deaths.
+    if loss.worker_limit and download.nbytes >= loss.worker_limit / 4:
+        besides = min((memory.unmanaged for memory in loss.footprints), default=0)
+        needed = (besides + costs.to_send_from_a_worker(download.nbytes)) / _PAUSE_SHARE
+        advice += f" A `--memory-limit` of {fixes.rounded_up(max(needed, 1.5 * loss.worker_limit))} would hold it."
+    headline = f"fetching {what} keeps killing its worker"
+    return _Verdict(Cause.RESULT_GATHER, headline, evidence, True, advice)
 
 
 def _crashed(loss: Departures) -> _Verdict | None:

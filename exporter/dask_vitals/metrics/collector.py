@@ -139,8 +139,14 @@ def _incident_numbers(view: ClusterView) -> Numbers:
 
 def _text(incident: Incident) -> tuple[str, ...]:
     return (
-        client_name(incident.client) if incident.client else "",
+        _client_label(incident),
         incident.headline,
         incident.evidence,
         incident.advice,
     )
+
+
+def _client_label(incident: Incident) -> str:
+    if incident.caller:
+        return incident.caller.replace("`", "")
+    return client_name(incident.client) if incident.client else ""

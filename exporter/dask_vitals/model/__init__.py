@@ -9,4 +9,5 @@ from dask_vitals.model.holdups import *
 from dask_vitals.model.incidents import *
 from dask_vitals.model.measures import *
 from dask_vitals.model.records import *
+from dask_vitals.model.things import *
 from dask_vitals.model.vocabulary import *

@@ -81,3 +81,18 @@ def is_out_of_proportion(nbytes: int, tasks: int, building_growth: int) -> bool:
 def payload_explains(sent: int, messages: int, growth: int) -> bool:
     """Whether what the scheduler sent to a worker can be what fills it."""
     return sent >= messages * LARGE_MESSAGE // 4 and growth <= sent * UNPICKLED_TIMES // 2
+
+
+def to_hold_tasks(tasks: int) -> int:
+    """Enough for a graph's tasks at their dearest, while it is built."""
+    return tasks * BYTES_PER_TASK * 7 // 4
+
+
+def largest_graph(room: int) -> int:
+    """It is received, unpacked and sent on, and each of those may be a copy."""
+    return room // WORST_COPIES
+
+
+def to_send_from_a_worker(nbytes: int) -> int:
+    """The result, its pickle, and the buffer in which that grew."""
+    return WORST_COPIES * nbytes

@@ -7,6 +7,7 @@ from typing import ClassVar
 
 from dask_vitals.model.holdups import Footprint, Holdup
 from dask_vitals.model.records import Activity
+from dask_vitals.model.things import Contents
 
 EPISODE_TYPES: dict[str, type[Episode]] = {}
 
@@ -21,6 +22,13 @@ class Episode:
     started: float
     duration: float
     ongoing: bool
+    # By id, what is known of its clients that have no name.
+    callers: dict[str, str] = field(default_factory=dict, kw_only=True)
+
+    def clients(self) -> set[str]:
+        """The ids in its own fields and in those of its parts."""
+        parts = [part for value in vars(self).values() for part in (value if type(value) is tuple else (value,))]
+        return {client for record in (self, *parts) if (client := getattr(record, "client", None))}
 
     def __init_subclass__(cls, tag: str = "") -> None:
         """The tag names the type in a recording, so it must never change."""
@@ -46,6 +54,7 @@ class Contribution:
     site: str | None = None
     materialize_bytes: int = 0  # Of the growth, what came during that step of its own graph.
     order_bytes: int = 0
+    contents: Contents | None = None
 
 
 @dataclass(frozen=True)
@@ -196,17 +205,21 @@ class ClientWait(Episode, tag="ClientWait"):
     site: str | None = None
     growth_bytes: int = 0
     peak_bytes: int = 0
+    serialising_seconds: float = 0.0
+    graph_bytes: int = 0  # Of the graph that it then sent, if that was large.
+    graph_tasks: int = 0
 
 
 @dataclass(frozen=True)
 class Refusal(Episode, tag="Refusal"):
     cause: str
-    wanted: int  # Bytes of a result, or tasks of a graph.
+    wanted: int  # Bytes, or the tasks of a graph that has too many.
     allowed: int
     refused: bool
     client: str | None = None
     subject: str | None = None
     site: str | None = None
+    contents: Contents | None = None
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from dataclasses import dataclass
 
+from dask_vitals.model.things import Thing
 from dask_vitals.model.vocabulary import Cause, Kind, Severity
 
 
@@ -37,6 +38,8 @@ class Incident:
     confirmed: bool = True  # False while it is only inferred from the probe's silence.
     call: float | None = None  # When the submission behind it began.
     recovered: bool = False  # What stood still moves again, which is worth a message too.
+    objects: tuple[Thing, ...] = ()
+    caller: str | None = None  # The script, user and host of a client that has no name.
     id: str = ""  # The same for every reader of the recording.
 
     @property

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from dask_vitals.model.holdups import Holdup
 from dask_vitals.model.measures import REPEAT_WINDOW_SECONDS, STUCK_SECONDS
+from dask_vitals.model.things import Contents
 from dask_vitals.model.vocabulary import STEP_PHASES
 
 
@@ -58,6 +59,7 @@ class Activity:
     subject: str | None = None
     site: str | None = None
     rss_before: int = 0
+    contents: Contents | None = None
 
     @property
     def phase(self) -> str | None:
@@ -112,3 +114,4 @@ class Status:
     tables: dict[str, dict[str, float]] = field(default_factory=dict)
     histograms: dict[str, dict[str, Histogram]] = field(default_factory=dict)
     pending: dict[str, Holdup] = field(default_factory=dict)
+    callers: dict[str, str] = field(default_factory=dict)  # As in an episode, for the work under way.

@@ -152,6 +152,26 @@ class Shape(Word):
     GATHER_WAIT = auto()
 
 
+class Role(Word):
+    """How an object came to be in a graph."""
+
+    INPUT = auto()
+    ARGUMENT = auto()
+    CLOSURE = auto()
+
+
+class Library(Word):
+    """Those whose own terms the advice speaks in. Any other is only named."""
+
+    XARRAY = auto()
+    ARRAY = "dask.array"
+    DATAFRAME = "dask.dataframe"
+    BAG = "dask.bag"
+    DELAYED = "dask.delayed"
+    FUTURES = auto()
+    JOBLIB = auto()
+
+
 class Removal(Word):
     """Why a worker left."""
 
@@ -201,6 +221,8 @@ SEVERITY_RANKS: dict[str, int] = {severity: rank for rank, severity in enumerate
 
 CLIENT_TOPIC = "dask-vitals"  # Where watched clients log their events.
 SITE_FIELD = "dask_vitals_site"  # Added to a graph's span metadata.
+ORIGIN_FIELD = "dask_vitals_origin"  # The same.
+NEWS_TOPIC = "dask-vitals-news"  # What the probe sends to one watched client.
 SERIALISATION = "message serialisation"  # The subject of a stall in Dask's protocol code.
 FOREIGN_CODE = "foreign"  # Among samples of the loop: code that is neither Dask's nor Python's.
 RUN_ON_SCHEDULER = "run_on_scheduler"  # The subject of a user's own call.

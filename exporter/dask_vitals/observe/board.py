@@ -48,6 +48,10 @@ class Board:
         self._entries: dict[str, _Entry] = {}
         self._withdrawals: Counter[str] = Counter()
 
+    @property
+    def has_entries(self) -> bool:
+        return bool(self._entries)
+
     def update(
         self,
         changed: list[Incident],
@@ -128,7 +132,7 @@ class Board:
                 return False
         if not over and entry.lead is None and self._may_yet_be_covered(entry, now):
             return False
-        return incident.settled or waited >= KINDS[incident.kind].patience(incident)
+        return over or incident.settled or waited >= KINDS[incident.kind].patience(incident)
 
     def _may_yet_be_covered(self, entry: _Entry, now: float) -> bool:
         incident = entry.incident

@@ -12,6 +12,7 @@ import psutil
 
 from dask_vitals.model import Status, VitalsError
 from dask_vitals.probe import lifecycle
+from dask_vitals.probe.remedies.guard import Guard
 from dask_vitals.probe.spawn import dashboard_host
 from dask_vitals.probe.tables import census
 from dask_vitals.recording import codec, folder
@@ -37,6 +38,7 @@ def _description(scheduler: Any, probe: lifecycle.Probe, served: bool | None) ->
         "write_errors": writer.errors if writer else 0,
         "pending": codec.encode(Status(0.0, pending=probe.signals.standstills.pending)),
         "stuck_threshold": probe.run.stuck_threshold,
+        "allowance": next((s.allowance() for s in probe.signals.all if isinstance(s, Guard) and s.hook.active), None),
         "disk_hangs": served is None,
         "hooks_off": {hook.name: hook.provides for hook in probe.hooks.all if not hook.active},
         "ignored_settings": [str(problem) for problem in probe.ignored_settings],

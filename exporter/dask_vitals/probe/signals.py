@@ -34,10 +34,11 @@ from dask_vitals.probe.tables.tasks import Tasks
 from dask_vitals.probe.tables.trails import Trails
 from dask_vitals.probe.tables.workers import Workers
 from dask_vitals.probe.taps import events
+from dask_vitals.probe.taps.callers import Callers
 from dask_vitals.probe.taps.clients import Clients
 from dask_vitals.probe.taps.garbage import Garbage
 from dask_vitals.probe.taps.gathers import Gathers
-from dask_vitals.probe.taps.graphs import Graphs, GraphSteps
+from dask_vitals.probe.taps.graphs import GraphContents, Graphs, GraphSteps
 from dask_vitals.probe.taps.handlers import Handlers
 from dask_vitals.probe.taps.uploads import Uploads
 from dask_vitals.probe.taps.waiting import Waiting
@@ -68,6 +69,8 @@ class Signals:
             wire := Wire(scheduler, ledger),
             graphs := Graphs(scheduler, ledger),
             GraphSteps(graphs),
+            GraphContents(graphs),
+            callers := Callers(scheduler, run, ledger, episodes),
             gathers := Gathers(scheduler, ledger, wire),
             uploads := Uploads(scheduler, ledger),
             handlers := Handlers(scheduler, ledger),
@@ -98,8 +101,10 @@ class Signals:
             Queue(scheduler, episodes, workers),
         ]
         self.stalls, self.standstills = stalls, standstills
-        if settings.guard_max_result_size or settings.guard_max_tasks:
-            self.all.append(Guard(scheduler, ledger, episodes, settings, run.memory_limit, (wire, graphs, gathers)))
+        if settings.guard_max_result_size or settings.guard_max_tasks or settings.guard_max_graph_size:
+            self.all.append(
+                Guard(scheduler, ledger, episodes, settings, run.memory_limit, (wire, graphs, gathers, callers))
+            )
         if settings.gc_relief:
             self.all.append(Relief(scheduler, ledger, graphs))
         self._beats, self._ticks = self._calls(Signal.on_beat), self._calls(Signal.on_tick)

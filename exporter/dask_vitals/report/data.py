@@ -14,5 +14,8 @@ FIELDS = (
 
 
 def as_json(incidents: Iterable[Incident], indent: int | None = 2) -> str:
-    rows = [{name: getattr(incident, name) for name in FIELDS} for incident in incidents]
+    rows = [
+        {name: getattr(incident, name) for name in FIELDS} | {"objects": list(map(vars, incident.objects))}
+        for incident in incidents
+    ]
     return json.dumps({"incidents": rows}, indent=indent)

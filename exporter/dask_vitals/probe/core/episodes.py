@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import deque
+from collections.abc import Callable
 from dataclasses import replace
 
 from dask_vitals.model import Episode, OpenEpisodes
@@ -23,8 +24,14 @@ class Episodes:
         self._unfiled: deque[Episode] = deque(maxlen=layout.EPISODES.cell_count)  # Ended, on a full disk.
         self._ended = 0
         self._ending = False
+        self.callers: dict[str, str] = {}  # By id, what is known of clients that have no name.
+        self.on_put: Callable[[Episode], object] | None = None
 
     def put(self, episode: Episode) -> None:
+        if callers := {client: known for client in episode.clients() if (known := self.callers.get(client))}:
+            episode = replace(episode, callers=callers)
+        if self.on_put is not None:
+            self.on_put(episode)
         if len(self._changed) < layout.EPISODES.cell_count or episode.id in self._changed:
             self._changed[episode.id] = episode
 

@@ -6,10 +6,11 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextvars import ContextVar
+from dataclasses import replace
 from time import monotonic
 from typing import NamedTuple
 
-from dask_vitals.model import PHASES, STEP_PHASES, Activity, MiB
+from dask_vitals.model import PHASES, STEP_PHASES, Activity, Contents, MiB
 from dask_vitals.text import shorten
 
 NOTABLE_BYTES = 8 * MiB
@@ -30,6 +31,7 @@ class Work:
     tasks: int | None = None
     rss_before = 0
     unpacked_bytes = 0  # RSS growth measured around deserialisation.
+    contents: Contents | None = None
     graphs = 0  # A client sends its graphs in batches.
     identifier: Callable[[Work], object] | None = None  # Put off, since most gathers stay too small to matter.
     ended: float | None = None
@@ -66,6 +68,7 @@ class Snapshot(NamedTuple):
     started: float
     step_started: float
     ended: float | None
+    contents: Contents | None
 
     @property
     def key(self) -> Key:
@@ -82,6 +85,7 @@ class Snapshot(NamedTuple):
             subject=brief(self.subject, 80),
             site=self.site,
             rss_before=self.rss_before,
+            contents=self.contents,
         )
 
 
@@ -118,6 +122,9 @@ class Ledger:
         self.clocks = {phase: PhaseClock() for phase in PHASES}
         self.step_seconds = dict.fromkeys(STEP_PHASES, 0.0)
         self.sites: dict[Key, str | None] = {}  # Where watched clients last gathered or scattered from.
+        self.origins: dict[Key, Contents] = {}  # The library that they did so through.
+        self.last_graphs: dict[str | None, Snapshot] = {}  # By client, of large ones.
+        self.waits: dict[str, tuple[float, float]] = {}  # By client: when it was last heard building, and for how long.
         self.baselines: dict[Work, int] = {}  # From the watcher: the memory before small work that then grew.
         self.client_growth = 0
         self.shared_process = False
@@ -151,6 +158,11 @@ class Ledger:
     def site_of(self, work: Work) -> str | None:
         return work.site or self.sites.get((work.source, work.client))
 
+    def contents_of(self, work: Work) -> Contents | None:
+        if (origin := self.origins.get((work.source, work.client))) is None:
+            return work.contents
+        return replace(origin, things=work.contents.things if work.contents else ())
+
     def mark(self, work: Work) -> None:
         """Write down the present moment, because what comes next may freeze or kill the process."""
         self.edge_rss.append(rss := self.rss())
@@ -180,6 +192,7 @@ class Ledger:
             *(work, work.source, work.client, work.subject, self.site_of(work), work.step, work.phase),
             *(work.nbytes, work.tasks, work.unpacked_bytes, work.rss_before or self.baselines.get(work, 0)),
             *(work.notable, work.started, work.step_started, work.ended),
+            contents=self.contents_of(work),
         )
 
     def take(self) -> list[Snapshot]:

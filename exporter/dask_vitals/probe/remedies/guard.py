@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import monotonic
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from dask_vitals.model import Cause, MiB, Refusal
+from dask_vitals.model import CLIENT_TOPIC, Cause, MiB, Refusal, Source, costs
 from dask_vitals.probe.core.episodes import Episodes
 from dask_vitals.probe.core.ledger import Ledger, Work, brief
 from dask_vitals.probe.core.signal import Signal
+from dask_vitals.probe.taps.callers import Callers
 from dask_vitals.probe.taps.gathers import Gathers
 from dask_vitals.probe.taps.graphs import Graphs
 from dask_vitals.probe.taps.wire import Wire
+from dask_vitals.recording import codec
 from dask_vitals.settings import Settings
 from dask_vitals.text import size
 
@@ -45,16 +48,19 @@ class Guard(Signal):
         episodes: Episodes,
         settings: Settings,
         limit: int,
-        taps: tuple[Wire, Graphs, Gathers],
+        taps: tuple[Wire, Graphs, Gathers, Callers],
     ) -> None:
         super().__init__()
         self._scheduler, self._ledger, self._episodes = scheduler, ledger, episodes
         self._settings, self._memory_limit, self._taps = settings, limit, taps
         self._admissions: WeakKeyDictionary[Work, Admission] = WeakKeyDictionary()
+        self._announced: dict[str, int] = {}  # The largest graph that each watched client was last told of.
         self._last: tuple[str, str | None, float] = ("", None, 0.0)
 
     def install(self) -> None:
-        wire, graphs, gathers = self._taps
+        wire, graphs, gathers, self._callers = self._taps
+        if self._settings.guard_max_graph_size:
+            graphs.check_size = self.hook.safe(self.check_graph)
         graphs.check = self.hook.safe(self.check_tasks)
         if self._settings.guard_max_result_size:
             gathers.check, gathers.refusal = self.hook.safe(self.check_keys), self.refusal
@@ -97,6 +103,48 @@ class Guard(Signal):
             "with client.gather(futures, direct=True), if this machine can reach them.",
         )
 
+    def _largest_graph(self, work: Work) -> int:
+        setting = self._settings.guard_max_graph_size
+        return setting if isinstance(setting, int) else max(_ALWAYS_FITS, costs.largest_graph(self._room(work)))
+
+    def allowance(self) -> dict[str, Any] | None:
+        """What a watched client needs in order to refuse a graph before it sends it."""
+        if not self._settings.guard_max_graph_size:
+            return None
+        allowed, auto = self._largest_graph(Work(Source.GRAPH, 0.0)), self._settings.guard_max_graph_size == "auto"
+        return {"bytes": allowed, "auto": auto, "refuse": self._settings.guard_action == "refuse"}
+
+    def on_beat(self, now: float) -> None:
+        if self._callers.watched and (allowance := self.allowance()):
+            announced, self._announced = self._announced, {}
+            for client in self._callers.watched:
+                self._announced[client] = before = announced.get(client, 0)
+                if abs(allowance["bytes"] - before) > before / 10:
+                    self._announced[client] = allowance["bytes"]
+                    self._callers.tell(client, allowance=allowance)
+
+    def on_event(self, topic: str, event: dict[str, Any]) -> None:
+        if topic == CLIENT_TOPIC and event.get("action") == "refused" and event.get("client") in self._callers.watched:
+            with contextlib.suppress(ValueError, TypeError, AttributeError):  # Any client can log anything.
+                told = codec.decode(event["refusal"][:4096], Refusal)
+                self._record(
+                    replace(told, cause=Cause.GRAPH_DATA, client=brief(event["client"]), ongoing=False, callers={})
+                )
+
+    def check_graph(self, work: Work, nbytes: int) -> str | None:
+        """For a client that is not watched. Its bytes are here already, but nothing has been made of them."""
+        if nbytes <= _ALWAYS_FITS and self._settings.guard_max_graph_size == "auto":
+            return None
+        if nbytes <= (allowed := self._largest_graph(work)):
+            return None
+        if work.client in self._callers.watched and self._settings.guard_action != "refuse":
+            return None  # It has warned itself.
+        text = (
+            f"This graph holds {size(nbytes)}, more than the {size(allowed)} allowed (vitals.guard.max-graph-size). "
+            "Load the data on the workers, or use client.scatter(data, direct=True) and pass the future."
+        )
+        return self._intervene(work, Cause.GRAPH_DATA, nbytes, allowed, text)
+
     def _room(self, work: Work) -> int:
         rss, own = self._ledger.rss(), self._admission(work)
         own.rss_before = own.rss_before or rss
@@ -124,23 +172,17 @@ class Guard(Signal):
             "Use larger chunks or partitions, or submit the work in parts.",
         )
 
+    def _record(self, refusal: Refusal) -> None:
+        if self._last[:2] != (refusal.cause, refusal.client) or monotonic() - self._last[2] > _REPEAT_SECONDS:
+            self._last = refusal.cause, refusal.client, monotonic()
+            self._episodes.put(replace(refusal, id=self._episodes.new_id(), started=time.time()))
+
     def _intervene(self, work: Work, cause: str, wanted: int, allowed: int, text: str) -> str | None:
-        refuse, now = self._settings.guard_action == "refuse", monotonic()
-        admission = self._admission(work)
+        refuse, admission = self._settings.guard_action == "refuse", self._admission(work)
         admission.flagged_at = work.graphs
-        if self._last[:2] != (cause, work.client) or now - self._last[2] > _REPEAT_SECONDS:
-            self._last = cause, work.client, now
-            record = Refusal(
-                *(self._episodes.new_id(), time.time(), 0.0, False),
-                cause=cause,
-                wanted=wanted,
-                allowed=allowed,
-                refused=refuse,
-                client=brief(work.client),
-                subject=brief(work.subject, 80),
-                site=self._ledger.site_of(work),
-            )
-            self._episodes.put(record)
+        client, subject, site = brief(work.client), brief(work.subject, 80), self._ledger.site_of(work)
+        facts = cause, wanted, allowed, refuse, client, subject, site, self._ledger.contents_of(work)
+        self._record(Refusal(0, 0.0, 0.0, False, *facts))
         if refuse:
             admission.refusal = f"Refused by dask-vitals, to keep the scheduler alive. {text}"
             return admission.refusal

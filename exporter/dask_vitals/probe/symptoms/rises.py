@@ -62,6 +62,7 @@ class Tally:
             step=building.step if building else "",
             subject=brief(work.subject, 80),
             site=work.site,
+            contents=work.contents,
             materialize_bytes=min(self.growth, self.by_step[Stage.MATERIALIZE]),
             order_bytes=min(self.growth, self.by_step[Stage.ORDER]),
         )

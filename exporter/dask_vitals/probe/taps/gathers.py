@@ -10,12 +10,13 @@ from itertools import islice
 from time import monotonic
 from typing import Any
 
-from dask_vitals.model import Source, Stage
+from dask_vitals.model import Contents, Source, Stage, Thing
 from dask_vitals.model.costs import LARGE_MESSAGE
-from dask_vitals.probe.core.ledger import Ledger, Work, current_work
+from dask_vitals.probe.core.ledger import Ledger, Work, brief, current_work
 from dask_vitals.probe.core.signal import Signal
 from dask_vitals.probe.core.sizes import serialized_bytes
 from dask_vitals.probe.taps.wire import Wire
+from dask_vitals.text import type_name
 
 _KEYS_TO_ASK = 16
 _PLUMBING = ("finalize", "repartition", "concatenate", "to_string_dtype")
@@ -74,6 +75,9 @@ class Gathers(Signal):
         wanted = [task for key in islice(keys, _KEYS_TO_ASK) if (task := tasks.get(key))]
         if wanted:
             work.client, work.subject = self._asker(comm, wanted), _meaningful_prefix(wanted[0])
+            largest = max(wanted, key=lambda task: task.nbytes)
+            kind = type_name(largest.type) if largest.type else None
+            work.contents = Contents((Thing(kind, len(keys), task=brief(_meaningful_prefix(largest), 60)),))
 
     def _asker(self, comm: Any, wanted: list[Any]) -> str | None:
         """A gather names no client. It is one that wants all the keys, and unknown if several do."""

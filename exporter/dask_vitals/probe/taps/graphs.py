@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
+import asyncio
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import distributed.scheduler
+from distributed.core import error_message
 
-from dask_vitals.model import SITE_FIELD, Source, Stage, Status
+from dask_vitals.model import ORIGIN_FIELD, SITE_FIELD, Contents, KiB, Source, Stage, Status, Thing
 from dask_vitals.model.costs import LARGE_MESSAGE
 from dask_vitals.probe.core.hooks import Hook
 from dask_vitals.probe.core.ledger import Ledger, Work, brief, current_work
+from dask_vitals.probe.core.looking import in_graph
+from dask_vitals.probe.core.origins import origin_of
 from dask_vitals.probe.core.signal import Signal
 from dask_vitals.probe.core.sizes import frame_bytes
 
-_Listener = Callable[[Any, dict[str, Any]], str | None]
+# It gives the text of a refusal, or a function to run in place of the one that was to be offloaded.
+_Listener = Callable[[Any, dict[str, Any]], str | Callable[..., Any] | None]
+_HEAVY_BYTES = 256 * KiB
+_MANY_TASKS = 2000
+_HANDOVER_SECONDS = 3.0
 
 
 class _OffloadPatch:
@@ -31,8 +40,9 @@ class _OffloadPatch:
 
             def offload(function: Any, /, *args: Any, **kwargs: Any) -> Any:
                 for listener in self.listeners:
-                    if refusal := listener(function, kwargs):
-                        raise MemoryError(refusal)
+                    if isinstance(answer := listener(function, kwargs), str):
+                        raise MemoryError(answer)
+                    function = answer or function
                 return original(function, *args, **kwargs)
 
             self._patch.put(vars(distributed.scheduler), "offload", offload)
@@ -52,6 +62,7 @@ class Graphs(Signal):
 
     def __init__(self, scheduler: Any, ledger: Ledger) -> None:
         super().__init__()
+        self.look_hook = self.hook
         self.count = 0
         self.tasks = 0
         self.nbytes = 0
@@ -59,10 +70,13 @@ class Graphs(Signal):
         self.last_tasks = 0
         self.check: Callable[[Work, int], str | None] | None = None
         self.refusal: str | None = None  # The guard's answer to the last graph that it was asked about.
+        self.check_size: Callable[[Work, int], str | None] | None = None
         self.before_task_states: Callable[[], object] | None = None
         self._scheduler = scheduler
         self._ledger = ledger
         self._rss_at_entry = 0
+        # The origin and collections of the graph being built, and its size.
+        self._said: dict[Work, tuple[Any, Any, int]] = {}
         # Tasks from earlier graphs of the same message: a client sends its graphs in batches.
         self._earlier_tasks: dict[Work, int] = {}
 
@@ -78,6 +92,8 @@ class Graphs(Signal):
         async def update_graph(*args: Any, **kwargs: Any) -> Any:
             state = entered(kwargs)
             try:
+                if state and self.check_size and (refusal := self.check_size(state[0], self.last_bytes)):
+                    return hook.safe(self._refuse)(kwargs, refusal)
                 running = original(*args, **kwargs)
                 del args, kwargs  # Or the payload would live as long as this frame.
                 return await running
@@ -120,13 +136,47 @@ class Graphs(Signal):
         metadata = message.get("span_metadata")
         if type(metadata) is dict and SITE_FIELD in metadata:
             work.site = brief(metadata.pop(SITE_FIELD), 100)
+        if type(metadata) is dict:
+            self._said[work] = metadata.pop(ORIGIN_FIELD, None), metadata.get("collections"), nbytes
+            if work.notable or self.check is not None:
+                work.contents = self._origin(work)
         work.graphs += 1
         self.count += 1
         self.nbytes += nbytes
         self.last_bytes = nbytes
         return work, seen_on_wire
 
-    def _offloading(self, function: Any, arguments: dict[str, Any]) -> str | None:
+    def _origin(self, work: Work) -> Contents:
+        said, collections, _ = self._said.get(work, (None, None, 0))
+        heard, seconds = self._ledger.waits.get(work.client or "", (0.0, 0.0))
+        recent = heard > work.started - _HANDOVER_SECONDS
+        return replace(origin_of(said, collections), client_seconds=seconds if recent else 0.0)
+
+    def _refuse(self, message: dict[str, Any], refusal: str) -> None:
+        """As Dask fails a graph that it cannot load, but without unpickling it."""
+        error = error_message(MemoryError(refusal))
+        for key in message["keys"]:
+            failed = {"op": "task-erred", "key": key, "exception": error["exception"], "traceback": error["traceback"]}
+            self._scheduler.report(failed, client=message["client"])
+
+    def _looking(self, work: Work, materialize: Callable[..., Any]) -> Callable[..., Any]:
+        """The look runs on Dask's own thread for slow work, as part of the step that makes the graph."""
+        heavy, loop = self._said.get(work, (None, None, 0))[2] >= _HEAVY_BYTES, asyncio.get_running_loop()
+
+        def materialize_and_look(*args: Any, **kwargs: Any) -> Any:
+            result = materialize(*args, **kwargs)
+            if (heavy or len(result[0]) >= _MANY_TASKS) and (found := self.look_hook.safe(in_graph)(result[0], heavy)):
+                loop.call_soon_threadsafe(self.look_hook.safe(self._note_contents), work, *found)
+            return result
+
+        return materialize_and_look
+
+    def _note_contents(self, work: Work, things: tuple[Thing, ...], operations: dict[str, int]) -> None:
+        known = work.contents.things if work.contents else ()
+        if not known or (things and (things[0].bytes or 0) > (known[0].bytes or 0)):  # Of a batch, the heaviest graph.
+            work.contents = replace(self._origin(work), things=things, operations=operations)
+
+    def _offloading(self, function: Any, arguments: dict[str, Any]) -> str | Callable[..., Any] | None:
         work = current_work.get()
         if work is None or work not in self._earlier_tasks:
             return None
@@ -136,6 +186,7 @@ class Graphs(Signal):
             if self._rss_at_entry:
                 work.unpacked_bytes += max(0, self._ledger.rss() - self._rss_at_entry)
             self._ledger.advance(work, Stage.MATERIALIZE)
+            return self._looking(work, function)
         return None
 
     def _creating(self, arguments: dict[str, Any]) -> str | None:
@@ -156,6 +207,9 @@ class Graphs(Signal):
 
     def _left(self, work: Work, seen_on_wire: bool) -> None:
         del self._earlier_tasks[work]
+        self._said.pop(work, None)
+        if work.notable and work.client in self._ledger.waits:
+            self._ledger.last_graphs[work.client] = self._ledger.snapshot(work)
         if not seen_on_wire:
             self._ledger.end(work)
             current_work.set(None)  # A task that Dask starts when this client leaves would keep it for an hour.
@@ -182,3 +236,13 @@ class GraphSteps(Signal):
 
     def install(self) -> None:
         self._graphs.install_steps(self.hook)
+
+
+class GraphContents(Signal):
+    """Only a hook of its own, so that a graph that cannot be looked into is still followed."""
+
+    name, provides = "contents", "the objects and operations in a graph"
+
+    def __init__(self, graphs: Graphs) -> None:
+        super().__init__()
+        graphs.look_hook = self.hook

@@ -8,16 +8,19 @@ import re
 from collections import Counter
 from typing import Any
 
-from dask_vitals.model import Source
+from dask_vitals.model import Contents, Source, Thing
+from dask_vitals.model.costs import LARGE_MESSAGE
 from dask_vitals.probe.core.hooks import Hook
 from dask_vitals.probe.core.ledger import Ledger, Work, current_work
 from dask_vitals.probe.core.owners import only_client, owner_of
 from dask_vitals.probe.core.signal import Signal
 from dask_vitals.probe.core.sizes import estimate
 from dask_vitals.probe.taps.wire import ROUTES
+from dask_vitals.text import shorten, type_name
 
 _UUID = re.compile(r"-?[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")
 _EXCEPTION_TYPE = re.compile(r"[A-Z]\w{1,60}(?=\()")  # The start of its repr. The rest can hold data.
+_HASHED = re.compile(r"-[0-9a-f]{32}$")
 _MOST_SORTS = 50
 Failure = tuple[str | None, str | None, str | None]  # prefix, client, exception type
 
@@ -86,6 +89,8 @@ class Uploads(Signal):
             name or None,
             client or work.client or only_client(self._scheduler),
         )
+        if nbytes >= LARGE_MESSAGE and source != Source.PLUGIN:
+            work.contents = Contents((_thing(op, message),))
         self._ledger.advance(work, step)
         return work
 
@@ -108,3 +113,35 @@ class Uploads(Signal):
                 failure = work.subject, work.client, named[0] if named else None
                 if failure in self.failures or len(self.failures) < _MOST_SORTS:
                     self.failures[failure] += 1
+
+
+def _thing(op: str, message: dict[str, Any]) -> Thing:
+    """What a transfer's header and name say. Its data stays as it came, never unpickled."""
+    data = message["data"]
+    several = op == "scatter" or "names" in message
+    key, first = next(iter(data.items())) if op == "scatter" else (None, data[0] if several else data)
+    header = getattr(first, "header", None) or {}
+    # Dask names what is scattered after its type.
+    kind = header.get("type") or (_HASHED.sub("", key) if type(key) is str and _HASHED.search(key) else None)
+    if kind is None and type(first) in (bytes, str, list, tuple, dict):
+        kind = type(first).__name__
+    inner = header.get("sub-header") or {}
+    shape, dtype = inner.get("shape"), inner.get("dtype")
+    name = message["names"][0] if "names" in message else message.get("name")
+    return Thing(
+        type=type_name(kind) if type(kind) is str else None,
+        count=len(data) if several else 1,
+        shape=tuple(map(int, shape[:8])) if shape else None,
+        dtype=_dtype_name(dtype[1]) if dtype and not dtype[0] else None,
+        name=None if name is None else shorten(str(name), 60),
+    )
+
+
+def _dtype_name(code: Any) -> str | None:
+    """NumPy's ``<f8`` as ``float64``, without NumPy."""
+    match = re.fullmatch(r".([fiuc])(\d+)", str(code))
+    return (
+        None
+        if match is None
+        else {"f": "float", "i": "int", "u": "uint", "c": "complex"}[match[1]] + str(int(match[2]) * 8)
+    )

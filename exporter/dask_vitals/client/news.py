@@ -1,0 +1,71 @@
+"""Warns the person at the keyboard of the incidents that their client causes. It needs no stack."""
+
+from __future__ import annotations
+
+import contextlib
+import warnings
+from collections import deque
+from time import monotonic
+
+from dask_vitals import VitalsWarning
+from dask_vitals.diagnosis import diagnose
+from dask_vitals.model import Episode, Incident, Kind, Recording, Run, Sighting
+from dask_vitals.observe.board import Board
+from dask_vitals.recording import codec
+from dask_vitals.text import printable
+
+
+def warn(text: str) -> None:
+    try:
+        warnings.warn_explicit(text, VitalsWarning, "dask-vitals", 0)
+    except VitalsWarning as warning:  # Under -W error. It is still worth reading, but never worth a failure.
+        warnings.showwarning(warning, VitalsWarning, "dask-vitals", 0)
+
+
+class News:
+    """The probe sends episodes, and the same diagnosis and board as an exporter's make messages of them."""
+
+    def __init__(self, client_id: str) -> None:
+        self._client_id = client_id
+        self._arrived: deque[bytes] = deque(maxlen=200)
+        self._run: Run | None = None
+        self._board = Board()
+        self._shown: set[str] = set()
+
+    def hear_run(self, encoded: bytes) -> None:
+        run = codec.decode(encoded, Run)
+        if self._run is None or self._run.id != run.id:
+            self._run, self._board = run, Board(run.repeat_window)
+
+    def hear_episode(self, encoded: bytes) -> None:
+        self._arrived.append(encoded)
+
+    def show(self, closing: bool = False) -> None:
+        if self._run is None or not (self._arrived or self._board.has_entries):
+            return
+        latest: dict[int, Episode] = {}
+        while self._arrived:
+            with contextlib.suppress(codec.UnknownRecord):
+                episode = codec.decode(self._arrived.popleft(), Episode)
+                latest[episode.id] = episode
+        found = diagnose(Recording(self._run, episodes=tuple(latest.values())), Sighting(alive=True))
+        judged, now = frozenset(map(str, latest)), monotonic()
+        self._board.update(found, now, None, [], ended=now if closing else None, judged=judged)
+        offers = self._board.outbox.offers
+        for offer in list(offers.values()):
+            if (
+                offer.message.is_first
+                and offer.message.incident.id not in self._shown
+                and self._is_ours(offer.message.incident)
+            ):
+                self._shown.add(offer.message.incident.id)
+                warn(_text(offer.message.incident))
+        self._shown &= {offer.message.incident.id for offer in offers.values()}
+
+    def _is_ours(self, incident: Incident) -> bool:
+        """A refusal has raised its own error."""
+        return incident.client == self._client_id and incident.kind != Kind.GUARD
+
+
+def _text(incident: Incident) -> str:
+    return f"{printable(incident.cluster)}: {incident.headline}\n{incident.evidence}\n{incident.advice}"
