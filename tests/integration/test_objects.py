@@ -7,6 +7,7 @@ import pytest
 from jupyter_client.manager import start_new_kernel
 
 from tests.harness.cluster import Cluster, cli
+from tests.harness.waiting import wait_for
 
 PRELUDE = """\
 import sys, warnings, numpy as np, dask.array as da, dask_vitals
@@ -23,7 +24,7 @@ SETTINGS = {"spike_threshold": "24MiB", "spawn_exporter": "false"}
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     cluster = Cluster(tmp_path_factory.mktemp("objects"), **SETTINGS)
-    yield cluster.start(workers=1)
+    yield cluster.start(workers=2)  # With one thread in all, joblib would run its jobs itself.
     cluster.close()
 
 
@@ -55,9 +56,10 @@ CASES = {
         ["which the function of `lookup` closes over", "instead of closing over it"],
     ),
     "map_keyword": (
-        "client.gather(client.map(lambda i, weights: i, range(3), weights=data, key='score'))",
-        {"type": "numpy.ndarray", "count": 1, "role": "argument"},
-        ["passed as an argument to", "client.scatter"],
+        # Dask 2026.11 fails such a graph once it has built it, so this only waits.
+        "wait(client.map(lambda i, weights: i, range(3), weights=data))",
+        {"type": "numpy.ndarray", "count": 1, "role": "argument", "name": "weights"},
+        ["under the name `weights`, passed as an argument", "client.scatter"],
     ),
     "map_partitions_argument": (
         "import pandas as pd, dask.dataframe as dd; "
@@ -144,13 +146,12 @@ def test_a_jupyter_kernel_gives_the_cell_and_shows_the_warning(make_cluster):
         run("dask_vitals.watch(client)")
         run("data = os.urandom(40_000_000)\nclient.submit(len, data).result()")
         (spike,) = cluster.wait_for_incidents("memory_spike")
-        run("client.close()")
+        wait_for(lambda: run("pass") or "VitalsWarning" in "".join(printed))
     finally:
         session.stop_channels()
         kernel.shutdown_kernel(now=True)
     assert spike.site == "In[3]:2"
     assert spike.evidence.startswith("`rain.ipynb` (")
-    assert "VitalsWarning" in "".join(printed)
 
 
 SPIKE_TWICE = """

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import sys
+import threading
 import warnings
 from collections import deque
 from time import monotonic
@@ -31,6 +33,12 @@ class News:
         self._run: Run | None = None
         self._board = Board()
         self._shown: set[str] = set()
+        self._unread: deque[str] = deque(maxlen=20)
+        self._judging = threading.Lock()
+        # A notebook would file another thread's output under the cell that started that thread.
+        self._shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+        if self._shell is not None:
+            self._shell.events.register("post_run_cell", self._warn)
 
     def hear_run(self, encoded: bytes) -> None:
         run = codec.decode(encoded, Run)
@@ -41,6 +49,24 @@ class News:
         self._arrived.append(encoded)
 
     def show(self, closing: bool = False) -> None:
+        with self._judging:
+            self._judge(closing)
+        if self._shell is None or closing:
+            self._warn()
+
+    def close(self) -> None:
+        """Show what has not settled yet, since no more will come."""
+        self.show(closing=True)
+        if self._shell is not None:
+            self._shell.events.unregister("post_run_cell", self._warn)
+            self._shell = None
+
+    def _warn(self, *_: object) -> None:
+        with contextlib.suppress(IndexError):
+            while True:
+                warn(self._unread.popleft())
+
+    def _judge(self, closing: bool) -> None:
         if self._run is None or not (self._arrived or self._board.has_entries):
             return
         latest: dict[int, Episode] = {}
@@ -59,7 +85,7 @@ class News:
                 and self._is_ours(offer.message.incident)
             ):
                 self._shown.add(offer.message.incident.id)
-                warn(_text(offer.message.incident))
+                self._unread.append(_text(offer.message.incident))
         self._shown &= {offer.message.incident.id for offer in offers.values()}
 
     def _is_ours(self, incident: Incident) -> bool:

@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import functools
 import math
@@ -28,7 +29,7 @@ from dask_vitals.recording import codec
 _LOOK_SECONDS = 0.2
 _GREETING_SECONDS = 60.0
 _QUIET_SECONDS = 0.5  # Shorter calls are not reported.
-_WRAPPED = ("_graph_to_futures", "_send_to_scheduler", "sync", "compute", "persist", "close")
+_WRAPPED = ("_graph_to_futures", "_send_to_scheduler", "sync", "compute", "persist")
 # What Client.sync is given by gather(), Future.result() and scatter().
 _TRANSFERS = {"_gather": Source.RESULT_GATHER, "_result": Source.RESULT_GATHER, "_scatter": Source.SCATTER}
 _reporters: weakref.WeakKeyDictionary[Any, Reporter] = weakref.WeakKeyDictionary()
@@ -49,7 +50,6 @@ class Reporter:
     def __init__(self, client: Any) -> None:
         self.allowance: dict[str, Any] | None = None
         self._news = News(client.id) if settings.load()[0].warn else None
-        self._showing = threading.Lock()
         self._greeted = 0.0
         self._expressions: dict[int, tuple[Any, float]] = {}  # What each thread is submitting, and since when.
         self._serialised = 0.0  # How long the last submission took.
@@ -72,10 +72,12 @@ class Reporter:
         before = self._hook.safe(self._before)
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:
+            if (client := self._client()) is None:
+                return None  # It is being collected, and closing says goodbye through one of these.
             if refusal := before(name, args, kwargs):
                 raise MemoryError(refusal)
             try:
-                return method(self._client(), *args, **kwargs)
+                return method(client, *args, **kwargs)
             finally:
                 if name == "_graph_to_futures":
                     _, since = self._expressions.pop(threading.get_ident(), (None, monotonic()))
@@ -98,8 +100,6 @@ class Reporter:
             kwargs["span_metadata"] = {**kwargs["span_metadata"], **said}
         elif name in ("compute", "persist"):
             self._threads_in_own_calls.add(threading.get_ident())
-        elif name == "close":
-            self._show(closing=True)
         elif source := _TRANSFERS.get(getattr(args[0] if args else None, "__name__", "")):
             origin = calls.own_origin()
             if origin != self._sites.get(source):
@@ -130,11 +130,6 @@ class Reporter:
         if self._news and "episode" in news:
             self._news.hear_episode(news["episode"])
 
-    def _show(self, closing: bool = False) -> None:
-        if self._news is not None:
-            with self._showing:
-                self._news.show(closing)
-
     def _send(self, **event: Any) -> None:
         """As a logged event, which a scheduler without the probe simply stores."""
         client = self._client()
@@ -147,12 +142,20 @@ class Reporter:
             client.loop.add_callback(send, client.scheduler, {"client": client.id, **event})
 
     def _watch(self) -> None:
+        last_words = self._hook.safe(self._news.close if self._news else lambda: None)
+        atexit.register(last_words)
+        self._watch_until_closed()
+        last_words()
+        atexit.unregister(last_words)
+
+    def _watch_until_closed(self) -> None:
         while not self._stop.wait(_LOOK_SECONDS):
             if getattr(self._client(), "status", "closed") == "closed":
                 return
             self._hook.retry(monotonic())
             self._hook.safe(self._look)()
-            self._hook.safe(self._show)()
+            if self._news is not None:
+                self._hook.safe(self._news.show)()
             if monotonic() - self._greeted > _GREETING_SECONDS:
                 self._hook.safe(self.greet)()
 

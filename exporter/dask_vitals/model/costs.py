@@ -94,5 +94,5 @@ def largest_graph(room: int) -> int:
 
 
 def to_send_from_a_worker(nbytes: int) -> int:
-    """The result, its pickle, and the buffer in which that grew."""
-    return WORST_COPIES * nbytes
+    """Text is the worst: it can double as UTF-8, and that is held by each string, the pickle and its buffer."""
+    return 7 * nbytes

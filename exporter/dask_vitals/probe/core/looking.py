@@ -31,6 +31,7 @@ _NAMED = 3
 @dataclass
 class _Sort:
     largest: Weight
+    keyword: str | None = None
     count: int = 0
     nbytes: int = 0
 
@@ -56,6 +57,7 @@ def _sent_with(function: Any) -> list[Any]:
 class Look:
     def __init__(self) -> None:
         self._sorts: dict[tuple[str, str | None, str | None, str], _Sort] = {}
+        self.keywords: set[str] = set()  # `client.map` gives a large keyword argument a key of its own.
         self._seen: set[int] = set()
         self._pause_at = time.monotonic() + _SLICE_SECONDS
 
@@ -67,6 +69,8 @@ class Look:
 
     def into(self, root: Any, key: Any = None, stands_for: int = 1, most: int = _MOST_VISITS_IN_A_TASK) -> None:
         whole = type(root).__name__ == "DataNode" if self._is_plumbing(type(root)) else True
+        if whole and self._is_plumbing(type(root)) and type(key) is str and key.isidentifier():
+            self.keywords.add(key)
         pending = [(root, key, Role.INPUT if whole and _is_input(key) else Role.ARGUMENT)]
         limit = min(len(self._seen) + most, _MOST_VISITS)
         while pending and len(self._seen) < limit:
@@ -114,10 +118,10 @@ class Look:
     def _count(self, weight: Weight, key: Any, role: Role, stands_for: int) -> None:
         if weight.nbytes < _HEAVY or len(self._sorts) > 200:
             return
-        task = _name(key)
+        task, keyword = (None, _name(key)) if type(key) is str and key in self.keywords else (_name(key), None)
         if role == Role.ARGUMENT and type(key) is tuple and (task or "").startswith(("frompandas", "from_pandas")):
             role = Role.INPUT
-        sort = self._sorts.setdefault((weight.type, weight.dtype, task, role), _Sort(weight))
+        sort = self._sorts.setdefault((weight.type, weight.dtype, task, role), _Sort(weight, keyword))
         # The first may be shared by all its tasks. A second shows that each has its own.
         times = stands_for if sort.count else 1
         sort.count, sort.nbytes = sort.count + times, sort.nbytes + times * weight.nbytes
@@ -126,7 +130,7 @@ class Look:
     def things(self) -> tuple[Thing, ...]:
         ranked = sorted(self._sorts.items(), key=lambda item: -item[1].nbytes)[:_NAMED]
         return tuple(
-            Thing(kind, sort.count, sort.nbytes, sort.largest.shape, dtype, task, role)
+            Thing(kind, sort.count, sort.nbytes, sort.largest.shape, dtype, task, role, sort.keyword)
             for (kind, dtype, task, role), sort in ranked
             if sort.nbytes >= ranked[0][1].nbytes / 20
         )

@@ -7,9 +7,19 @@ from typing import Any
 from dask_vitals.model import Contents, Library
 from dask_vitals.text import shorten
 
-# What Dask itself says of a graph's collections, by the start of their type.
-_COLLECTIONS = {
+# Dask itself says only the class's name of a graph's collections.
+_CLASSES = {
     "Future": Library.FUTURES,
+    "Array": Library.ARRAY,
+    "DataFrame": Library.DATAFRAME,
+    "Series": Library.DATAFRAME,
+    "Bag": Library.BAG,
+    "Item": Library.BAG,
+    "Delayed": Library.DELAYED,
+    "DataArray": Library.XARRAY,
+    "Dataset": Library.XARRAY,
+}
+_MODULES = {
     "dask.array": Library.ARRAY,
     "dask.dataframe": Library.DATAFRAME,
     "dask_expr": Library.DATAFRAME,
@@ -19,14 +29,14 @@ _COLLECTIONS = {
 }
 
 
-def library_of(type_name: str) -> str | None:
-    return next((library for start, library in _COLLECTIONS.items() if type_name.startswith(start)), None)
+def library_of(module: str) -> str | None:
+    return next((library for start, library in _MODULES.items() if module.startswith(start)), None)
 
 
 def origin_of(said: Any, collections: Any = None) -> Contents:
     library, collection = said if type(said) in (list, tuple) and len(said) == 2 else (None, None)
     if type(library) is not str and collections:
-        library = library_of(str(collections[0].get("type")))
+        library = _CLASSES.get(str(collections[0].get("type")))
     return Contents(
         library=shorten(library, 40) if isinstance(library, str) else None,
         collection=shorten(collection, 60) if type(collection) is str else None,
