@@ -13,3 +13,52 @@ worker-oom-all: {worker_loss/memory_all_tasks: "`hog`"}
 worker-oom-skew: {worker_loss/memory_skewed_task: "`hog`"}
 blocking-call: {stall/handler: run_on_scheduler}
 killed-idle: {death/unknown: it was idle}
+missing-resource: {stuck/unmet_requirement: "GPU"}
+leaked-lock: {stuck/straggler: "write_part"}
+nested-deadlock: {stuck/deadlock: "parent"}
+leak-pause: {stuck/worker_leak: "convert"}
+native-crash: {worker_loss/task_crash: "decode"}
+lifetime-loop: {stuck/restart_loop: "simulate"}
+leak-restart: {worker_loss/worker_leak: "convert"}
+fatal-download: {worker_loss/result_gather: "read_notes"}
+large-upload: {memory_spike/plugin_upload: "large-upload"}
+deep-chain: {memory_spike/graph_shape: "to order"}
+scheduler-lacks-module: {task_failure/graph_rejected: "site_helpers"}
+status-probe: {overload/dashboard: "/status"}
+one-long-task: {}
+slow-downloads: {}
+nested-done-right: {}
+kept-messages: {memory_leak/message_log: "messages"}
+too-little-of-a-resource: {stuck/unmet_requirement: "memory_gb"}
+taking-turns-at-a-resource: {}
+brief-holds-of-the-gil: {}
+one-block-never-converges: {stuck/straggler: "converge"}
+a-slow-last-step: {}
+a-long-turn-under-a-semaphore: {}
+parents-that-leave-children-for-later: {}
+a-cache-that-levels-off: {}
+a-cache-without-a-bound: {stuck/worker_leak: "tokenise"}
+a-model-scattered-once: {}
+no-room-to-spill: {stuck/spill_failed: "disk"}
+results-that-cannot-be-pickled: {stuck/spill_failed: "disk"}
+spilling-that-works: {}
+always-rescheduled: {stuck/restart_loop: "fetch"}
+short-tasks-on-short-lived-workers: {}
+a-progress-bar: {}
+tasks-of-a-tenth-of-a-second: {}
+a-library-that-aborts: {worker_loss/task_crash: "solve"}
+a-proper-health-check: {}
+workers-restarted-on-purpose: {}
+a-long-call-that-frees-the-gil: {}
+a-regular-expression-that-explodes: {worker_loss/heartbeat_timeout: "match"}
+large-tasks-that-clean-up: {}
+figures-that-are-never-closed: {worker_loss/worker_leak: "plot"}
+a-plugin-that-holds-an-array: {memory_spike/plugin_upload: "embeddings", stall/handler: serialisation}
+a-small-upload: {}
+the-same-recurrence-in-stages: {}
+an-older-module-on-the-scheduler: {task_failure/graph_rejected: "AttributeError"}
+some-inputs-are-bad: {}
+an-idle-actor: {}
+one-client-that-sends-arrays: {memory_leak/message_log: "messages"}
+the-same-without-the-log: {}
+workers-that-come-late: {}

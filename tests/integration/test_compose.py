@@ -1,5 +1,6 @@
 """The real docker-compose.yml and Dockerfile, on stand-in images. Grafana is checked but never started."""
 
+import ipaddress
 import json
 import os
 import re
@@ -202,7 +203,8 @@ def test_a_remote_sidecar_that_is_cut_off_is_lost_and_found_again(compose, docke
 def test_with_an_empty_mount_a_proxy_and_alertmanager_down_the_hosts_incident_still_arrives(
     compose, docker, make_cluster, tmp_path
 ):
-    host = docker.networks.get("bridge").attrs["IPAM"]["Config"][0]["Gateway"]  # What host.docker.internal is.
+    bridge = docker.networks.get("bridge").attrs["IPAM"]["Config"][0]
+    host = bridge.get("Gateway") or str(ipaddress.ip_network(bridge["Subnet"])[1])  # What host.docker.internal is.
     proxy, cluster = Slack(host), make_cluster(cluster="desktop", host=host, send_threshold="40MiB").start(workers=1)
     (tmp_path / "empty").mkdir()
     images = {name: value for name, value in compose.env.items() if name.endswith("_IMAGE")}

@@ -36,6 +36,7 @@ CASES = {
         "unknown",
         "packing",
     ),
+    "easing off after it was sent": (load(0.7, busiest=0.95, **TINY), "tiny_tasks", "tasks a second"),
     "busy, with room to spare": (load(0.7, **TINY), None, ""),
 }
 

@@ -60,7 +60,7 @@ def diagnose(run: Run, load: Overload) -> list[Incident]:
         "one long stall. Workers and clients wait for it, and more workers will not help."
     )
     # Tasks are what a scheduler is for, so they may take more of it than pages may.
-    harmful = busy >= _SATURATED or cause == Cause.DASHBOARD
+    harmful = max(busy, load.busiest) >= _SATURATED or cause == Cause.DASHBOARD
     if subject == SERIALISATION and load.duration < _PATIENCE_WITH_DATA * run.stuck_threshold:
         harmful = False
     incident = Incident(

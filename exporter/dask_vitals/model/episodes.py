@@ -188,6 +188,7 @@ class Overload(Episode, tag="Overload"):
     pages: dict[str, int] = field(default_factory=dict)
     prefix: str | None = None
     foreign_function: str | None = None  # The commonest that is neither Dask's nor Python's.
+    busiest: float = 0.0  # The highest that the busy share has been in any record of it.
 
 
 @dataclass(frozen=True)

@@ -102,6 +102,7 @@ class Overloads(Signal):
         self._samples[place] += 1
 
     def _report(self, first: _Counts, last: _Counts) -> None:
+        share = round((last.busy - first.busy) / (last.time - first.time), 3)
         self._record = Overload(
             id=self._record.id if self._record else self._episodes.new_id(),
             started=self._record.started if self._record else wall_time(first.time),
@@ -115,6 +116,7 @@ class Overloads(Signal):
             request_seconds=round(last.request_seconds - first.request_seconds, 3),
             pages=dict((last.pages - first.pages).most_common(3)),
             prefix=self._progress.largest,
+            busiest=max(share, self._record.busiest if self._record else 0.0),
             foreign_function=self._foreign.most_common(1)[0][0] if self._foreign else None,
         )
         self._episodes.put(self._record)

@@ -34,6 +34,12 @@ class _Watch:
         return replace(self.sign.holdup, seconds=round(self.seen - self.since, 1))
 
 
+def _was_given_up(before: Holdup, now: Holdup) -> bool:
+    """What waited has been cancelled. The record keeps its evidence, or the incident would vanish from it."""
+    waited, waits = (bool(holdup.tasks or holdup.requests) for holdup in (before, now))
+    return (waited and not waits) or (before.running > 0 and now.running == 0)
+
+
 class Standstills(Signal):
     name, provides = "standstills", "work that is stuck"
 
@@ -75,6 +81,8 @@ class Standstills(Signal):
         if now - watch.since < self._threshold or not (watch.record or (sign.worth_recording and self._has_room())):
             return
         number, holdup = watch.record.id if watch.record else self._episodes.new_id(), watch.holdup
+        if watch.record is not None and _was_given_up(watch.record.holdup, holdup):
+            holdup = replace(watch.record.holdup, seconds=holdup.seconds)
         watch.record = Standstill(number, watch.started, holdup.seconds, True, holdup)
         self._episodes.put(watch.record)
 
