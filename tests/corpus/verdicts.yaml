@@ -62,3 +62,11 @@ an-idle-actor: {}
 one-client-that-sends-arrays: {memory_leak/message_log: "messages"}
 the-same-without-the-log: {}
 workers-that-come-late: {}
+frozen-broadcast: {stuck/silent_worker: ""}
+held-gil: {worker_loss/heartbeat_timeout: "solver"}
+heavy-closure: {stuck/task_payload: "lookup"}
+stopped-under-a-task: {stuck/silent_worker: "render"}
+a-lock-that-is-never-released: {stuck/deadlock: "ledger"}
+a-model-in-every-task: {stuck/task_payload: "predict"}
+a-result-that-grows-when-it-is-pickled: {worker_loss/result_gather: "tabulate"}
+a-deep-delayed-recurrence: {memory_spike/graph_shape: "to order"}
