@@ -18,12 +18,17 @@ _SLOW_FILES = (
     "runbooks",
     "troubles",
     "workloads",
+    "relief",
     "packaging",
     "stack",
     "workers",
     "stalls",
     "leaks",
     "containers",
+    "objects",
+    "client",
+    "fixes",
+    "stuck",
 )
 
 

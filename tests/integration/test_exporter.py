@@ -1,5 +1,6 @@
 import contextlib
 import gzip
+import re
 import socket
 import ssl
 import subprocess
@@ -40,7 +41,7 @@ def test_promtool_accepts_the_metrics_and_the_catalog_is_whole(cluster):
     scrape = cluster.scrape()
     subprocess.run([need("promtool"), "check", "metrics"], input=scrape.text, text=True, check=True)
     served = {sample.name.removeprefix(PREFIX).removesuffix("_count") for sample in scrape.samples}
-    assert {name for name in CATALOG if not name.startswith("last_incident")} <= served
+    assert {name for name in CATALOG if not name.startswith(("last_incident", "incident_message"))} <= served
     # Prometheus 3 refuses a scrape without this, and Prometheus 2 would hide its absence.
     assert direct.open(f"http://127.0.0.1:{cluster.port}/metrics").headers["Content-Type"].startswith("text/plain")
 
@@ -110,7 +111,8 @@ def test_two_scrapers_see_the_same_numbers(make_cluster):
         cluster.spawn("exporter", "-m", "dask_vitals", "serve", "--port", port)
     scrapes = [wait_for(lambda port=port: Scrape(port)) for port in ports * 2]
     assert scrapes[0]("incidents_total") == len(cluster.incidents()) > 0
-    assert len({scrape.text for scrape in scrapes}) == 1
+    # The value of a message is when that exporter first offered it.
+    assert len({re.sub(r"(?m)^(dask_vitals_incident_message.*) \S+$", r"\1", scrape.text) for scrape in scrapes}) == 1
 
 
 def test_it_answers_in_the_format_and_encoding_that_were_asked_for(cluster):

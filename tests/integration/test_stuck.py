@@ -11,7 +11,7 @@ def test_pending_work_shows_at_once_and_stuck_work_says_when_it_moves_again(make
     patient.spawn("follow", "-m", "dask_vitals", "explain", "--follow")
     line = "1 `abs` task waiting for a worker with 1 of the resource `GPU` (client `trainer`)"
     wait_for(lambda: line in patient.log("follow"), what=lambda: patient.log("follow"))
-    assert line in cli("doctor", patient.address, env=patient.env).stdout
+    assert line.replace("`", "'") in cli("doctor", patient.address, env=patient.env).stdout
     assert patient.incidents() == []
 
     hasty.wait_for_metric("incident_message", cause="unmet_requirement")
