@@ -5,9 +5,11 @@ Usage: python -m tests.more_troubles NAME ADDRESS. The cluster is as troubles.py
 
 import contextlib
 import ctypes
+import functools
 import os
 import resource
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -229,7 +231,8 @@ def costly_polls(client):
     for _ in range(10):
         wait(client.map(abs, range(400), pure=False))
     # The scheduler searches its whole log for each, and the answer costs the client nothing.
-    threads = [threading.Thread(target=in_a_loop, args=(lambda: client.story("nothing"),)) for _ in range(4)]
+    ask = functools.partial(client.sync, client.scheduler.get_story, keys_or_stimuli=["nothing"])
+    threads = [threading.Thread(target=in_a_loop, args=(ask,)) for _ in range(4)]
     for thread in threads:
         thread.start()
     for thread in threads:
@@ -244,11 +247,19 @@ def a_progress_bar(client):
 
 @case("overload/tiny_tasks", "tasks a second")
 def a_flood_of_tiny_tasks(client):
+    # A task costs a worker more than it costs the scheduler, so it takes several to overload one.
+    worker = [sys.executable, "-m", "dask", "worker", client.scheduler.address, "--host", "127.0.0.1"]
+    more = [subprocess.Popen([*worker, "--nthreads", "1", "--no-nanny", "--no-dashboard"]) for _ in range(6)]
+    client.wait_for_workers(8)
     batches, end = [], time.monotonic() + SECONDS
     while time.monotonic() < end:  # A client that made a future for each task could not keep the scheduler busy.
-        batches.append(client.compute(da.full(3000, time.time(), chunks=1).sum(), optimize_graph=False))
+        batches.append(client.compute(da.full(1000, time.time(), chunks=1).sum(), optimize_graph=False))
         if len(batches) > 2:
             wait(batches.pop(0))
+    client.cancel(batches)
+    client.retire_workers(list(client.nthreads()), close_workers=True)
+    for process in more:
+        process.wait()
 
 
 @case(None)

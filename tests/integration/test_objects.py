@@ -4,7 +4,6 @@ import json
 import textwrap
 
 import pytest
-from jupyter_client.manager import start_new_kernel
 
 from tests.harness.cluster import Cluster, cli
 from tests.harness.waiting import wait_for
@@ -131,6 +130,8 @@ def test_joblib_gives_the_users_line(cluster):
 
 
 def test_a_jupyter_kernel_gives_the_cell_and_shows_the_warning(make_cluster):
+    from jupyter_client.manager import start_new_kernel  # The core tests run without Jupyter.
+
     cluster = make_cluster(**SETTINGS, send_threshold="24MiB").start(workers=1)
     kernel, session = start_new_kernel(
         env=cluster.env | {"JPY_SESSION_NAME": "/home/me/rain.ipynb"}, startup_timeout=120

@@ -21,6 +21,11 @@ CASES = {
     "open tabs": (load(0.9, {"dashboard": 90}, pages={"/health": 10}), "dashboard", "open dashboard tabs"),
     "many small polls": (load(requests={"identity": 300_000}, request_seconds=5), "polling", "`identity` 3,000 times"),
     "a few costly polls": (load(requests={"who_has": 400}, request_seconds=60), "polling", "`who_has` 4 times"),
+    "a costly coroutine": (
+        load(samples={"get_story": 80, "unknown": 20}, requests={"get_story": 400, "identity": 900}),
+        "polling",
+        "`get_story` 4 times",
+    ),
     "tiny tasks": (load(**TINY), "tiny_tasks", "2,000 tasks a second, mostly `add`"),
     "tiny tasks beside a progress bar": (load(requests={"identity": 6000}, **TINY), "tiny_tasks", "tasks a second"),
     "tiny tasks beside a health check": (load(pages={"/health": 9000}, **TINY), "tiny_tasks", "tasks a second"),

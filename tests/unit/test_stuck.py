@@ -97,7 +97,8 @@ CASES = {
     "a few retries": (held(Shape.RESTARTS, restarts=3), None, ""),
     "nothing starts": (held(Shape.NOT_STARTED), "unknown", "did not start"),
     "a slow transfer": (held(Shape.NOT_STARTED, transfers=1), None, ""),
-    "a gather without a reply": (held(Shape.GATHER_WAIT), "unknown", "no reply"),
+    "a gather without a reply": (held(Shape.GATHER_WAIT, 370), "unknown", "no reply"),
+    "a result that is slow to pickle": (held(Shape.GATHER_WAIT), None, ""),
     "a shape from a newer probe": (held("eclipse"), None, ""),
 }
 

@@ -9,6 +9,7 @@ from dask_vitals.text import clock, code, span
 _SATURATED = 0.85
 _LEADING_SHARE = 0.4
 _FOREIGN_SHARE = 0.25
+_COSTLY_SHARE = 0.3
 _MANY_REQUESTS = 50  # A second. Each costs far more in the network code than in its handler.
 _MANY_TASKS = 100
 _PATIENCE_WITH_DATA = 6  # Thresholds. What heavy messages do to memory is told first, and has a cause.
@@ -39,8 +40,11 @@ def _why(load: Overload) -> tuple[Cause, str, str | None]:
     if share.get(FOREIGN_CODE, 0) >= _FOREIGN_SHARE and load.foreign_function:
         return Cause.UNKNOWN, f"mostly in {code(load.foreign_function)}, which is not Dask's", load.foreign_function
     if share.get(Place.IMPORTS, 0) < _LEADING_SHARE:
-        op, requests = max(load.requests.items(), key=lambda item: item[1], default=("", 0))
-        costly = load.request_seconds >= load.busy_seconds * 0.3 and requests >= seconds
+        op, requests = max(
+            load.requests.items(), key=lambda item: (share.get(item[0], 0) >= _COSTLY_SHARE, item[1]), default=("", 0)
+        )
+        answering = max(load.request_seconds / max(load.busy_seconds, 0.001), share.get(op, 0))
+        costly = answering >= _COSTLY_SHARE and requests >= seconds
         if costly or (requests >= _MANY_REQUESTS * seconds and requests >= 2 * load.finished_tasks):
             return Cause.POLLING, f"answering {code(op)} {requests / seconds:,.0f} times a second", op
         if load.finished_tasks >= _MANY_TASKS * seconds and load.finishing_seconds >= load.busy_seconds * 0.1:

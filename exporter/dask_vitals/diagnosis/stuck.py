@@ -182,7 +182,8 @@ def _not_started(run: Run, holdup: Holdup) -> _Verdict:
 def _gather(run: Run, holdup: Holdup) -> _Verdict:
     what = f"a download of {code(holdup.prefix)}" if holdup.prefix else "a download"
     advice = "Check that the scheduler can reach the workers' own ports, and read their logs."
-    return _Verdict(Cause.UNKNOWN, f"{what} got no reply", "Every worker still sends its heartbeats.", advice=advice)
+    sent = holdup.seconds >= _IN_DOUBT * run.stuck_threshold  # A worker may just be pickling a large result.
+    return _Verdict(Cause.UNKNOWN, f"{what} got no reply", "Every worker still sends its heartbeats.", sent, advice)
 
 
 _JUDGES: dict[str, Callable[[Run, Holdup], _Verdict | None]] = {

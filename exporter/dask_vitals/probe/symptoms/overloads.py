@@ -94,7 +94,8 @@ class Overloads(Signal):
     def _sample(self) -> None:
         stack = stacks().get(self._loop_thread, [])
         place, subject = self._places.of(stack)
-        place = SERIALISATION if subject == SERIALISATION else place
+        if subject is not None and (subject == SERIALISATION or subject in self._handlers.polls):
+            place = subject  # Timers miss what a coroutine does, and samples do not.
         if place != Place.DASHBOARD and (function := foreign_function(stack)):
             place = FOREIGN_CODE
             if len(self._foreign) < 20 or function in self._foreign:
