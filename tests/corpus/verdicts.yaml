@@ -70,3 +70,6 @@ a-lock-that-is-never-released: {stuck/deadlock: "ledger"}
 a-model-in-every-task: {stuck/task_payload: "predict"}
 a-result-that-grows-when-it-is-pickled: {worker_loss/result_gather: "tabulate"}
 a-deep-delayed-recurrence: {memory_spike/graph_shape: "to order"}
+clients-that-poll: {overload/polling: "identity"}
+costly-polls: {overload/polling: "get_story"}
+a-large-result-that-fits-twice: {}

@@ -152,7 +152,7 @@ def test_a_relief_hook_that_fails_thaws_what_it_froze(make_cluster):
 def test_a_client_hook_that_fails_says_so_and_lets_the_call_through(make_cluster):
     program = (
         "import sys, dask_vitals; from distributed import Client; from dask_vitals.client import calls\n"
-        "client = Client(sys.argv[1]); dask_vitals.watch(client); calls.own_site = None\n"
+        "client = Client(sys.argv[1]); dask_vitals.watch(client); calls.own_origin = None\n"
         "assert client.submit(abs, -1).result() == 1\n"
     )
     log = make_cluster(spawn_exporter="false").start(workers=1).run_script(program)

@@ -61,7 +61,7 @@ def test_a_graph_spike_and_a_result_spike_are_different_messages(stack, eventful
         graph["title"],
     )
     assert graph["text"].startswith("Client `uploader` sent 200 MiB inside a graph")
-    assert "Load the data on the workers" in graph["text"]
+    assert all(words in graph["text"] for words in ("a uint8 NumPy array", "Pass a path and load it inside the task"))
     assert "a result download took the scheduler" in result["title"]
     assert "fetched 300 MiB of `read_parquet` through the scheduler" in result["text"]
     assert "Reduce before `.compute()`" in result["text"]

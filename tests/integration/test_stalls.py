@@ -51,9 +51,16 @@ def test_a_large_submission_and_its_cancellation(make_cluster):
     client = cluster.client()
     future = client.compute(da.arange(chunks := chunks_for(1.5), chunks=1).sum())
     scrape = cluster.wait_for_metric("tasks", lambda tasks: tasks > 2 * chunks)
-    longest = max(cluster.wait_for_incidents("stall"), key=lambda stall: stall.duration_seconds)
+
+    def creating():  # Older versions stall while they unpickle it too, and either may be the longer.
+        return [
+            stall
+            for stall in cluster.wait_for_incidents("stall")
+            if "creating the tasks of a graph of" in stall.evidence
+        ]
+
+    longest = max(wait_for(creating, what=cluster.incidents), key=lambda stall: stall.duration_seconds)
     assert (longest.cause, longest.client) == ("graph_build", client.id)
-    assert "creating the tasks of a graph of" in longest.evidence
     assert scrape("graph_last_tasks") == scrape("tasks") == longest.tasks
     assert all(scrape("graph_step_seconds_total", step=step) > 0 for step in ("materialize", "order", "task_states"))
     assert 5 < cluster.wait_for_metric("objects_per_task", lambda each: each > 5)("objects_per_task") < 100
