@@ -54,7 +54,7 @@ def in_a_graph(contents: Contents | None) -> str:
         return ""
     first, *rest = contents.things
     name = f" {code(contents.collection)}," if contents.collection and first.role == Role.INPUT else ""
-    opening = " Its input is" if first.role == Role.INPUT else " Its largest object is"
+    opening = " Its input is" if first.role == Role.INPUT else " It holds"
     return f"{opening}{name} {_placed(first)}." + "".join(f" It also holds {_placed(thing)}." for thing in rest[:1])
 
 
