@@ -25,4 +25,4 @@ from tests.harness.troubles import is_right, run_case
 )
 def test_it_sends_its_verdict_and_no_other(name, tmp_path):
     sent, _ = run_case(name, tmp_path, until_sent=True, stuck_threshold="6s", stall_threshold="2m")
-    assert is_right(name, sent), sent
+    assert is_right(name, sent), "\n".join(f"{i.kind}/{i.cause}: {i.summary}" for i in sent)

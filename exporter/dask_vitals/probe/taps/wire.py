@@ -14,6 +14,7 @@ from tornado.iostream import IOStream
 from dask_vitals.model import OFF_LOOP_STEPS, Source, Stage
 from dask_vitals.model.costs import LARGE_MESSAGE
 from dask_vitals.probe.core.ledger import NOTABLE_BYTES, Ledger, Work, current_work
+from dask_vitals.probe.core.owners import only_client
 from dask_vitals.probe.core.signal import Signal
 from dask_vitals.probe.taps.preview import HEAD_BYTES, Preview, preview
 
@@ -29,6 +30,7 @@ ROUTES: dict[str, tuple[str, str]] = {
     "register_nanny_plugin": (Source.PLUGIN, ""),
     "task-erred": (Source.TASK_ERRORS, ""),
 }
+_ONLY_FROM_CLIENTS = (Source.PLUGIN, Source.PUBLISHED_DATA)
 
 
 class Tap:
@@ -182,6 +184,8 @@ class Wire(Signal):
         if seen.client in self._scheduler.client_comms:
             tap.client = seen.client
         work = self._ledger.begin(*ROUTES.get(op or "", (Source.OTHER, "")), client=tap.client)
+        if work.client is None and work.source in _ONLY_FROM_CLIENTS:
+            work.client = only_client(self._scheduler)  # A slow upload may be told before its handler runs.
         work.subject = op if work.source == Source.OTHER else None
         self.hold(tap, work)
         return work
