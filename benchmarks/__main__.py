@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 
 COST = ("cpu", "transfers", "holds", "looks", "scrapes", "exporter", "growth")
-OTHERS = ("disk", "latency", "freeze", "relief", "queuing", "profile")
+OTHERS = ("advice", "disk", "latency", "freeze", "relief", "queuing", "profile")
 
 
 def main(names: list[str]) -> None:

@@ -154,7 +154,7 @@ def table(
 ) -> Json:
     """``columns`` maps labels and ``Value #A`` to titles, in order. Queries must return no other label."""
     organize = {
-        "excludeByName": {"Time": True, "incident": True},
+        "excludeByName": {"Time": True, "incident": True, "job_id": True},
         "indexByName": {name: position for position, name in enumerate(columns)},
         "renameByName": dict(columns),
     }

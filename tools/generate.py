@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from alerts.rules import GROUPS
-from dashboards import fleet, scheduler, stalls, workers
+from dashboards import fleet, jobs, scheduler, stalls, workers
 from dask_vitals.diagnosis.kinds import KINDS
 from dask_vitals.metrics import catalog
 from dask_vitals.model import DEATHS, Cause
@@ -76,7 +76,7 @@ def generated() -> dict[str, str]:
         "kind": "PrometheusRule",
         "metadata": {"name": "dask-vitals"},
     }
-    boards = {"fleet": fleet, "scheduler": scheduler, "stalls": stalls, "workers": workers}
+    boards = {"fleet": fleet, "jobs": jobs, "scheduler": scheduler, "stalls": stalls, "workers": workers}
     return {
         **{
             f"dashboards/json/{name}.json": json.dumps(board.build(), indent=1) + "\n" for name, board in boards.items()

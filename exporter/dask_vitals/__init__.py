@@ -5,14 +5,21 @@ Every ``dask`` command imports this module, so it imports the rest only when ask
 
 from __future__ import annotations
 
+import importlib
 import logging
 from typing import Any
 
-__all__ = ["VitalsWarning", "dask_setup", "dask_teardown", "unwatch", "watch"]
+__all__ = ["VitalsWarning", "dask_setup", "dask_teardown", "report", "unwatch", "watch"]
 
 
 class VitalsWarning(UserWarning):
     """Tells a watched client of an incident that it caused."""
+
+
+def __getattr__(name: str) -> Any:
+    if name == "report":
+        return importlib.import_module("dask_vitals.report")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def dask_setup(server: Any) -> None:

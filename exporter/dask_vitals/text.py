@@ -32,6 +32,13 @@ def client_name(client_id: str) -> str:
     return printable(client_id if match is None else match[1] or f"Client-{match[2]}")
 
 
+def who(client_id: str | None, caller: str | None) -> str:
+    """For a label or a table. ``caller`` describes a client that has no name."""
+    if caller:
+        return printable(caller.replace("`", ""), 140)
+    return client_name(client_id) if client_id else ""
+
+
 def given_name(client_id: str | None) -> str:
     """What stays the same when a program connects again: its client's name, without Dask's random suffix."""
     match = _CLIENT_ID.fullmatch(client_id or "")

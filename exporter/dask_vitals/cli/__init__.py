@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from dask_vitals.cli import explain, scheduler, serve, stack
+from dask_vitals.cli import explain, jobs, scheduler, serve, stack
 from dask_vitals.cli.common import Commands
 
 
@@ -17,7 +17,7 @@ def main() -> None:
     """
 
 
-for command in (serve.serve, explain.explain, stack.up, stack.compose, stack.demo, stack.test_alert):
+for command in (serve.serve, explain.explain, jobs.jobs, stack.up, stack.compose, stack.demo, stack.test_alert):
     main.add_command(command)
 for command in (scheduler.attach, scheduler.detach, scheduler.census, scheduler.doctor):
     main.add_command(command)

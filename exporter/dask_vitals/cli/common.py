@@ -14,6 +14,8 @@ import click
 if TYPE_CHECKING:
     from dask_vitals.settings import Settings
 
+NO_RECORDINGS = "No recordings in {}. Start one with: dask scheduler --preload dask_vitals"
+
 
 class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:

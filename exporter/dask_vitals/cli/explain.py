@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from dask_vitals.cli.common import load_settings, stop_on_signals
+from dask_vitals.cli.common import NO_RECORDINGS, load_settings, stop_on_signals
 
 
 @click.command()
@@ -30,7 +30,7 @@ def explain(path: Path | None, as_json: bool, follow: bool, page: Path | None) -
         live.follow(path, console, as_json, stop_on_signals())
         return
 
-    findings = survey(path, timeline=page is not None) if path.exists() else Findings()
+    findings = survey(path, timeline=page is not None, jobs=page is not None) if path.exists() else Findings()
     for problem in findings.problems:
         click.echo(printable(problem, 1000), err=True)
     if as_json:
@@ -38,7 +38,7 @@ def explain(path: Path | None, as_json: bool, follow: bool, page: Path | None) -
     if findings.problems and not findings.runs:
         raise SystemExit(1)
     if not findings.runs:
-        message = f"No recordings in {path}. Start one with: dask scheduler --preload dask_vitals"
+        message = NO_RECORDINGS.format(path)
         if page:
             raise click.ClickException(message)
         click.echo(message, err=as_json)

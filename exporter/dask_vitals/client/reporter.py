@@ -21,7 +21,7 @@ from distributed import default_client
 from dask_vitals import settings
 from dask_vitals.client import calls, limits
 from dask_vitals.client.news import News, warn
-from dask_vitals.model import CLIENT_TOPIC, NEWS_TOPIC, ORIGIN_FIELD, SITE_FIELD, Source
+from dask_vitals.model import BUILD_FIELD, CLIENT_TOPIC, NEWS_TOPIC, ORIGIN_FIELD, SITE_FIELD, Source
 from dask_vitals.probe.core.hooks import Hook
 from dask_vitals.probe.core.stacks import stacks
 from dask_vitals.recording import codec
@@ -29,7 +29,7 @@ from dask_vitals.recording import codec
 _LOOK_SECONDS = 0.2
 _GREETING_SECONDS = 60.0
 _QUIET_SECONDS = 0.5  # Shorter calls are not reported.
-_WRAPPED = ("_graph_to_futures", "_send_to_scheduler", "sync", "compute", "persist")
+_WRAPPED = ("_graph_to_futures", "_send_to_scheduler", "sync", "compute", "persist", "map")
 # What Client.sync is given by gather(), Future.result() and scatter().
 _TRANSFERS = {"_gather": Source.RESULT_GATHER, "_result": Source.RESULT_GATHER, "_scatter": Source.SCATTER}
 _reporters: weakref.WeakKeyDictionary[Any, Reporter] = weakref.WeakKeyDictionary()
@@ -52,6 +52,7 @@ class Reporter:
         self._news = News(client.id) if settings.load()[0].warn else None
         self._greeted = 0.0
         self._expressions: dict[int, tuple[Any, float]] = {}  # What each thread is submitting, and since when.
+        self._entries: dict[int, float] = {}  # When each thread entered the client's compute, persist or map.
         self._serialised = 0.0  # How long the last submission took.
         self._client = weakref.ref(client)
         self._hook = Hook("client", "the lines that this client calls from, and its graph building")
@@ -83,8 +84,9 @@ class Reporter:
                     _, since = self._expressions.pop(threading.get_ident(), (None, monotonic()))
                     self._serialised = monotonic() - since
                     self._submissions += 1
-                elif name in ("compute", "persist"):
+                elif name in ("compute", "persist", "map"):
                     self._threads_in_own_calls.discard(threading.get_ident())
+                    self._entries.pop(threading.get_ident(), None)
 
         # Bound to nothing real, so that help() shows the method's signature without self.
         return functools.update_wrapper(wrapper, method.__get__(object()))
@@ -92,20 +94,33 @@ class Reporter:
     def _before(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
         """Return the text of a refusal, if there is one."""
         if name == "_send_to_scheduler":
-            return self._check(args[0]) if self.allowance and args[0].get("op") == "update-graph" else None
+            if args[0].get("op") != "update-graph":
+                return None
+            self._stamp(args[0])
+            return self._check(args[0]) if self.allowance else None
         if name == "_graph_to_futures":
             self._expressions[threading.get_ident()] = args[0] if args else kwargs.get("expr"), monotonic()
             origin = calls.own_origin()
             said = {SITE_FIELD: origin.site, ORIGIN_FIELD: _plain(origin)}
             kwargs["span_metadata"] = {**kwargs["span_metadata"], **said}
-        elif name in ("compute", "persist"):
-            self._threads_in_own_calls.add(threading.get_ident())
+        elif name in ("compute", "persist", "map"):
+            self._entries[threading.get_ident()] = monotonic()
+            if name != "map":
+                self._threads_in_own_calls.add(threading.get_ident())
         elif source := _TRANSFERS.get(getattr(args[0] if args else None, "__name__", "")):
             origin = calls.own_origin()
             if origin != self._sites.get(source):
                 self._sites[source] = origin
                 self._send(action=source.value, site=origin.site, origin=_plain(origin))
         return None
+
+    def _stamp(self, message: dict[str, Any]) -> None:
+        """With the time since the earliest known start of this call."""
+        thread, call, now = threading.get_ident(), self._call, monotonic()
+        started = min(self._expressions.get(thread, (None, now))[1], self._entries.pop(thread, now))
+        if call is not None and call.thread == thread and call.submissions == self._submissions:
+            started = min(started, call.started)
+        message["span_metadata"][BUILD_FIELD] = now - started
 
     def _check(self, message: dict[str, Any]) -> str | None:
         expression, _ = self._expressions.get(threading.get_ident(), (None, 0.0))

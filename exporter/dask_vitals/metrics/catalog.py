@@ -11,6 +11,7 @@ CLUSTER_LABEL = "dask_cluster"
 NOTICE_LABELS = ("kind", "cause", "severity", "part_of")
 MESSAGE_LABELS = ("incident", "run", "kind", "cause", "severity")
 TEXT_LABELS = ("client", "headline", "evidence", "advice")
+JOB_LABELS = ("job_id", "client", "site", "state", "tasks", "operation", "findings", "advice")
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,7 @@ SECTIONS: dict[str, tuple[Metric, ...]] = {
         ),
         Metric("workers_paused", "Workers that have paused for lack of memory."),
         Metric("worker_threads", "Threads of all workers."),
+        Metric("worker_threads_busy", "Threads that were running a job's task at their worker's last heartbeat."),
         Metric("worker_threads_max", "The most threads on one worker."),
         Metric("worker_memory_bytes", "Memory of all workers. Spilled bytes are on disk.", ("type",)),
         Metric("worker_memory_limit_bytes", "The sum of their limits."),
@@ -128,6 +130,15 @@ SECTIONS: dict[str, tuple[Metric, ...]] = {
         ),
         Metric("shuffles_active", "P2P shuffles under way."),
         Metric("client_build_memory_bytes", "Memory of the largest watched client that is building a graph."),
+    ),
+    "Jobs": (
+        Metric("jobs_running", "Jobs under way."),
+        Metric("jobs_total", "Jobs that have ended.", ("state",)),
+        Metric("job_findings_total", "Findings about them."),
+        Metric("job_phase_seconds_total", "Their wall time, added when each ends.", ("phase",)),
+        Metric("job_worker_seconds_total", "Their time on the workers' threads, added when each ends.", ("use",)),
+        Metric("job_start_timestamp_seconds", "When each of the last five jobs of 1 s or more began.", JOB_LABELS),
+        Metric("job_duration_seconds", "How long it took.", JOB_LABELS),
     ),
     "Incidents": (
         Metric("incidents_total", "Incidents, by the cause first reported.", ("kind", "cause")),

@@ -14,16 +14,17 @@ from prometheus_client.registry import Collector
 from dask_vitals.diagnosis.advice import ADVICE
 from dask_vitals.metrics import catalog
 from dask_vitals.metrics.catalog import CATALOG, CLUSTER_LABEL, PREFIX
+from dask_vitals.metrics.jobs import JOB_SERIES, job_numbers
 from dask_vitals.metrics.readings import Labels, Numbers, Readings
 from dask_vitals.model import DEATHS, Cause, Histogram, Incident
 from dask_vitals.observe.board import Board, Notice
 from dask_vitals.observe.fleet import Fleet, Member
 from dask_vitals.observe.outbox import Offer
-from dask_vitals.text import client_name, printable
+from dask_vitals.text import printable, who
 
 # With these, a cluster stays under 500 series in any storm.
 _MOST_LATEST, _MOST_DESCRIBED, _MOST_MESSAGES, _MOST_RUNS = 8, 30, 60, 12
-INCIDENT_SERIES = 4 * _MOST_LATEST + _MOST_DESCRIBED + _MOST_MESSAGES + _MOST_RUNS
+INCIDENT_SERIES = 4 * _MOST_LATEST + _MOST_DESCRIBED + _MOST_MESSAGES + _MOST_RUNS + JOB_SERIES
 # Counters start at zero, so that a rate sees the first incident. Deaths have too many causes to list.
 _NO_INCIDENTS = {
     (kind, cause): 0
@@ -69,7 +70,7 @@ class FleetCollector(Collector):
         status = newest.observed.recording.status
         return ClusterView(
             name=name,
-            numbers=readings.update(newest.observed) | {"run_up": up},
+            numbers=readings.update(newest.observed) | {"run_up": up} | job_numbers([member.jobs for member in runs]),
             histograms=status.histograms if status and newest.in_sight else {},
             notices=tuple(notice for member in runs for notice in member.board.notices),
             counts=tuple(dict(member.board.counts) for member in runs),
@@ -139,14 +140,8 @@ def _incident_numbers(view: ClusterView) -> Numbers:
 
 def _text(incident: Incident) -> tuple[str, ...]:
     return (
-        _client_label(incident),
+        who(incident.client, incident.caller),
         incident.headline,
         incident.evidence,
         incident.advice,
     )
-
-
-def _client_label(incident: Incident) -> str:
-    if incident.caller:
-        return incident.caller.replace("`", "")
-    return client_name(incident.client) if incident.client else ""

@@ -7,6 +7,7 @@ from dask_vitals.model.errors import *
 from dask_vitals.model.evidence import *
 from dask_vitals.model.holdups import *
 from dask_vitals.model.incidents import *
+from dask_vitals.model.jobs import *
 from dask_vitals.model.measures import *
 from dask_vitals.model.records import *
 from dask_vitals.model.things import *

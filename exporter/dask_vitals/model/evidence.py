@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from dask_vitals.model.episodes import Episode
+from dask_vitals.model.jobs import Job
 from dask_vitals.model.records import Collection, Moment, Pulse, Run, Status
 
 
@@ -40,6 +41,7 @@ class Recording:
     collection: Collection | None = None
     episodes: tuple[Episode, ...] = ()
     pulses: tuple[Pulse, ...] = ()
+    jobs: tuple[Job, ...] = ()
 
     @property
     def closed(self) -> bool:

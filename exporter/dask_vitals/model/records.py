@@ -94,6 +94,8 @@ class Pulse:
     phase: str
     tasks: int
     lag: float
+    worker_rss: int = 0  # Of all workers.
+    busy: float = 0.0  # The share of their threads that run a task.
 
 
 @dataclass(frozen=True)

@@ -172,6 +172,51 @@ class Library(Word):
     JOBLIB = auto()
 
 
+class Outcome(Word):
+    """The state of a job."""
+
+    RUNNING = auto()
+    FINISHED = auto()
+    FAILED = auto()
+    CANCELLED = auto()
+    INTERRUPTED = auto()  # The scheduler stopped or died, or was no longer watched.
+
+
+class Part(Word):
+    """Of a job's wall time, in the order in which they happen."""
+
+    CLIENT_BUILD = auto()
+    GRAPH_RECEIVE = auto()
+    GRAPH_BUILD = auto()
+    WAITING = auto()
+    COMPUTE = auto()
+    RESULT_GATHER = auto()
+
+
+class Use(Word):
+    """Of the workers' threads."""
+
+    CPU = auto()
+    WAITING = auto()  # Inside a task, for I/O, the GIL or a core.
+    UNKNOWN = auto()  # Inside a task, whose worker has not said how.
+    FAILED = auto()
+    TRANSFER = auto()
+    SPILL = auto()
+    IDLE = auto()
+
+
+class Flaw(Word):
+    """The cause of a finding about a job."""
+
+    TINY_TASKS = auto()
+    IDLE_WORKERS = auto()
+    SKEW = auto()
+    SPILL = auto()
+    TRANSFER = auto()
+    NOT_ON_CPU = auto()
+    SLOWER_THAN_USUAL = auto()
+
+
 class Removal(Word):
     """Why a worker left."""
 
@@ -222,6 +267,7 @@ SEVERITY_RANKS: dict[str, int] = {severity: rank for rank, severity in enumerate
 CLIENT_TOPIC = "dask-vitals"  # Where watched clients log their events.
 SITE_FIELD = "dask_vitals_site"  # Added to a graph's span metadata.
 ORIGIN_FIELD = "dask_vitals_origin"  # The same.
+BUILD_FIELD = "dask_vitals_build"  # The same: the seconds that the client took.
 NEWS_TOPIC = "dask-vitals-news"  # What the probe sends to one watched client.
 SERIALISATION = "message serialisation"  # The subject of a stall in Dask's protocol code.
 FOREIGN_CODE = "foreign"  # Among samples of the loop: code that is neither Dask's nor Python's.

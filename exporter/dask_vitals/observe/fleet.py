@@ -9,9 +9,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from dask_vitals.diagnosis.history import History
 from dask_vitals.model import Incident, VitalsError
 from dask_vitals.observe.board import EXPIRY_SECONDS, Board
 from dask_vitals.observe.clock import SteadyClock
+from dask_vitals.observe.joblog import JobLog
 from dask_vitals.observe.names import Life, names
 from dask_vitals.observe.run import ObservedRun
 from dask_vitals.recording import folder
@@ -29,6 +31,7 @@ class Member:
     observed: ObservedRun
     cluster: str
     board: Board = field(default_factory=Board)
+    jobs: JobLog = field(default_factory=JobLog)
     missing_since: float | None = None
     lead: float | None = None  # Of our clock over the run's.
     gone_since: float | None = None  # On our clock.
@@ -63,6 +66,7 @@ class Fleet:
         self._complained: set[Path] = set()
         self._done: dict[Path, tuple[float, Life]] = {}  # With the file's time.
         self._clock = SteadyClock()
+        self._history = History()
         self._rescan_due = 0.0
 
     def poll(self) -> list[Incident]:
@@ -88,6 +92,7 @@ class Fleet:
     def _poll(self, member: Member) -> list[Incident]:
         observed, board, first_look = member.observed, member.board, member.lead is None
         changed, now = observed.poll(), self._clock.now()
+        member.jobs.update(observed, member.cluster, self._history)
         witness = observed.sighting.witness
         if member.lead is None:
             # A live run says what time it is by its own clock, however wrong that is.

@@ -11,7 +11,7 @@ from pathlib import Path
 from dask_vitals.diagnosis import diagnose
 from dask_vitals.diagnosis.stalls import SILENT_SECONDS
 from dask_vitals.host import cgroup, process
-from dask_vitals.model import Incident, Recording, Rise, Sighting, Witness
+from dask_vitals.model import Incident, Job, Outcome, Recording, Rise, Sighting, Witness
 from dask_vitals.recording import folder
 from dask_vitals.recording.reader import Reader
 
@@ -20,6 +20,10 @@ _OOM_WINDOW_SECONDS = 5.0
 _WAIT_FOR_A_BETTER_WITNESS = 3.0
 _RISES_KEPT = 20
 _PRESUMED_DEAD_SECONDS = 3600.0
+
+
+def cut_short(job: Job) -> Job:
+    return replace(job, state=Outcome.INTERRUPTED) if job.state == Outcome.RUNNING else job
 
 
 class ObservedRun:
@@ -79,6 +83,13 @@ class ObservedRun:
             witness = self._witness()
             self.sighting = Sighting(alive=False, silence=witness.silence, witness=witness)
         return self._diagnose()
+
+    def all_jobs(self) -> tuple[Job, ...]:
+        """For one reading. Those that were running when the scheduler died are interrupted."""
+        ended, still_open = self.reader.read_jobs()
+        if self.over:
+            still_open = tuple(map(cut_short, still_open))
+        return tuple({job.id: job for job in (*still_open, *ended)}.values())
 
     def _diagnose(self) -> list[Incident]:
         recording, sighting = self.recording, self.sighting

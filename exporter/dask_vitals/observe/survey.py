@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from dask_vitals.model import Incident, Problem, Recording, Run, VitalsError
+from dask_vitals.diagnosis.history import accounts
+from dask_vitals.model import Account, Incident, Problem, Recording, Run, VitalsError
 from dask_vitals.observe.run import ObservedRun
 from dask_vitals.recording import folder
 
@@ -22,8 +23,12 @@ class Findings:
     def incidents(self) -> list[Incident]:
         return sorted((incident for _, found in self.runs for incident in found), key=lambda i: i.started)
 
+    @property
+    def accounts(self) -> list[Account]:
+        return accounts((found.run.id, found.run.cluster, job) for found, _ in self.runs for job in found.jobs)
 
-def survey(path: Path, timeline: bool = False) -> Findings:
+
+def survey(path: Path, timeline: bool = False, jobs: bool = False) -> Findings:
     """One file, or every recording in a folder. A bad file becomes a problem and spoils no other."""
     findings = Findings()
     try:
@@ -32,7 +37,7 @@ def survey(path: Path, timeline: bool = False) -> Findings:
         raise VitalsError(f"Cannot list {path}: {error.strerror}. Run as the scheduler's user.") from None
     for file in files:
         try:
-            _read(file, timeline, findings)
+            _read(file, timeline, jobs, findings)
         except VitalsError as error:
             findings.problems.append(error.problem)
         except (OSError, ValueError, ArithmeticError) as error:
@@ -40,11 +45,12 @@ def survey(path: Path, timeline: bool = False) -> Findings:
     return findings
 
 
-def _read(file: Path, timeline: bool, findings: Findings) -> None:
+def _read(file: Path, timeline: bool, jobs: bool, findings: Findings) -> None:
     observed = ObservedRun(file, _PATIENCE_SECONDS, copies_are_final=True)
     try:
         incidents = observed.poll(timeline)
-        findings.runs.append((observed.recording, incidents))
+        recording = replace(observed.recording, jobs=observed.all_jobs()) if jobs else observed.recording
+        findings.runs.append((recording, incidents))
         findings.problems += observed.reader.problems(observed.recording)
         if not observed.over:
             findings.alive.append(observed.run)

@@ -79,6 +79,15 @@ async def detach(dask_scheduler: Any) -> bool:
     return probe is not None
 
 
+async def jobs(dask_scheduler: Any) -> dict[str, Any] | None:
+    """The latest jobs. One that has just ended is given time for its workers' last heartbeats."""
+    if (probe := lifecycle.probe_of(dask_scheduler)) is None:
+        return None
+    signal, asked = probe.signals.jobs, monotonic()
+    await _soon(lambda: signal.is_current(asked))
+    return {"run": probe.run.id, "cluster": probe.run.cluster, "jobs": [codec.encode(job) for job in signal.records()]}
+
+
 def census_pause(dask_scheduler: Any) -> float:
     """An upper estimate, which takes all memory for small objects."""
     rss = psutil.Process().memory_info().rss

@@ -15,6 +15,7 @@ from dask_vitals.probe.core.ledger import Ledger
 from dask_vitals.probe.core.scribe import Scribe
 from dask_vitals.probe.core.signal import Signal, Tick
 from dask_vitals.probe.core.slicing import Surveys
+from dask_vitals.probe.jobs import Jobs
 from dask_vitals.probe.remedies.guard import Guard
 from dask_vitals.probe.remedies.relief import Relief
 from dask_vitals.probe.symptoms.departures import Leavers
@@ -81,13 +82,14 @@ class Signals:
             waiting := Waiting(scheduler),
             progress := Progress(scheduler),
             workers := Workers(scheduler, settings.expected_workers),
+            jobs := Jobs(scheduler, graphs, gathers, episodes, scribe),
             Resources(scheduler, process),
             stalls := Stalls(
                 scheduler, ledger, episodes, heartbeat, handlers.timers, garbage.seconds, run.stall_threshold
             ),
             memory := Memory(scheduler, ledger, episodes, tasks, holders, run.spike_threshold),
             Leaks(scheduler, ledger, episodes, holders, run.spike_threshold),
-            Timeline(scheduler, memory, heartbeat, scribe.post_pulse),
+            Timeline(scheduler, memory, heartbeat, workers, jobs, scribe.post_pulse),
             FailingRuns(episodes, handlers, uploads, tasks),
             Rejections(episodes, graphs),
             leavers := Leavers(scheduler, episodes, workers, trails, gathers),
@@ -100,7 +102,7 @@ class Signals:
             ),
             Queue(scheduler, episodes, workers),
         ]
-        self.stalls, self.standstills = stalls, standstills
+        self.stalls, self.standstills, self.jobs = stalls, standstills, jobs
         if settings.guard_max_result_size or settings.guard_max_tasks or settings.guard_max_graph_size:
             self.all.append(
                 Guard(scheduler, ledger, episodes, settings, run.memory_limit, (wire, graphs, gathers, callers))

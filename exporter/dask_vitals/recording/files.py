@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import stat
 import sys
@@ -63,6 +64,14 @@ else:
 
     def unlock(fd: int) -> None:
         fcntl.flock(fd, fcntl.LOCK_UN)
+
+
+def next_data(fd: int, offset: int) -> int | None:
+    """Where the hole at ``offset`` ends, if there is one and the system can say; None if only holes follow."""
+    try:
+        return os.lseek(fd, offset, os.SEEK_DATA) if hasattr(os, "SEEK_DATA") else offset
+    except OSError as error:
+        return None if error.errno == errno.ENXIO else offset
 
 
 def is_locked(fd: int, shared: bool = True) -> bool | None:

@@ -39,6 +39,9 @@ STATUS = Track("status", MOMENT.end, 16 * KiB, 2)
 OPEN = Track("open episodes", STATUS.end, 32 * KiB, 2)
 EPISODES = Track("episodes", OPEN.end, 4 * KiB, 2048)
 PULSES = Track("timeline", EPISODES.end, 160, 49152)
+OPEN_JOBS = Track("open jobs", PULSES.end, 32 * KiB, 2)
+BRIEF_JOBS = Track("brief jobs", OPEN_JOBS.end, 2 * KiB, 256)  # Apart, so that they never push a long one out.
+JOBS = Track("jobs", BRIEF_JOBS.end, 2 * KiB, 896)
 
 
 def frame(sequence: int, body: bytes) -> bytes:

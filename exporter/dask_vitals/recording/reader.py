@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
 from dask_vitals.model import (
     Collection,
     Episode,
+    Job,
     MiB,
     Moment,
     OpenEpisodes,
+    OpenJobs,
     Problem,
     Pulse,
     Recording,
@@ -26,6 +29,8 @@ from dask_vitals.recording.layout import Track
 Record = TypeVar("Record")
 
 _COPY_AGAIN = "Copy it again if you can."
+_BLOCK_BYTES = 64 * 1024
+_EMPTY_HEAD = bytes(layout.CELL_HEAD.size)
 MOST_INFLATED_BYTES = 16 * MiB  # Of the compressed records in one track.
 
 
@@ -42,6 +47,8 @@ class Reader:
         self._ended: tuple[int, int] | None = None
         self._over: set[int] = set()
         self._missing = 0
+        self._open_jobs: OpenJobs | None = None
+        self._next_jobs = dict.fromkeys((layout.BRIEF_JOBS, layout.JOBS), 0)
         try:
             self._fd = files.open_file(path)
         except OSError as error:
@@ -112,6 +119,16 @@ class Reader:
             pulses=tuple(self._scan(layout.PULSES, Pulse)[0]) if timeline else (),
         )
 
+    def read_jobs(self) -> tuple[list[Job], tuple[Job, ...]]:
+        """The jobs that have ended since the last call, and the open ones. Older recordings have neither."""
+        before, slot = self._open_jobs, self._latest(layout.OPEN_JOBS, OpenJobs) or OpenJobs()
+        self._open_jobs, ended = slot, []
+        if before is None or before.filed != slot.filed:
+            for track, since in self._next_jobs.items():
+                fresh, self._next_jobs[track] = self._scan(track, Job, since)
+                ended += fresh
+        return ended, slot.jobs
+
     def problems(self, recording: Recording) -> list[Problem]:
         problems = []
         size = os.fstat(self._fd).st_size
@@ -157,16 +174,29 @@ class Reader:
             self._damaged.add(track.name)
         return record
 
+    def _written(self, track: Track) -> Iterator[tuple[int, bytes]]:
+        """The cells that are not empty. Most of a track is a hole in the file, which is passed over unread."""
+        index, per_block = 0, _BLOCK_BYTES // track.cell_size
+        while index < track.cell_count:
+            if (data_at := files.next_data(self._fd, track.position(index))) is None or data_at >= track.end:
+                return
+            index = (data_at - track.offset) // track.cell_size
+            wanted = min(per_block, track.cell_count - index)
+            block = files.read_at(self._fd, wanted * track.cell_size, track.position(index))
+            for at in range(0, len(block) - layout.CELL_HEAD.size + 1, track.cell_size):
+                if block[at : at + layout.CELL_HEAD.size] != _EMPTY_HEAD:
+                    yield index + at // track.cell_size, block[at : at + track.cell_size]
+            if len(block) < wanted * track.cell_size:
+                return
+            index += wanted
+
     def _texts(self, track: Track, since: int) -> list[tuple[int, bytes]]:
         """The JSON of the cells numbered ``since`` or later, in order."""
         texts, inflated = [], 0
-        for index in range(track.cell_count):
-            head = files.read_at(self._fd, layout.CELL_HEAD.size, track.position(index))
-            if len(head) < layout.CELL_HEAD.size:
-                break
-            if not any(head) or layout.CELL_HEAD.unpack(head)[2] < since:
+        for index, cell in self._written(track):
+            if layout.CELL_HEAD.unpack_from(cell)[2] < since:
                 continue
-            if (found := self._cell(track, index)) is None:
+            if (found := layout.unframe(cell)) is None or found[0] % track.cell_count != index:
                 self._damaged.add(track.name)
                 continue
             texts.append((found[0], text := codec.inflate(found[1])))

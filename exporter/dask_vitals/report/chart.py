@@ -1,14 +1,18 @@
-"""The signature picture: memory coloured by phase, above the task count and the event loop's lag."""
+"""The signature picture: jobs, the scheduler's memory coloured by phase, and the workers below it."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from html import escape
 from itertools import groupby
 from typing import Any
 
-from dask_vitals.model import PHASE_COLOURS, GiB, Incident, MiB, Pulse, Recording
-from dask_vitals.text import clock
+from dask_vitals.model import PART_WORDS, PHASE_COLOURS, Account, GiB, Incident, MiB, Pulse, Recording
+from dask_vitals.report import jobs
+from dask_vitals.text import clock, printable
 
+_MOST_LANES = 6
+_GAP = 22
 _LIMIT_IN_VIEW = 4  # A limit further above the peak than this would flatten the picture.
 
 
@@ -35,7 +39,7 @@ def _phase_traces(pulses: Sequence[Pulse], unit: int) -> list[dict[str, Any]]:
         points.append((previous.time, 0))
     return [
         {
-            "name": phase,
+            "name": PART_WORDS.get(phase, phase),
             "x": [_utc(time) for time, _ in outlines[phase]],
             "y": [round(rss / unit, 3) for _, rss in outlines[phase]],
             "fill": "toself",
@@ -48,59 +52,97 @@ def _phase_traces(pulses: Sequence[Pulse], unit: int) -> list[dict[str, Any]]:
     ]
 
 
-def figure(recording: Recording, incidents: Sequence[Incident]) -> dict[str, Any] | None:
-    """A Plotly figure. No name from a user goes into it, since Plotly reads its labels as HTML."""
+def _job_bars(accounts: Sequence[Account]) -> tuple[dict[str, Any], int]:
+    """Jobs that overlap get lanes of their own. Plotly reads labels as HTML, so names are escaped."""
+    lane_ends: list[float] = []
+    lanes = []
+    for job in (account.job for account in accounts):
+        lane = next((n for n, end in enumerate(lane_ends) if end <= job.started + 0.15), len(lane_ends)) % _MOST_LANES
+        lane_ends[lane : lane + 1] = [job.started + job.duration]
+        lanes.append(lane)
+    bars = {
+        "type": "bar",
+        "orientation": "h",
+        "name": "jobs",
+        "yaxis": "y6",
+        "base": [_utc(account.job.started) for account in accounts],
+        "x": [round(max(account.job.duration, 0.05) * 1000) for account in accounts],
+        "y": lanes,
+        "text": [escape(jobs.name(account.job), quote=False) for account in accounts],
+        "hovertext": [escape(jobs.title(account.job), quote=False) for account in accounts],
+        "customdata": [f"job-{printable(account.run)}-{account.job.id}" for account in accounts],
+        "marker": {"color": ["#F5CF7A" if a.findings else "#C9D3DC" for a in accounts], "line": {"width": 0.5}},
+    }
+    style = {"textposition": "inside", "insidetextanchor": "start", "textangle": 0, "hoverinfo": "text"}
+    return bars | style | {"showlegend": False}, len(lane_ends)
+
+
+def _unit(peak: int) -> tuple[int, str]:
+    return (GiB, "GiB") if peak > 4 * GiB else (MiB, "MiB")
+
+
+def _axes(rows: Sequence[tuple[str, str, int]]) -> dict[str, Any]:
+    """Each row is an axis, its title and its height in pixels, from the top."""
+    total = sum(height + _GAP for *_, height in rows) - _GAP
+    axes: dict[str, Any] = {"height": total + 110}
+    top = total
+    for axis, title, height in rows:
+        axes[axis] = {"domain": [(top - height) / total, top / total], "title": {"text": title, "font": {"size": 12}}}
+        axes[axis] |= {"rangemode": "nonnegative" if axis in ("yaxis2", "yaxis3") else "tozero", "fixedrange": True}
+        top -= height + _GAP
+    return axes
+
+
+def figure(
+    recording: Recording, incidents: Sequence[Incident], accounts: Sequence[Account] = ()
+) -> dict[str, Any] | None:
+    """A Plotly figure."""
     pulses, limit = recording.pulses, recording.run.memory_limit
     if not pulses:
         return None
-    peak = max(pulse.rss for pulse in pulses)
-    unit, unit_name = (GiB, "GiB") if peak > 4 * GiB else (MiB, "MiB")
+    peak, worker_peak = max(pulse.rss for pulse in pulses), max(pulse.worker_rss for pulse in pulses)
+    (unit, unit_name), (worker_unit, worker_unit_name) = _unit(peak), _unit(worker_peak)
     times = [_utc(pulse.time) for pulse in pulses]
 
-    def line(name: str, axis: str, values: list[float], form: str, **more: Any) -> dict[str, Any]:
-        style = {"mode": "lines", "line": {"color": "#333", "width": 1.2}, "showlegend": False}
+    def line(name: str, axis: str, values: list[float], form: str, shape: str = "linear") -> dict[str, Any]:
+        style = {"mode": "lines", "line": {"color": "#333", "width": 1.2, "shape": shape}, "showlegend": False}
+        style |= {} if axis == "y" else {"fill": "tozeroy", "fillcolor": "#ddd"}
         hover = f"{name}: {form}<extra></extra>"
-        return {"name": name, "x": times, "y": values, "yaxis": axis, "hovertemplate": hover, **style, **more}
+        return {"name": name, "x": times, "y": values, "yaxis": axis, "hovertemplate": hover, **style}
 
-    phases = [pulse.phase if pulse.phase in PHASE_COLOURS else "" for pulse in pulses]
     traces = [
         *_phase_traces(pulses, unit),
-        line(
-            "memory", "y", [round(p.rss / unit, 3) for p in pulses], f"%{{y:,.4~r}} {unit_name}, %{{text}}", text=phases
-        ),
-        line("tasks", "y2", [p.tasks for p in pulses], "%{y:,}", fill="tozeroy", fillcolor="#ddd"),
-        line("lag", "y3", [p.lag for p in pulses], "%{y} s", fill="tozeroy", fillcolor="#ddd"),
+        line("memory", "y", [round(p.rss / unit, 3) for p in pulses], f"%{{y:,.4~r}} {unit_name}"),
+        line("tasks", "y2", [p.tasks for p in pulses], "%{y:,}", "hv"),
+        line("lag", "y3", [p.lag for p in pulses], "%{y} s"),
     ]
-    traces[-2]["line"] = traces[-2]["line"] | {"shape": "hv"}
+    rows = [("yaxis", f"scheduler's<br>memory, {unit_name}", 220)]
+    if worker_peak:
+        held = [round(pulse.worker_rss / worker_unit, 2) for pulse in pulses]
+        traces.append(line("workers' memory", "y4", held, f"%{{y:,.4~r}} {worker_unit_name}"))
+        traces.append(line("threads in use", "y5", [round(p.busy * 100) for p in pulses], "%{y}%", "hv"))
+        rows += [("yaxis4", f"workers'<br>memory, {worker_unit_name}", 80), ("yaxis5", "threads<br>in use, %", 60)]
+    rows += [("yaxis2", "tasks", 60), ("yaxis3", "scheduler<br>blocked, s", 60)]
+    if shown := [account for account in accounts if account.job.started + account.job.duration >= pulses[0].time]:
+        bars, lanes = _job_bars(shown)
+        traces.append(bars)
+        rows.insert(0, ("yaxis6", "jobs", 26 * lanes))
     if limit <= peak * _LIMIT_IN_VIEW:
         dashed = {"mode": "lines", "line": {"color": "#000", "dash": "dash"}, "hoverinfo": "skip"}
         traces.append({"name": "limit", "x": [times[0], times[-1]], "y": [limit / unit] * 2, **dashed})
     badge = {"yref": "paper", "y": 1, "yanchor": "bottom", "showarrow": False, "bgcolor": "#333"}
-    layout = {
-        "height": 560,
-        "margin": {"l": 70, "r": 20, "t": 30, "b": 40},
-        "hovermode": "x",
-        "hoversubplots": "axis",
-        "grid": {"rows": 3, "columns": 1},
-        "legend": {"orientation": "h", "y": -0.1},
+    layout: dict[str, Any] = _axes(rows) | {
+        "margin": {"l": 80, "r": 20, "t": 30, "b": 40},
+        "hovermode": "closest" if shown else "x",
+        "hoverdistance": 60,
+        "legend": {"orientation": "h", "y": -0.08},
         "xaxis": {"type": "date", "anchor": "y3", "showspikes": True, "spikemode": "across", "spikethickness": 1},
-        "yaxis": {
-            "domain": [0.45, 1],
-            "title": {"text": f"memory, {unit_name}"},
-            "rangemode": "tozero",
-            "fixedrange": True,
-        },
-        "yaxis2": {"domain": [0.2, 0.4], "title": {"text": "tasks"}, "rangemode": "nonnegative", "fixedrange": True},
-        "yaxis3": {
-            "domain": [0, 0.15],
-            "title": {"text": "loop lag, s"},
-            "rangemode": "nonnegative",
-            "fixedrange": True,
-        },
         "annotations": [
             {"x": _utc(incident.started), "text": f" {number} ", "font": {"color": "#fff"}, **badge}
             for number, incident in enumerate(incidents, 1)
             if incident.started >= pulses[0].time - 1
         ],
     }
+    if shown:
+        layout["yaxis6"] |= {"showticklabels": False, "showgrid": False, "zeroline": False, "rangemode": "normal"}
     return {"data": traces, "layout": layout}

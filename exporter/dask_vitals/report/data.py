@@ -1,11 +1,12 @@
-"""The output of ``explain --json``."""
+"""The output of ``explain --json`` and ``jobs --json``."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Iterable
+from typing import Any
 
-from dask_vitals.model import Incident
+from dask_vitals.model import Account, Incident, identity
 
 FIELDS = (
     *("kind", "cause", "cluster", "started", "duration_seconds", "client", "payload_bytes", "tasks"),
@@ -19,3 +20,33 @@ def as_json(incidents: Iterable[Incident], indent: int | None = 2) -> str:
         for incident in incidents
     ]
     return json.dumps({"incidents": rows}, indent=indent)
+
+
+def job_row(account: Account) -> dict[str, Any]:
+    job = account.job
+    return {
+        "id": identity(account.run, job.id),
+        "cluster": account.cluster,
+        "client": job.client,
+        "site": job.site,
+        "started": job.started,
+        "duration_seconds": job.duration,
+        "state": job.state,
+        "tasks": job.tasks,
+        "submissions": job.submissions,
+        "bytes_in": job.bytes_in,
+        "bytes_out": job.bytes_out,
+        "scheduler_peak_bytes": job.scheduler_peak,
+        "worker_peak_bytes": job.worker_peak or None,
+        "workers": job.workers,
+        "threads": job.threads,
+        "phase_seconds": job.parts,
+        "worker_seconds": job.uses,
+        "estimated": list(job.estimated),
+        "operations": [{"name": op.name, "tasks": op.tasks, "seconds": op.seconds} for op in job.operations],
+        "findings": [{"cause": str(f.cause), "summary": f.summary, "advice": f.advice} for f in account.findings],
+    }
+
+
+def jobs_as_json(accounts: Iterable[Account]) -> str:
+    return json.dumps({"jobs": [job_row(account) for account in accounts]}, indent=2)

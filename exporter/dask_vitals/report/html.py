@@ -2,31 +2,25 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader
-from markupsafe import Markup, escape
+from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
-from dask_vitals import text
+from dask_vitals.diagnosis.history import accounts
 from dask_vitals.model import Incident, Recording, VitalsError
+from dask_vitals.report import templates
 from dask_vitals.report.chart import figure
 
 
-def _with_code(sentence: str) -> Markup:
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(sentence))))
-
-
 def write(path: Path, runs: Sequence[tuple[Recording, Sequence[Incident]]]) -> None:
-    environment = Environment(loader=PackageLoader("dask_vitals.report", "."), autoescape=True)
-    environment.filters.update(with_code=_with_code, size=text.size, clock=text.clock, printable=text.printable)
-    newest_first = sorted(runs, key=lambda run: -run[0].run.started)
-    page = environment.get_template("page.html").render(
-        plotly=Markup(get_plotlyjs()),
-        runs=[(recording, incidents, figure(recording, incidents)) for recording, incidents in newest_first],
-    )
+    found = accounts((recording.run.id, recording.run.cluster, job) for recording, _ in runs for job in recording.jobs)
+    sections = []
+    for recording, incidents in sorted(runs, key=lambda run: -run[0].run.started):
+        own = [account for account in found if account.run == recording.run.id]
+        sections.append((recording, incidents, own, figure(recording, incidents, own)))
+    page = templates.render("page.html", plotly=Markup(get_plotlyjs()), runs=sections)
     try:
         path.write_text(page, encoding="utf-8", errors="replace")
     except OSError as error:

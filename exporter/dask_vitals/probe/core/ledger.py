@@ -28,6 +28,7 @@ class Work:
     step = ""
     phase: str | None = None
     nbytes = 0
+    small_bytes = 0  # Of results that were too small to be measured as they arrived.
     tasks: int | None = None
     rss_before = 0
     unpacked_bytes = 0  # RSS growth measured around deserialisation.

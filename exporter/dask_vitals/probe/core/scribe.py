@@ -10,7 +10,7 @@ from pathlib import Path
 from queue import SimpleQueue
 from time import monotonic
 
-from dask_vitals.model import Pulse, Run, Status, VitalsError
+from dask_vitals.model import Job, Pulse, Run, Status, VitalsError
 from dask_vitals.probe.core.episodes import Episodes
 from dask_vitals.probe.core.hooks import Hook, logger
 from dask_vitals.recording import layout
@@ -19,6 +19,7 @@ from dask_vitals.recording.writer import Writer, path_for
 
 PATIENCE_SECONDS = 0.04  # All that callers together wait for a disk, until it is quick again.
 _QUICK_SECONDS = 0.002
+_BRIEF_SECONDS = 2.0
 
 
 class Scribe(threading.Thread):
@@ -32,6 +33,7 @@ class Scribe(threading.Thread):
         self._run, self._episodes, self._hook = run, episodes, hook
         self._latest: dict[Track, object] = {}
         self._pulses: deque[Pulse] = deque(maxlen=layout.PULSES.cell_count)
+        self._jobs: deque[Job] = deque(maxlen=layout.JOBS.cell_count)
         self._waiters: SimpleQueue[LockType | None] = SimpleQueue()
         self._patience = PATIENCE_SECONDS
         self._closing = False
@@ -42,6 +44,9 @@ class Scribe(threading.Thread):
 
     def post_pulse(self, pulse: Pulse) -> None:
         self._pulses.append(pulse)
+
+    def post_job(self, job: Job) -> None:
+        self._jobs.append(job)
 
     def wake(self) -> None:
         if self._waiters.empty():
@@ -114,8 +119,18 @@ class Scribe(threading.Thread):
         while self._pulses:
             writer.write(layout.PULSES, self._pulses.popleft())
         if isinstance(status, Status):
+            self._write_jobs(writer)
             status.values.update(recording_errors_total=writer.errors, recording_bytes=writer.size())
             writer.write(layout.STATUS, status)
+
+    def _write_jobs(self, writer: Writer) -> None:
+        # Taken first, so that it counts no job that is not yet in a ring.
+        slot = self._latest.pop(layout.OPEN_JOBS, None)
+        while self._jobs:
+            job = self._jobs.popleft()
+            writer.write(layout.BRIEF_JOBS if job.duration < _BRIEF_SECONDS else layout.JOBS, job)
+        if slot is not None:
+            writer.write(layout.OPEN_JOBS, slot)
 
     def _on_write_error(self, error: Exception) -> None:
         logger.warning(

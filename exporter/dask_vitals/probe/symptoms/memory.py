@@ -12,12 +12,14 @@ from dask_vitals.probe.core.episodes import Episodes
 from dask_vitals.probe.core.heartbeat import BLOCKED_SECONDS, Heartbeat
 from dask_vitals.probe.core.ledger import Key, Ledger
 from dask_vitals.probe.core.signal import Signal, Tick
+from dask_vitals.probe.jobs import Jobs
 from dask_vitals.probe.symptoms.floors import Floors
 from dask_vitals.probe.symptoms.growth import Claim, Growth
 from dask_vitals.probe.symptoms.phases import Phases
 from dask_vitals.probe.symptoms.rises import Rises
 from dask_vitals.probe.tables.holders import Holders
 from dask_vitals.probe.tables.tasks import Tasks
+from dask_vitals.probe.tables.workers import Workers
 
 _QUIET_PULSE_SECONDS = 2.0
 _FLOOR_SECONDS = 1.0
@@ -80,8 +82,17 @@ class Leaks(Signal):
 class Timeline(Signal):
     name, provides = "timeline", "the report's chart"
 
-    def __init__(self, scheduler: Any, memory: Memory, heartbeat: Heartbeat, post: Callable[[Pulse], None]) -> None:
+    def __init__(
+        self,
+        scheduler: Any,
+        memory: Memory,
+        heartbeat: Heartbeat,
+        workers: Workers,
+        jobs: Jobs,
+        post: Callable[[Pulse], None],
+    ) -> None:
         super().__init__()
+        self._workers, self._jobs = workers, jobs
         self._scheduler, self._memory, self._heartbeat, self._post = scheduler, memory, heartbeat, post
         self._last = Pulse(0.0, 0, Phase.IDLE, 0, 0.0)
 
@@ -89,6 +100,8 @@ class Timeline(Signal):
         now, rss, tasks, lag = time.time(), tick.memory.high, len(self._scheduler.tasks), self._heartbeat.lag()
         last, phase = self._last, self._memory.phase
         moved = abs(rss - last.rss) > 2 * MiB or phase != last.phase or abs(tasks - last.tasks) > last.tasks / 20 + 10
+        held, busy = self._workers.rss, round(self._jobs.busy_share, 2)
+        moved |= abs(busy - last.busy) >= 0.2 or abs(held - last.worker_rss) > last.worker_rss / 10
         if moved or lag > BLOCKED_SECONDS or abs(now - last.time) >= _QUIET_PULSE_SECONDS:
-            self._last = Pulse(round(now, 2), rss, phase, tasks, round(lag, 2))
+            self._last = Pulse(round(now, 2), rss, phase, tasks, round(lag, 2), held, busy)
             self._post(self._last)

@@ -27,6 +27,7 @@ class Workers(Signal):
         super().__init__()
         self.retired = 0  # Since the number requested last changed or was reached.
         self.under_pressure = False
+        self.rss = 0
         self.more_are_coming = False
         self._scheduler = scheduler
         self._expected = expected
@@ -57,7 +58,7 @@ class Workers(Signal):
                 spill += max(0, memory[2] - self._spilled.get(worker.address, memory[2]))
             yield
         self._spilled, self._spill_total = spilled, self._spill_total + spill
-        self.under_pressure = bool(paused or spill)
+        self.under_pressure, self.rss = bool(paused or spill), totals[0] + totals[1]
         values: dict[str, float] = {
             "workers_paused": paused,
             "worker_threads": threads,

@@ -36,6 +36,7 @@ class Gathers(Signal):
         self._wire = wire
         self.check: Callable[[Work, Any], str | None] | None = None
         self.failed: deque[tuple[float, Any]] = deque(maxlen=200)  # When a key could not be fetched.
+        self.downloads: deque[tuple[Any, Work]] | None = None  # Each with its first key.
         self.refusal: Callable[[Work], str | None] = lambda work: None
 
     def install(self) -> None:
@@ -68,6 +69,8 @@ class Gathers(Signal):
         work = self._ledger.begin(Source.RESULT_GATHER, Stage.RESULT_GATHER)
         work.identifier = identifier
         current_work.set(work)
+        if self.downloads is not None:
+            self.downloads.append((next(iter(message["keys"]), None), work))
         return work
 
     def _identify(self, comm: Any, keys: Any, work: Work) -> None:
@@ -107,6 +110,8 @@ class Gathers(Signal):
         try:
             if tap is None and reply:
                 self._measure(work, reply.get("data", {}))
+            elif reply and (results := reply.get("data")):
+                work.small_bytes = serialized_bytes(next(iter(results.values()))) * len(results)
         finally:
             self._ledger.end(work)
 

@@ -6,19 +6,21 @@ import asyncio
 import functools
 from collections.abc import Callable
 from dataclasses import replace
+from time import monotonic
 from typing import Any
 
 import distributed.scheduler
 from distributed.core import error_message
 
-from dask_vitals.model import ORIGIN_FIELD, SITE_FIELD, Contents, KiB, Source, Stage, Status, Thing
+from dask_vitals.model import Contents, KiB, Source, Stage, Status, Thing
 from dask_vitals.model.costs import LARGE_MESSAGE
 from dask_vitals.probe.core.hooks import Hook
-from dask_vitals.probe.core.ledger import Ledger, Work, brief, current_work
+from dask_vitals.probe.core.ledger import Ledger, Work, current_work
 from dask_vitals.probe.core.looking import in_graph
 from dask_vitals.probe.core.origins import origin_of
 from dask_vitals.probe.core.signal import Signal
 from dask_vitals.probe.core.sizes import frame_bytes
+from dask_vitals.probe.taps.submissions import Submission
 
 # It gives the text of a refusal, or a function to run in place of the one that was to be offloaded.
 _Listener = Callable[[Any, dict[str, Any]], str | Callable[..., Any] | None]
@@ -75,8 +77,9 @@ class Graphs(Signal):
         self._scheduler = scheduler
         self._ledger = ledger
         self._rss_at_entry = 0
-        # The origin and collections of the graph being built, and its size.
-        self._said: dict[Work, tuple[Any, Any, int]] = {}
+        self.on_submission: Callable[[Submission], object] | None = None
+        self._steps_hook: Hook | None = None
+        self._submissions: dict[Work, Submission] = {}  # The graph of each that is being built.
         # Tasks from earlier graphs of the same message: a client sends its graphs in batches.
         self._earlier_tasks: dict[Work, int] = {}
 
@@ -105,13 +108,19 @@ class Graphs(Signal):
 
     def install_steps(self, hook: Hook) -> None:
         original = self._scheduler._create_taskstate_from_graph
-        creating, offloading = hook.safe(self._creating), hook.safe(self._offloading)
+        creating, offloading, scheduler = hook.safe(self._creating), hook.safe(self._offloading), self._scheduler
+        created = hook.safe(Submission.note_tasks)
 
         def create_task_states(*args: Any, **kwargs: Any) -> Any:
             if refusal := creating(kwargs):
                 raise MemoryError(refusal)
-            return original(*args, **kwargs)
+            before = len(scheduler.tasks), len(scheduler.task_groups)
+            result = original(*args, **kwargs)
+            if (work := current_work.get()) is not None and (submission := self._submissions.get(work)):
+                created(submission, scheduler, kwargs.get("dsk", {}), *before)
+            return result
 
+        self._steps_hook = hook
         hook.set(self._scheduler, "_create_taskstate_from_graph", create_task_states)
         _offload.add(offloading)
         hook.on_removal(lambda: _offload.discard(offloading))
@@ -133,13 +142,12 @@ class Graphs(Signal):
                 self._ledger.mark(work)
         self._earlier_tasks[work] = work.tasks or 0
         self._rss_at_entry = rss
-        metadata = message.get("span_metadata")
-        if type(metadata) is dict and SITE_FIELD in metadata:
-            work.site = brief(metadata.pop(SITE_FIELD), 100)
-        if type(metadata) is dict:
-            self._said[work] = metadata.pop(ORIGIN_FIELD, None), metadata.get("collections"), nbytes
-            if work.notable or self.check is not None:
-                work.contents = self._origin(work)
+        self._submissions[work] = submission = Submission(message, nbytes)
+        if not work.graphs:
+            submission.began_arriving(work.started)
+        work.site = submission.site or work.site
+        if work.notable or self.check is not None:
+            work.contents = self._origin(work)
         work.graphs += 1
         self.count += 1
         self.nbytes += nbytes
@@ -147,7 +155,8 @@ class Graphs(Signal):
         return work, seen_on_wire
 
     def _origin(self, work: Work) -> Contents:
-        said, collections, _ = self._said.get(work, (None, None, 0))
+        known = self._submissions.get(work)
+        said, collections = (known.origin, known.collections) if known else (None, None)
         heard, seconds = self._ledger.waits.get(work.client or "", (0.0, 0.0))
         recent = heard > work.started - _HANDOVER_SECONDS
         return replace(origin_of(said, collections), client_seconds=seconds if recent else 0.0)
@@ -161,7 +170,7 @@ class Graphs(Signal):
 
     def _looking(self, work: Work, materialize: Callable[..., Any]) -> Callable[..., Any]:
         """The look runs on Dask's own thread for slow work, as part of the step that makes the graph."""
-        heavy, loop = self._said.get(work, (None, None, 0))[2] >= _HEAVY_BYTES, asyncio.get_running_loop()
+        heavy, loop = self._submissions[work].nbytes >= _HEAVY_BYTES, asyncio.get_running_loop()
 
         def materialize_and_look(*args: Any, **kwargs: Any) -> Any:
             result = materialize(*args, **kwargs)
@@ -207,7 +216,10 @@ class Graphs(Signal):
 
     def _left(self, work: Work, seen_on_wire: bool) -> None:
         del self._earlier_tasks[work]
-        self._said.pop(work, None)
+        submission = self._submissions.pop(work)
+        if self.on_submission is not None and self._steps_hook is not None and self._steps_hook.active:
+            submission.built = monotonic()
+            self.on_submission(submission)
         if work.notable and work.client in self._ledger.waits:
             self._ledger.last_graphs[work.client] = self._ledger.snapshot(work)
         if not seen_on_wire:

@@ -1,0 +1,100 @@
+"""The account of a job. As with all records, a new field needs a default."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from dask_vitals.model.vocabulary import Flaw, Part, Use
+
+
+@dataclass(frozen=True)
+class Operation:
+    """A job's finished tasks of one prefix."""
+
+    name: str
+    tasks: int
+    seconds: float
+    longest: float = 0.0  # As seen in heartbeats, so it may be short by the time between two.
+
+
+@dataclass(frozen=True)
+class Job:
+    id: int
+    started: float
+    duration: float
+    state: str
+    client: str | None = None
+    caller: str | None = None  # The script, user and host of a client that has no name.
+    site: str | None = None
+    library: str | None = None
+    submissions: int = 1
+    tasks: int = 0
+    finished_tasks: int = 0
+    bytes_in: int = 0
+    bytes_out: int = 0
+    scheduler_peak: int = 0
+    parts: dict[str, float] = field(default_factory=dict)  # They add up to the duration.
+    uses: dict[str, float] = field(default_factory=dict)
+    operations: tuple[Operation, ...] = ()  # The few that took the most time.
+    estimated: tuple[str, ...] = ()
+    workers: int = 0
+    threads: int = 0
+    cores: int = 0  # Known only if all workers are on the scheduler's machine.
+    at_once: dict[str, float] = field(default_factory=dict)  # Seconds, by how many of its tasks were running.
+    others_seconds: float = 0.0  # The threads' time in other jobs' tasks meanwhile.
+    worker_peak: int = 0
+    worker_limit: int = 0
+    worker_held: int = 0  # The most that one worker had in memory and on disk together.
+    spilled_bytes: int = 0
+
+    @property
+    def busy_seconds(self) -> float:
+        return sum(self.uses.get(use, 0.0) for use in (Use.CPU, Use.WAITING, Use.UNKNOWN))
+
+    @property
+    def compute_seconds(self) -> float:
+        return self.parts.get(Part.COMPUTE, 0.0)
+
+
+@dataclass(frozen=True)
+class OpenJobs:
+    jobs: tuple[Job, ...] = ()
+    filed: int = 0  # How many have ended so far.
+
+
+@dataclass(frozen=True)
+class Finding:
+    cause: Flaw
+    summary: str
+    advice: str
+
+
+@dataclass(frozen=True)
+class Account:
+    """A job with its diagnosis."""
+
+    run: str
+    cluster: str
+    job: Job
+    findings: tuple[Finding, ...] = ()
+
+
+# The names in a job's ``estimated``.
+WALL_SPLIT, WORKER_SPLIT, CLIENT_TIME = "phase_seconds", "worker_seconds", "client_build"
+PART_WORDS: dict[str, str] = {
+    Part.CLIENT_BUILD: "building in the client",
+    Part.GRAPH_RECEIVE: "sending the graph",
+    Part.GRAPH_BUILD: "building in the scheduler",
+    Part.WAITING: "waiting for workers",
+    Part.COMPUTE: "computing",
+    Part.RESULT_GATHER: "fetching results",
+}
+USE_WORDS: dict[str, str] = {
+    Use.CPU: "CPU",
+    Use.WAITING: "waiting inside tasks",
+    Use.UNKNOWN: "in tasks, not split",
+    Use.FAILED: "failed tasks",
+    Use.TRANSFER: "transfer",
+    Use.SPILL: "spill",
+    Use.IDLE: "idle",
+}

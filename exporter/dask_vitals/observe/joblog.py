@@ -1,0 +1,49 @@
+"""The jobs of one run, for the exporter: totals, and the latest few in full."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict, deque
+
+from dask_vitals.diagnosis.history import History
+from dask_vitals.model import Account, Outcome
+from dask_vitals.observe.run import ObservedRun, cut_short
+
+MOST_LISTED = 5
+_LISTED_FROM_SECONDS = 1.0
+
+
+class JobLog:
+    def __init__(self) -> None:
+        self.states: Counter[str] = Counter()
+        self.parts: defaultdict[str, float] = defaultdict(float)
+        self.uses: defaultdict[str, float] = defaultdict(float)
+        self.latest: deque[Account] = deque(maxlen=MOST_LISTED)
+        self.running = self.findings = 0
+        self._counted: dict[int, None] = {}
+        self._status: object = None
+        self._closed = False
+
+    def update(self, observed: ObservedRun, cluster: str, history: History) -> None:
+        """Jobs are written with the status, so there is nothing to read in between."""
+        if self._closed or (observed.recording.status is self._status and not observed.over):
+            return
+        self._status, self._closed = observed.recording.status, observed.over
+        ended, still_open = observed.reader.read_jobs()
+        self.running = 0 if observed.over else sum(job.state == Outcome.RUNNING for job in still_open)
+        ended = sorted(ended, key=lambda job: job.started) + [cut_short(job) for job in still_open if observed.over]
+        for job in ended:
+            if job.id not in self._counted:
+                self._count(history.account(observed.run.id, cluster, job))
+
+    def _count(self, account: Account) -> None:
+        job = account.job
+        self._counted[job.id] = None
+        if len(self._counted) > 2000:  # More than a recording holds, should it be read again.
+            del self._counted[next(iter(self._counted))]
+        self.states[job.state] += 1
+        self.findings += len(account.findings)
+        for totals, seconds in ((self.parts, job.parts), (self.uses, job.uses)):
+            for name, amount in seconds.items():
+                totals[name] += max(0.0, amount)
+        if job.duration >= _LISTED_FROM_SECONDS:
+            self.latest.append(account)

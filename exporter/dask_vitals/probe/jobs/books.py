@@ -1,0 +1,135 @@
+"""The running totals of one job. Times are those of the monotonic clock."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from dask_vitals.probe.core.origins import origin_of
+from dask_vitals.probe.taps.submissions import Submission
+
+_MOST_KEYS = 1024
+_DOWNLOAD_PAUSE_SECONDS = 1.0  # A result that is fetched later than this is no part of the job's time.
+_MOST_OPERATIONS = 200
+OTHER = "other"
+
+
+@dataclass(slots=True)
+class Totals:
+    """Of one operation."""
+
+    tasks: float = 0.0
+    seconds: float = 0.0
+    longest: float = 0.0
+    cpu: float = 0.0  # These two come later, from heartbeats.
+    waiting: float = 0.0
+
+    @property
+    def unexplained(self) -> float:
+        return max(0.0, self.seconds - self.cpu - self.waiting)
+
+
+class Book:
+    def __init__(self, number: int, client: str | None, site: str | None, first: Submission, streak: int) -> None:
+        self.id, self.client, self.site, self.streak = number, client, site, streak
+        self.single = first.single
+        self.library = origin_of(first.origin, first.collections).library
+        self.times_client = first.client_seconds is not None
+        self.started, self.first_built = first.started, first.built
+        self.last_built = self.ended = first.built
+        self.first_run = math.inf
+        self.last_stop = 0.0  # Of its own groups' tasks.
+        self.computed: float | None = None
+        self.keys: tuple[set[Any], set[Any]] = set(), set()  # A sample of the wanted ones: newer, older.
+        self.has_more_keys = False
+        self.submissions = self.tasks = self.bytes_in = self.bytes_out = 0
+        self.client_build = self.receive = self.build = self.gather = 0.0
+        self.operations: dict[str, Totals] = {}
+        self.busy_seconds = self.explained_seconds = self.finished_tasks = 0.0
+        self.transfer = self.spill = self.spilled_bytes = self.failed_seconds = 0.0
+        self.open_groups = 0
+        self.shares_groups = self.is_blended = self.failed = False
+        self.running = 0
+        self.at_once: defaultdict[int, float] = defaultdict(float)
+        self.active_seconds = self.thread_seconds = self.lent_seconds = self.others_seconds = 0.0
+        self.workers = self.threads = self.cores = 0
+        self.worker_peak = self.worker_limit = self.worker_held = 0
+
+    def add(self, submission: Submission) -> None:
+        self.submissions += 1
+        self.tasks += submission.new_tasks
+        self.bytes_in += submission.nbytes
+        self.client_build += submission.client_seconds or 0.0
+        self.receive += submission.entered - submission.arriving
+        self.build += submission.built - submission.entered
+        self.last_built = self.ended = submission.built
+        self.computed = None
+        self.failed |= submission.rejected
+        if len(self.keys[0]) >= _MOST_KEYS:
+            self.keys, self.has_more_keys = (set(), self.keys[0]), True
+        if len(submission.keys) > _MOST_KEYS:
+            self.keys[0].update(islice(submission.keys, _MOST_KEYS))
+            self.has_more_keys = True
+        else:
+            self.keys[0].update(submission.keys)
+
+    def totals(self, prefix: str) -> Totals:
+        if (known := self.operations.get(prefix)) is None:
+            name = prefix if len(self.operations) < _MOST_OPERATIONS else OTHER
+            known = self.operations.setdefault(name, Totals())
+        return known
+
+    def credit(self, prefix: str, tasks: float, seconds: float, transfer: float) -> None:
+        totals = self.totals(prefix)
+        totals.tasks += tasks
+        totals.seconds += seconds
+        self.finished_tasks += tasks
+        self.busy_seconds += seconds
+        self.transfer += transfer
+
+    @property
+    def unexplained_seconds(self) -> float:
+        return self.busy_seconds - self.explained_seconds
+
+    def pass_time(self, seconds: float, active: Sequence[Book], threads: int) -> None:
+        """Jobs that overlap each have the threads that they use, and equal parts of the idle ones."""
+        if self.first_run == math.inf or seconds <= 0:
+            return
+        self.active_seconds += seconds
+        self.thread_seconds += seconds * threads
+        self.at_once[_rounded_up(self.running)] += seconds
+        if len(begun := [book for book in active if book.first_run < math.inf]) > 1:
+            others = sum(book.running for book in begun) - self.running
+            idle = max(0, threads - others - self.running)
+            self.others_seconds += seconds * others
+            self.lent_seconds += seconds * (others + idle * (1 - 1 / len(begun)))
+
+    def note_cluster(self, workers: int, threads: int, cores: int) -> None:
+        if threads >= self.threads:
+            self.workers, self.threads, self.cores = workers, threads, cores
+
+    def finish(self, since: float, now: float) -> None:
+        """It was found done now, and was not at the survey before."""
+        exact = self.last_stop and not self.shares_groups and self.finished_tasks >= self.tasks
+        since = max(since, self.last_built)
+        guess = (since + now) / 2 if self.tasks and (self.finished_tasks or not self.failed) else since
+        self.computed = max(self.last_built, min(now, self.last_stop if exact else guess))
+        self.ended = max(self.ended, self.computed)
+
+    def note_download(self, started: float, ended: float | None, nbytes: int) -> None:
+        if self.computed is None or started - self.ended < _DOWNLOAD_PAUSE_SECONDS:
+            if ended is None:
+                self.ended = max(self.ended, started)
+            else:
+                self.ended, self.gather = max(self.ended, ended), self.gather + ended - started
+        self.bytes_out += 0 if ended is None else nbytes
+
+
+def _rounded_up(count: int) -> int:
+    """To its two leading binary digits, so that a large cluster gives few different counts."""
+    step = 1 << max(0, count.bit_length() - 2) if count > 8 else 1
+    return -(-count // step) * step

@@ -1,0 +1,140 @@
+"""Shares out among the jobs what workers say in their heartbeats."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from itertools import islice
+from time import monotonic
+from typing import Any
+
+from distributed.scheduler import heartbeat_interval
+
+from dask_vitals.probe.core.hooks import Hook
+from dask_vitals.probe.core.slicing import Walk
+from dask_vitals.probe.jobs.books import OTHER, Book, Totals
+from dask_vitals.probe.jobs.groups import Groups
+
+_CPU, _WAITING, _FAILED, _SPILL, _SPILLED = range(5)
+_MEASURES = {
+    **{(label, "seconds"): _CPU for label in ("thread-cpu", "p2p-shard-partition-cpu", "p2p-get-output-cpu")},
+    **{(f"{start}-noncpu", "seconds"): _WAITING for start in ("thread", "p2p-shard-partition", "p2p-get-output")},
+    ("failed", "seconds"): _FAILED,
+    ("disk-read", "seconds"): _SPILL,
+    ("disk-write", "seconds"): _SPILL,
+    ("disk-write", "bytes"): _SPILLED,
+}
+_SPILLING = ("memory-monitor", "gather-dep", "get-data")  # Where a worker spills outside any task.
+_PACKING = ("serialize", "compress", "decompress")  # Inside a task, these serve a spill.
+_MOST_TASKS_OF_A_WORKER = 256
+
+
+class Heartbeats:
+    def __init__(self, scheduler: Any, groups: Groups) -> None:
+        self.wanted = False
+        self.busy = 0
+        self._scheduler, self._groups = scheduler, groups
+        self._arrived: deque[tuple[float, dict[str, Any]]] = deque(maxlen=5000)
+        self._running: dict[str, tuple[float, list[Book]]] = {}  # By worker, with the time of its last word.
+        self._unshared: defaultdict[str | None, list[float]] = defaultdict(lambda: [0.0] * 5)  # By prefix.
+
+    def install(self, hook: Hook) -> None:
+        original = self._scheduler.handlers["heartbeat_worker"]
+
+        @functools.wraps(original)
+        def heartbeat_worker(**message: Any) -> Any:
+            if self.wanted:
+                self._arrived.append((monotonic(), message))
+            return original(**message)
+
+        hook.put(self._scheduler.handlers, "heartbeat_worker", heartbeat_worker)
+
+    def patience(self) -> float:
+        return float(1 + 2 * heartbeat_interval(len(self._scheduler.workers)))
+
+    def rest(self) -> None:
+        self.wanted, self.busy = False, 0
+        for table in (self._arrived, self._running, self._unshared):
+            table.clear()
+
+    def take(self, books: Sequence[Book]) -> Walk:
+        for _ in range(len(self._arrived)):
+            when, message = self._arrived.popleft()
+            self._note_running(message["address"], when, message.get("executing") or {})
+            self._note_memory(message["address"], when, message["metrics"], books)
+            self._note_digests(message["metrics"].get("digests_total_since_heartbeat", {}))
+            yield
+        if len(self._running) > len(self._scheduler.workers):
+            for address in self._running.keys() - self._scheduler.workers.keys():
+                self._note_running(address, 0.0, {})
+                del self._running[address]
+        for prefix in list(self._unshared):
+            self._share_out(prefix, books)
+            yield
+
+    def _note_running(self, address: str, when: float, executing: dict[Any, float]) -> None:
+        heard, before = self._running.get(address, (when - 0.5, []))
+        owners = []
+        for key, age in islice(executing.items(), _MOST_TASKS_OF_A_WORKER):
+            if seen := self._groups.seen_running(key, when - heard):
+                book, totals = seen[0], seen[0].totals(seen[1])
+                totals.longest, book.first_run = max(totals.longest, age), min(book.first_run, when - age)
+                book.running += 1
+                owners.append(book)
+        for book in before:
+            book.running -= 1
+        self.busy += len(owners) - len(before)
+        self._running[address] = when, owners
+
+    def _note_memory(self, address: str, when: float, metrics: dict[str, Any], books: Sequence[Book]) -> None:
+        rss, worker = metrics.get("memory", 0), self._scheduler.workers.get(address)
+        held = rss + metrics.get("spilled_bytes", {}).get("memory", 0)
+        for book in books:
+            if book.computed is None or when < book.computed + 0.5:
+                book.worker_held = max(book.worker_held, held)
+                if rss > book.worker_peak:
+                    book.worker_peak, book.worker_limit = rss, (worker.memory_limit or 0) if worker else 0
+
+    def _note_digests(self, digests: dict[Any, float]) -> None:
+        spilling, packing = set(), defaultdict[str | None, float](float)
+        for key, value in digests.items():
+            if type(key) is not tuple or (key[0] != "execute" and key[0] not in _SPILLING):
+                continue
+            prefix = key[1] if key[0] == "execute" else None
+            measure = _MEASURES.get(key[-2:])
+            if measure is not None and (prefix is not None or measure >= _SPILL):
+                self._unshared[prefix][measure] += value
+                if measure == _SPILL:
+                    spilling.add(prefix)
+            elif key[-2] in _PACKING and key[0] in ("execute", "memory-monitor"):
+                packing[prefix] += value
+        for prefix in spilling:
+            self._unshared[prefix][_SPILL] += packing[prefix]
+
+    def _share_out(self, prefix: str | None, books: Sequence[Book]) -> None:
+        """To the jobs whose finished tasks are not yet explained, which keeps two jobs in a row apart."""
+        found = self._unshared[prefix]
+        takers: list[tuple[Book, Totals | None, float]]
+        if prefix is None:
+            takers = [(book, None, book.running + 0.1) for book in books if book.computed is None]
+        else:
+            pairs = [(book, book.operations.get(prefix) or book.operations.get(OTHER)) for book in books]
+            takers = [(book, totals, totals.unexplained + 1e-9) for book, totals in pairs if totals]
+        owed, ran = sum(weight for *_, weight in takers), found[_CPU] + found[_WAITING]
+        # A heartbeat can overtake the word that its task has finished. That part waits for the next round.
+        portion = min(1.0, owed * 1.05 / ran) if ran else 1.0
+        for book, totals, weight in takers:
+            share = weight / owed
+            if totals is not None:
+                totals.cpu += found[_CPU] * share * portion
+                totals.waiting += found[_WAITING] * share * portion
+                book.explained_seconds += ran * share * portion
+                book.is_blended |= 0.1 < share < 0.9 and ran * portion > 0.1 * book.busy_seconds
+            book.failed_seconds += found[_FAILED] * share
+            book.spill += found[_SPILL] * share
+            book.spilled_bytes += found[_SPILLED] * share
+        left = (1 - portion) * 0.9  # What no job ever claims must fade, or a later one would get it.
+        self._unshared[prefix] = [found[_CPU] * left, found[_WAITING] * left, 0.0, 0.0, 0.0]
+        if ran * left < 0.001:
+            del self._unshared[prefix]

@@ -1,0 +1,112 @@
+"""Jobs in words, for a terminal and for the templates."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from rich.table import Table
+from rich.text import Text
+
+from dask_vitals.model import (
+    CLIENT_TIME,
+    PART_WORDS,
+    PHASE_COLOURS,
+    USE_WORDS,
+    WALL_SPLIT,
+    WORKER_SPLIT,
+    Account,
+    Job,
+    Part,
+    Use,
+)
+from dask_vitals.text import clock, count, printable, size, span, who
+
+NONE_YET = "No job has run while this cluster was watched."
+PART_COLOURS = PHASE_COLOURS | {Part.WAITING: "#999999"}
+USE_COLOURS: dict[str, str] = {
+    Use.CPU: "#5B5BD6",
+    Use.WAITING: "#B4A7F5",
+    Use.UNKNOWN: "#5A6B7B",
+    Use.FAILED: "#BFA980",
+    Use.TRANSFER: "#1B6F7A",
+    Use.SPILL: "#A3244F",
+    Use.IDLE: "#C9D3DC",
+}
+_CAVEATS = {
+    WALL_SPLIT: "The split of wall time is an estimate, since its steps overlap, or another job ran the same function.",
+    WORKER_SPLIT: "The split of worker time is an estimate, since jobs overlapped or not all workers have reported.",
+    CLIENT_TIME: "The client's own time and line are missing, since it is not watched.",
+}
+Slice = tuple[str, float, float, str]  # words, seconds, share, colour
+
+
+def _slices(seconds: Mapping[str, float], words: Mapping[str, str], colours: Mapping[str, str]) -> list[Slice]:
+    total = sum(max(0.0, seconds.get(name, 0.0)) for name in words)
+    found = [(words[name], seconds[name], colours[name]) for name in words if seconds.get(name, 0.0) > total / 200]
+    return [(word, part, part / total, colour) for word, part, colour in found]
+
+
+def wall_time(job: Job) -> list[Slice]:
+    return _slices(job.parts, PART_WORDS, PART_COLOURS)
+
+
+def worker_time(job: Job) -> list[Slice]:
+    return _slices(job.uses, USE_WORDS, USE_COLOURS)
+
+
+def name(job: Job) -> str:
+    return printable(job.site or (job.operations[0].name if job.operations else f"job {job.id}"), 100)
+
+
+def title(job: Job) -> str:
+    calls = f" from {count(job.submissions, 'submission')}" if job.submissions > 1 else ""
+    return f"{name(job)}: {printable(job.state)}, {span(job.duration)}, {count(job.tasks, 'task')}{calls}"
+
+
+def facts(account: Account) -> str:
+    job = account.job
+    limit = f" of {size(job.worker_limit)}" if job.worker_limit else ""
+    parts = [
+        *(clock(job.started, "%Y-%m-%d %H:%M:%S UTC"), printable(account.cluster), who(job.client, job.caller)),
+        f"{size(job.bytes_in)} in, {size(job.bytes_out)} out",
+        f"scheduler peak {size(job.scheduler_peak)}",
+        f"worker peak {size(job.worker_peak)}{limit}" if job.worker_peak else "",
+    ]
+    return " · ".join(filter(None, parts))
+
+
+def operations(job: Job) -> str:
+    shown = [op for op in job.operations if op.seconds >= job.busy_seconds / 100]
+    return ", ".join(f"{printable(op.name)} {span(op.seconds)} ({count(op.tasks, 'task')})" for op in shown)
+
+
+def caveats(job: Job) -> str:
+    return " ".join(sentence for estimate, sentence in _CAVEATS.items() if estimate in job.estimated)
+
+
+def lines(account: Account) -> list[str]:
+    job = account.job
+    rows = {
+        "Wall time": ", ".join(f"{words} {span(seconds)}" for words, seconds, *_ in wall_time(job)),
+        "Worker time": ", ".join(f"{words} {span(seconds)}" for words, seconds, *_ in worker_time(job)),
+        "Operations": operations(job),
+        "Note": caveats(job),
+    }
+    found = [line for f in account.findings for line in (f"  Finding: {f.summary}", f"  Fix: {f.advice}")]
+    return [title(job), f"  {facts(account)}", *(f"  {key}: {text}" for key, text in rows.items() if text), *found]
+
+
+def table(accounts: Sequence[Account]) -> Table:
+    grid = Table(box=None, header_style="bold", pad_edge=False)
+    for heading in ("Started, UTC", "Cluster", "Client", "Job", "State", "Time", "Tasks", "CPU", "Findings"):
+        grid.add_column(heading, justify="right" if heading in ("Time", "Tasks", "CPU") else "left", overflow="fold")
+    for account in accounts:
+        job, total = account.job, sum(account.job.uses.values())
+        cells = (
+            *(clock(job.started, "%m-%d %H:%M:%S"), printable(account.cluster), who(job.client, job.caller)),
+            *(name(job), printable(job.state), span(job.duration), f"{job.tasks:,}"),
+            f"{job.uses.get(Use.CPU, 0) / total:.0%}" if total > 0 and Use.UNKNOWN not in job.uses else "",
+            ", ".join(finding.cause for finding in account.findings),
+        )
+        grid.add_row(*map(Text, cells))
+    return grid

@@ -1,0 +1,154 @@
+"""Accounts of real jobs, against the client's and the workers' own clocks. The corpus replays the findings."""
+
+import json
+import os
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import dask
+import pytest
+
+import dask_vitals
+from dask_vitals.model import VitalsError
+from tests import jobs
+from tests.harness.cluster import MiB, cli
+from tests.harness.waiting import wait_for
+
+
+@pytest.fixture(scope="module")
+def cluster(make_module_cluster):
+    made = make_module_cluster().start()
+    made.client("warm-up").run(exec, "import tests.jobs")
+    return made
+
+
+def jobs_of(client):
+    return [job for job in dask_vitals.report(client, last=100).jobs if job["client"] == client.id]
+
+
+def watched(cluster, name):
+    dask_vitals.watch(client := cluster.client(name))
+    return client
+
+
+def timed(job, *arguments):
+    started = time.monotonic()
+    job(*arguments)
+    return time.monotonic() - started
+
+
+def causes(job):
+    return [finding["cause"] for finding in job["findings"]]
+
+
+@pytest.mark.core
+def test_a_job_agrees_with_the_clocks_of_its_client_and_its_workers(cluster):
+    client = watched(cluster, "alone")
+    seconds = timed(jobs.sound_futures, client)
+    (job,) = jobs_of(client)
+    assert (job["state"], job["tasks"], job["findings"]) == ("finished", 20, [])
+    assert job["site"].startswith("jobs.py:")
+    assert job["duration_seconds"] == pytest.approx(seconds, rel=0.05)
+    assert sum(job["phase_seconds"].values()) == pytest.approx(job["duration_seconds"], abs=0.005)
+    assert job["worker_seconds"]["cpu"] == pytest.approx(20 * 0.25, rel=0.15)
+    assert sum(job["worker_seconds"].values()) == pytest.approx(2 * job["phase_seconds"]["compute"], rel=0.05)
+    assert job["operations"][0]["name"] == "burn"
+    assert min(job["bytes_in"], job["bytes_out"]) > 0
+    assert min(job["scheduler_peak_bytes"], job["worker_peak_bytes"]) > 30 * MiB
+
+
+def test_two_clients_that_run_one_function_at_once_each_get_their_own_time(cluster):
+    work = {watched(cluster, "small"): [0.25] * 16, watched(cluster, "large"): [0.5] * 14}
+    with ThreadPoolExecutor(2) as pool:
+        times = list(pool.map(lambda client: timed(jobs.fetch, client, jobs.burn, work[client]), work))
+    for (client, amounts), seconds in zip(work.items(), times, strict=True):
+        (job,) = jobs_of(client)
+        assert job["tasks"] == len(amounts)
+        assert job["duration_seconds"] == pytest.approx(seconds, rel=0.05)
+        assert job["worker_seconds"]["cpu"] == pytest.approx(sum(amounts), rel=0.15)
+        assert "worker_seconds" in job["estimated"]
+
+
+def test_tasks_that_two_jobs_share_count_once(cluster):
+    first, second = watched(cluster, "first"), watched(cluster, "second")
+    graph = dask.delayed(sum)([dask.delayed(jobs.burn, pure=True)(0.25, number) for number in range(8)])
+    futures = [first.compute(graph), second.compute(graph)]
+    assert [future.result() for future in futures] == [2, 2]
+    found = jobs_of(first) + jobs_of(second)
+    assert sorted(job["tasks"] for job in found) == [0, 9]
+    assert sum(job["worker_seconds"]["cpu"] for job in found) == pytest.approx(2, rel=0.15)
+
+
+@pytest.mark.core
+def test_failed_and_cancelled_jobs_say_so(cluster):
+    failing, leaving = watched(cluster, "failing"), watched(cluster, "leaving")
+    with pytest.raises(ValueError, match="invalid literal"):
+        failing.compute(dask.delayed(sum)([dask.delayed(int)(text) for text in "12x4"])).result()
+    futures = leaving.map(abs, range(50), resources={"none": 1})
+    wait_for(lambda: jobs_of(leaving))
+    assert jobs_of(leaving)[0]["state"] == "running"
+    leaving.cancel(futures)
+    wait_for(lambda: jobs_of(leaving)[0]["state"] == "cancelled")
+    assert jobs_of(leaving)[0]["phase_seconds"]["compute"] < 0.01 < jobs_of(leaving)[0]["phase_seconds"]["waiting"]
+    assert [job["state"] for job in jobs_of(failing)] == ["failed"]
+
+
+def test_single_submissions_make_a_handful_of_jobs(cluster):
+    client = cluster.client("one-at-a-time")
+    for number in range(300):
+        client.submit(abs, number, pure=False).result()
+    found = jobs_of(client)
+    assert len(found) <= 3
+    assert sum(job["tasks"] for job in found) == sum(job["submissions"] for job in found) == 300
+    assert "client_build" in found[0]["estimated"]
+
+
+def test_a_skewed_job_gets_its_finding_everywhere_but_in_slack(cluster):
+    client = watched(cluster, "<b>skewed</b>")
+    jobs.skewed(client)
+    assert causes(jobs_of(client)[0]) == ["skew"]
+    shown = dask_vitals.report(client, last=1)
+    assert "Finding: One `doze` task ran for" in str(shown)
+    assert "&lt;b&gt;skewed" in shown._repr_html_()
+    scrape = cluster.wait_for_metric("job_duration_seconds", client="<b>skewed</b>")
+    assert not scrape.all("incident_message")
+    listed = json.loads(cli("jobs", cluster.directory, "--json").stdout)["jobs"]
+    assert [job["started"] for job in listed] == sorted(job["started"] for job in listed)
+    assert causes(listed[-1]) == ["skew"]
+    assert cluster.complaints() == []
+
+
+def test_a_job_that_its_scheduler_did_not_outlive_is_interrupted(make_cluster):
+    cluster = make_cluster(spawn_exporter="false").start(workers=0)
+    _held = cluster.client().map(abs, range(5))
+
+    def states():
+        return [job["state"] for job in json.loads(cli("jobs", cluster.directory, "--json").stdout)["jobs"]]
+
+    wait_for(lambda: states() == ["running"])
+    os.kill(cluster.scheduler.pid, signal.SIGKILL)
+    wait_for(lambda: states() == ["interrupted"])
+
+
+SHORT_SCRIPT = """
+import dask_vitals
+from distributed import Client
+with Client(processes=False, n_workers=1, dashboard_address=None) as client:
+    dask_vitals.watch(client)
+    client.gather(client.map(abs, range(7)))
+"""
+
+
+@pytest.mark.core
+def test_a_script_that_ends_at_once_keeps_its_job(make_cluster):
+    cluster = make_cluster(spawn_exporter="false")
+    cluster.run_script(SHORT_SCRIPT)
+    (job,) = json.loads(cli("jobs", cluster.directory, "--json").stdout)["jobs"]
+    assert (job["state"], job["tasks"], job["site"]) == ("finished", 7, "program.py:6")
+
+
+def test_a_report_on_a_cluster_that_is_not_watched_says_what_to_call(make_cluster):
+    client = make_cluster().start(workers=0, preload=()).client()
+    with pytest.raises(VitalsError, match=r"dask_vitals\.watch\(client\)"):
+        dask_vitals.report(client)
