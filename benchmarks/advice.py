@@ -22,7 +22,7 @@ def _account(job: Callable[..., Any], shape: Any) -> tuple[float, float, float, 
         client.run_on_scheduler(exec, "import dask.dataframe, tests.jobs")
         dask_vitals.watch(client)
         cpu, started = sum(client.run(time.process_time).values()), time.monotonic()
-        job(client, **shape.arguments)
+        _kept = job(client, **shape.arguments)
         seconds, cpu = time.monotonic() - started, sum(client.run(time.process_time).values()) - cpu
         found = dask_vitals.report(client).jobs
     wall = max(one["started"] + one["duration_seconds"] for one in found) - found[0]["started"]

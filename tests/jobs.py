@@ -2,11 +2,11 @@
 
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import dask
 import dask.array as da
-from distributed import wait
 
 
 def burn(seconds, *_):
@@ -21,11 +21,12 @@ def doze(seconds, *_):
 
 
 def fetch(client, function, amounts):
-    return client.gather(client.map(function, amounts, pure=False))
+    client.gather(futures := client.map(function, amounts, pure=False))
+    return futures  # Releasing thousands takes the client a while, and is no part of the job.
 
 
 def tiny_tasks(client, batch=1):
-    fetch(client, sum, [range(start, start + batch) for start in range(0, 4000, batch)])
+    return fetch(client, sum, [range(start, start + batch) for start in range(0, 4000, batch)])
 
 
 def chain(client):
@@ -53,10 +54,23 @@ def count_up(seconds):
         sum(range(20_000))  # Reading the clock lets go of the GIL, so it must be rare.
 
 
+def on_another_thread(seconds):
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(burn, seconds).result()
+
+
+def sound_library(client):
+    fetch(client, on_another_thread, [0.4] * 20)
+
+
+def slower(client, factor=2):
+    for seconds in (0.25, 0.25, 0.25 * factor):
+        fetch(client, burn, [seconds] * 16)
+
+
 def spilling(client):
     held = client.persist(da.ones((40_000, 5000), chunks=(500, 5000), name=f"ones-{os.urandom(16).hex()}") + 1)
     client.compute([(held - held.mean()).max(), held.std()], sync=True)
-    wait(held)
 
 
 def sound_futures(client):
@@ -88,5 +102,6 @@ FLAWED = {
     "spill": (spilling, Shape(memory="600MiB"), Shape(memory="2GiB")),
     "not_on_cpu": (sleeping, Shape(), Shape(threads=8)),
     "not_on_cpu, for the GIL": (gil_bound, Shape(workers=1, threads=4), Shape(workers=2)),
+    "slower_than_usual": (slower, Shape(), Shape(arguments={"factor": 1})),
 }
-SOUND = (sound_futures, sound_array, sound_frame)
+SOUND = (sound_futures, sound_array, sound_frame, sound_library)

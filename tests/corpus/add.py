@@ -19,7 +19,7 @@ CORPUS = Path(__file__).parent
 
 def add(name, path):
     """Without the timeline, and without what describes the machine."""
-    ((recording, _),) = survey(Path(path)).runs
+    ((recording, _),) = survey(Path(path), jobs=True).runs
     run = replace(recording.run, cluster=name, host="", boot_id="", pid_namespace="", cgroup=None)
     with tempfile.TemporaryDirectory() as scratch:
         writer = Writer(Path(scratch), run, print)
@@ -27,6 +27,8 @@ def add(name, path):
         for episode in ended:
             writer.write(layout.EPISODES, episode)
         writer.write(layout.OPEN, OpenEpisodes(tuple(e for e in recording.episodes if e.ongoing), len(ended)))
+        for job in recording.jobs:
+            writer.write(layout.JOBS, job)
         recording.status.values.pop("recording_bytes")
         last = {
             layout.COLLECTION: recording.collection,

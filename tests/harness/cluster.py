@@ -16,6 +16,7 @@ from distributed import Client
 from dask_vitals.observe.survey import survey
 from dask_vitals.recording import folder
 from dask_vitals.text import client_name
+from tests.harness.forking import ForkedWorker
 from tests.harness.metrics import Scrape
 from tests.harness.ports import free_port
 from tests.harness.waiting import wait_for
@@ -72,6 +73,7 @@ class Cluster:
         self.directory, self.port = Path(settings["directory"]), settings["port"]
         variables = {f"DASK_VITALS__{name.upper()}": value for name, value in settings.items()}
         self.env = clean_env(DASK_TEMPORARY_DIRECTORY=home, **variables, **(env or {}))
+        self._may_fork = not env  # Other variables may count only at a process's start.
         self.address = f"tcp://127.0.0.1:{free_port()}"
         self.dashboard_port = free_port()
         self.processes, self.workers, self.clients = [], [], []
@@ -105,7 +107,12 @@ class Cluster:
         options = options or ("--no-nanny", "--memory-limit", "0")
         common = ["--nthreads", "1", "--no-dashboard", "--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0"]
         for _ in range(count):
-            self.workers.append(self.spawn("workers", "-m", "dask", "worker", self.address, *common, *options))
+            arguments = self.address, *common, *options
+            if "--no-nanny" in options and self._may_fork:
+                self.processes.append(ForkedWorker(arguments, self.env, self.home / "workers.log"))
+            else:
+                self.spawn("workers", "-m", "dask", "worker", *arguments)
+            self.workers.append(self.processes[-1])
 
     def log(self, name="scheduler"):
         path = self.home / f"{name}.log"

@@ -49,6 +49,7 @@ def test_a_job_agrees_with_the_clocks_of_its_client_and_its_workers(cluster):
     (job,) = jobs_of(client)
     assert (job["state"], job["tasks"], job["findings"]) == ("finished", 20, [])
     assert job["site"].startswith("jobs.py:")
+    assert "client_build" not in job["estimated"]
     assert job["duration_seconds"] == pytest.approx(seconds, rel=0.05)
     assert sum(job["phase_seconds"].values()) == pytest.approx(job["duration_seconds"], abs=0.005)
     assert job["worker_seconds"]["cpu"] == pytest.approx(20 * 0.25, rel=0.15)

@@ -120,7 +120,8 @@ class Reporter:
         started = min(self._expressions.get(thread, (None, now))[1], self._entries.pop(thread, now))
         if call is not None and call.thread == thread and call.submissions == self._submissions:
             started = min(started, call.started)
-        message["span_metadata"][BUILD_FIELD] = now - started
+        metadata = message["span_metadata"]
+        getattr(metadata, "data", metadata)[BUILD_FIELD] = now - started  # Newer versions wrap it, to be pickled.
 
     def _check(self, message: dict[str, Any]) -> str | None:
         expression, _ = self._expressions.get(threading.get_ident(), (None, 0.0))

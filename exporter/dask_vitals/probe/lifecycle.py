@@ -142,6 +142,7 @@ class Probe:
                 break
             self.hooks.retry(monotonic())
             tick()
+        self.signals.on_close()
         self._watcher.finish()
         self._episodes.end_all()
         self._unhook()

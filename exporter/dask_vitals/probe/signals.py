@@ -140,6 +140,11 @@ class Signals:
         for call in self._ticks:
             call(tick)
 
+    def on_close(self) -> None:
+        self.heartbeat.stop()
+        for close in self._calls(Signal.on_close):
+            close()
+
     def report(self, status: Status) -> None:
         for report in self._reports:
             report(status)

@@ -86,7 +86,7 @@ class Scribe(threading.Thread):
         except (OSError, ValueError) as error:
             self.failure = (
                 f"Cannot write a recording in {self.path.parent}: {getattr(error, 'strerror', error)}. "
-                "Set vitals.directory (DASK_VITALS__DIRECTORY) to a writable folder with 16 MiB free."
+                "Set vitals.directory (DASK_VITALS__DIRECTORY) to a writable folder with 18 MiB free."
             )
         else:
             self._write_until_closed(writer)

@@ -59,5 +59,8 @@ class Signal:
     def on_tick(self, tick: Tick) -> None:
         """On the watcher thread, which also runs while the loop is blocked."""
 
+    def on_close(self) -> None:
+        """On the watcher thread, before the last report. The loop no longer calls this signal."""
+
     def report(self, status: Status) -> None:
         """On the watcher thread, so it reads plain numbers and finished tables only."""

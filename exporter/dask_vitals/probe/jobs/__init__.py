@@ -200,12 +200,9 @@ class Jobs(Signal):
 
     def report(self, status: Status) -> None:
         status.values["worker_threads_busy"] = self._heartbeats.busy
-        if status.closed:
-            self._close()
 
-    def _close(self) -> None:
-        """A script often closes its cluster a moment after its job. The loop has stopped surveying by now."""
-        self.hook.active = False
+    def on_close(self) -> None:
+        """A script often closes its cluster a moment after its job."""
         books, since = list(self.books), self._surveyed
         for _ in itertools.chain(self._groups.settle(since), self._heartbeats.take(books)):
             pass
@@ -219,7 +216,6 @@ class Jobs(Signal):
             self._end(self._record(book, Outcome.INTERRUPTED))
         if books:
             self._scribe.post(layout.OPEN_JOBS, OpenJobs((), self._filed))
-        self.hook.active = True
 
     @property
     def busy_share(self) -> float:

@@ -50,6 +50,7 @@ class Book:
         self.client_build = self.receive = self.build = self.gather = 0.0
         self.operations: dict[str, Totals] = {}
         self.busy_seconds = self.explained_seconds = self.finished_tasks = 0.0
+        self.process_cpu = 0.0  # Of its workers' whole processes, while they ran its tasks.
         self.transfer = self.spill = self.spilled_bytes = self.failed_seconds = 0.0
         self.open_groups = 0
         self.shares_groups = self.is_blended = self.failed = False
@@ -115,9 +116,9 @@ class Book:
     def finish(self, since: float, now: float) -> None:
         """It was found done now, and was not at the survey before."""
         exact = self.last_stop and not self.shares_groups and self.finished_tasks >= self.tasks
-        since = max(since, self.last_built)
+        since = max(since, self.last_built)  # A worker's clock can be off, so this bounds it too.
         guess = (since + now) / 2 if self.tasks and (self.finished_tasks or not self.failed) else since
-        self.computed = max(self.last_built, min(now, self.last_stop if exact else guess))
+        self.computed = max(self.last_built, min(now, max(since, self.last_stop) if exact else guess))
         self.ended = max(self.ended, self.computed)
 
     def note_download(self, started: float, ended: float | None, nbytes: int) -> None:

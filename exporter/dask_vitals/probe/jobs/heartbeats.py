@@ -61,7 +61,9 @@ class Heartbeats:
     def take(self, books: Sequence[Book]) -> Walk:
         for _ in range(len(self._arrived)):
             when, message = self._arrived.popleft()
-            self._note_running(message["address"], when, message.get("executing") or {})
+            self._note_running(
+                message["address"], when, message.get("executing") or {}, message["metrics"].get("cpu", 0)
+            )
             self._note_memory(message["address"], when, message["metrics"], books)
             self._note_digests(message["metrics"].get("digests_total_since_heartbeat", {}))
             yield
@@ -73,7 +75,7 @@ class Heartbeats:
             self._share_out(prefix, books)
             yield
 
-    def _note_running(self, address: str, when: float, executing: dict[Any, float]) -> None:
+    def _note_running(self, address: str, when: float, executing: dict[Any, float], cpu_percent: float = 0) -> None:
         heard, before = self._running.get(address, (when - 0.5, []))
         owners = []
         for key, age in islice(executing.items(), _MOST_TASKS_OF_A_WORKER):
@@ -82,6 +84,8 @@ class Heartbeats:
                 totals.longest, book.first_run = max(totals.longest, age), min(book.first_run, when - age)
                 book.running += 1
                 owners.append(book)
+        for book in owners:
+            book.process_cpu += cpu_percent / 100 * (when - heard) / len(executing)
         for book in before:
             book.running -= 1
         self.busy += len(owners) - len(before)

@@ -48,6 +48,10 @@ def _uses(book: Book, running_seconds: float) -> dict[str, float]:
             cpu += totals.seconds * min(1.0, max(0.0, totals.cpu / explained))
         else:
             unknown += totals.seconds
+    # Libraries such as BLAS and Polars compute on threads of their own, while the task's thread waits for them.
+    beside = book.process_cpu - cpu
+    if beside > max(0.3 * cpu, 0.3 * book.busy_seconds * book.workers / max(1, book.threads)):
+        cpu = min(book.busy_seconds - unknown, book.process_cpu)
     threads = book.thread_seconds / book.active_seconds if book.active_seconds else book.threads
     free = max(0.0, threads * running_seconds - book.lent_seconds - book.busy_seconds - book.failed_seconds)
     # Workers move data beside their tasks, so only what left a thread without work counts.
@@ -77,6 +81,8 @@ def _estimated(book: Book) -> tuple[str, ...]:
 def summarise(book: Book, now: float, unfinished: Outcome, scheduler_peak: int, caller: str | None) -> Job:
     computed = now if book.computed is None else book.computed
     first_run = computed if book.first_run == math.inf else min(computed, max(book.first_built, book.first_run))
+    if not book.shares_groups and book.threads:
+        first_run = max(book.first_built, min(first_run, computed - book.busy_seconds / book.threads))
     parts = _parts(book, first_run, computed, max(computed, book.ended))
     largest = heapq.nlargest(_MOST_OPERATIONS, book.operations.items(), key=lambda item: item[1].seconds)
     return Job(
