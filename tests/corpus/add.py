@@ -1,6 +1,7 @@
 """Adds a real recording to the corpus: python -m tests.corpus.add NAME RECORDING
 
-Then write its right verdicts into verdicts.yaml, from what the workload did rather than from what was diagnosed.
+Then write its right verdicts into verdicts.yaml, or its findings into findings.yaml. Go by what the workload did
+rather than by what was diagnosed.
 """
 
 import gzip

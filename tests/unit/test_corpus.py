@@ -8,10 +8,11 @@ from tests.corpus.add import CORPUS
 from tests.harness.recordings import unpack
 
 VERDICTS = yaml.safe_load((CORPUS / "verdicts.yaml").read_text())
+FINDINGS = yaml.safe_load((CORPUS / "findings.yaml").read_text())
 
 
 def test_every_recording_has_its_verdicts():
-    assert {path.name.partition(".")[0] for path in CORPUS.glob("*.gz")} == VERDICTS.keys()
+    assert {path.name.partition(".")[0] for path in CORPUS.glob("*.gz")} == {*VERDICTS, *FINDINGS}
 
 
 @pytest.mark.parametrize("name", VERDICTS)
@@ -22,3 +23,10 @@ def test_the_verdicts_are_right(name, tmp_path):
     assert {f"{incident.kind}/{incident.cause}" for incident in sent} == VERDICTS[name].keys()
     for verdict, words in VERDICTS[name].items():
         assert any(words in found.summary for found in sent if f"{found.kind}/{found.cause}" == verdict), sent
+
+
+@pytest.mark.parametrize("name", FINDINGS)
+def test_the_findings_are_right(name, tmp_path):
+    found = survey(unpack(CORPUS / f"{name}.vitals.gz", tmp_path), jobs=True)
+    assert found.accounts
+    assert [finding.cause for account in found.accounts for finding in account.findings] == FINDINGS[name]

@@ -27,7 +27,18 @@ class Spell:
         self.started_wall = wall_time(now)
         self.seconds = 0.0
         self.pairs: Counter[tuple[str, str]] = Counter()
-        self.under_pressure = self.shuffling = False
+        self.blockers: set[Any] = set()  # The keys of the less urgent tasks, until there are enough.
+        self.is_sustained = self.under_pressure = self.shuffling = False
+
+    def add_blockers(self, tasks: list[Any], slots: int) -> None:
+        """A few that were handed out just before the queue filled are soon done, however slow the machine."""
+        if not self.is_sustained:
+            self.blockers.update(task.key for task in tasks)
+            self.is_sustained = len(self.blockers) >= _rounds_of(slots)
+
+
+def _rounds_of(slots: int) -> int:
+    return 3 * (slots + 1)
 
 
 class Queue(Signal):
@@ -47,19 +58,21 @@ class Queue(Signal):
         return len(getattr(self._scheduler.plugins.get("shuffle"), "active_shuffles", ()))
 
     def walk(self) -> Walk:
-        pair, scheduler = None, self._scheduler
+        found, scheduler = None, self._scheduler
         for batch in batches(list(dict.values(scheduler.workers)) if scheduler.queued else [], 10):
-            if pair := self._shut_out(batch):
+            if found := self._shut_out(batch):
                 break
             yield
         now = monotonic()
         step, self._looked = min(now - self._looked, _LONGEST_STEP), now
         spell = self._spell
-        if pair:
+        if found:
+            waiting, blocking, slots = found
             self._starved_seconds += step
             self._spell = spell = spell or Spell(now - step)
             spell.seconds, spell.last_seen = spell.seconds + step, now
-            spell.pairs[pair] += 1
+            spell.pairs[waiting, Counter(task.prefix.name for task in blocking).most_common(1)[0][0]] += 1
+            spell.add_blockers(blocking, slots)
             spell.under_pressure |= self._workers.under_pressure
             spell.shuffling |= bool(self._shuffles())
             self._report(spell, ongoing=True)
@@ -67,7 +80,7 @@ class Queue(Signal):
             self._report(spell, ongoing=False)
             self._spell = None
 
-    def _shut_out(self, workers: Any) -> tuple[str, str] | None:
+    def _shut_out(self, workers: Any) -> tuple[str, list[Any], int] | None:
         """Priority alone gives false alarms: less urgent tasks must outnumber what the queue would hand out."""
         if not self._scheduler.queued:
             return None
@@ -75,14 +88,16 @@ class Queue(Signal):
         for worker in workers:
             slots = math.ceil(saturation * worker.nthreads)
             if len(worker.processing) - len(worker.long_running) > slots:
-                sample = (task for task in islice(worker.processing, 3 * slots + 3) if task not in worker.long_running)
+                sample = (
+                    task for task in islice(worker.processing, _rounds_of(slots)) if task not in worker.long_running
+                )
                 blocking = [task for task in sample if task.priority > waiting.priority]
                 if len(blocking) > slots:
-                    return waiting.prefix.name, Counter(task.prefix.name for task in blocking).most_common(1)[0][0]
+                    return waiting.prefix.name, blocking, slots
         return None
 
     def _report(self, spell: Spell, ongoing: bool) -> None:
-        if spell.seconds >= _LEAST_SECONDS and spell.pairs.total() >= 2:
+        if spell.is_sustained and spell.seconds >= _LEAST_SECONDS and spell.pairs.total() >= 2:
             spell.id = spell.id or self._episodes.new_id()
             queued, running = spell.pairs.most_common(1)[0][0]
             record = Starvation(
