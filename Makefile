@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo unit test troubles lint generate bench
+.PHONY: demo unit test platforms troubles lint generate bench
 
 demo: $(VENV)/.product
 	@$(BIN)/dask-vitals demo
@@ -12,6 +12,9 @@ unit: $(VENV)/.dev
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+
+platforms: $(VENV)/.dev
+	$(BIN)/pytest -n 3 --dist loadfile -m platforms $(ARGS)
 
 troubles: $(VENV)/.dev
 	$(BIN)/python -m tests.harness.troubles $(ARGS)

@@ -42,13 +42,14 @@ services:
       - /bin/sh
       - -ec
       - |
-        rm -f /config/dashboards/json/*.json
-        cp -RL /checkout/alerts /checkout/dashboards /config/
+        rm -f /config/dashboards/json/*.json /config/routes/*.*
+        cp -RL /checkout/alerts /checkout/dashboards /checkout/routes /config/
         chmod -R a+rX /config
     command: []
     volumes:
       - ./alerts:/checkout/alerts:ro
       - ./dashboards:/checkout/dashboards:ro
+      - ${VITALS_ROUTES_FOLDER:-./routes}:/checkout/routes:ro
       - config:/config
 
   exporter:
@@ -68,9 +69,12 @@ services:
       VITALS_HOST_PORT: ${VITALS_HOST_PORT:-9786}
       VITALS_TARGETS: ${VITALS_TARGETS:-}
       VITALS_TOKEN: ${VITALS_TOKEN:-}
+      VITALS_PUSH_TOKEN: ${VITALS_PUSH_TOKEN:-}
     ports:
       - ${VITALS_BIND:-127.0.0.1}:${VITALS_DOCS_PORT:-9787}:9787
       - ${VITALS_BIND:-127.0.0.1}:${VITALS_INBOX_PORT:-9788}:9788
+      # Nothing listens behind this one unless VITALS_PUSH_TOKEN is set.
+      - ${VITALS_PUSH_BIND:-127.0.0.1}:${VITALS_PUSH_PORT:-${VITALS_PUSH_TOKEN:+9789}}:9789
     volumes:
       # The parent of every user's folder. Only macOS sets that variable, and there Docker shares /private.
       - ${VITALS_RECORDINGS:-${__CF_USER_TEXT_ENCODING:+/private}/var/tmp}:/recordings/host:ro
@@ -116,6 +120,8 @@ services:
     command: [--storage.path=/alertmanager]
     environment:
       SLACK_WEBHOOK_URL: ${SLACK_WEBHOOK_URL:-}
+      SLACK_ROUTES: ${SLACK_ROUTES:-}
+      VITALS_ROUTES_FOLDER: /config/routes
       VITALS_INBOX_URL: http://exporter:9788
       VITALS_HOST_NAME: host.docker.internal
       # Without a value, each is passed on from your environment, .env or Docker's own proxy settings.

@@ -1,4 +1,5 @@
 # start-alertmanager.sh writes webhook.url, links.tmpl and the proxy, since Alertmanager reads no environment.
+# It also fills in the places marked below, and copies the last receiver for each entry of SLACK_ROUTES.
 # There are no inhibitions: the exporter and the rules leave out what another message covers.
 templates:
   - slack.tmpl
@@ -6,7 +7,7 @@ templates:
 
 route:
   receiver: slack
-  group_by: [alertname, dask_cluster, run, cause, severity]
+  group_by: [alertname, dask_cluster, run, incident, cause, severity]
   group_wait: 1s
   # Also the delay before a message that Slack rate-limited is tried again.
   group_interval: 3s
@@ -15,12 +16,15 @@ route:
     # The message about a larger incident covers these, which come from older rules.
     - matchers: ['part_of=~".+"']
       receiver: nobody
+    # More routes
     - matchers: ['incident=~".+"']
       group_by: [alertname, dask_cluster, incident, severity]
       repeat_interval: 96h
+    # The last route
 
 receivers:
   - name: nobody
+  # More receivers
   - name: slack
     slack_configs:
       - api_url_file: webhook.url

@@ -7,7 +7,7 @@ from typing import Any
 from dask_vitals.diagnosis.diagnoser import Alert
 from dask_vitals.diagnosis.kinds import KINDS
 from dask_vitals.metrics.catalog import CLUSTER_LABEL, PREFIX, TEXT_LABELS
-from dask_vitals.model import OUTAGE_MINUTES
+from dask_vitals.model import OUTAGE_MINUTES, PUSH_JOB, ROUTE_LABELS
 
 Rule = dict[str, Any]
 CLUSTER = "{{ $labels.dask_cluster }}"
@@ -15,8 +15,14 @@ SCHEDULER, STALLS, WORKERS, FLEET = (f"dask-vitals-{name}" for name in ("schedul
 OUTAGE = f"[{OUTAGE_MINUTES}m]"
 # An exporter gives each of its live schedulers a name of its own, so this pair tells namesakes apart.
 SERVED = f"{CLUSTER_LABEL}, instance"
+# Aggregating without these keeps the owner's labels, whatever they are called.
+ROUTE = ", ".join(ROUTE_LABELS)
+ROUTE_BUT_INSTANCE = ", ".join(label for label in ROUTE_LABELS if label != "instance")
+# Nothing marks a pushed series as stale when its sender vanishes, so it would stand for five minutes.
+UNHEARD = f'time() - timestamp({PREFIX}run_up{{job="{PUSH_JOB}"}}) > 60'
 # slack.tmpl pins "now" to the time at which the alert began.
 _SHORT_RANGE, _LONG_RANGE = "from=now-10m&to=now", "from=now-2h&to=now"
+_LIVE_RUN = f"topk by ({SERVED}) (1, {PREFIX}run_up == 1)"
 
 
 def now(name: str, selector: str = "") -> str:
@@ -32,11 +38,17 @@ def rate(name: str, window: str, by: str = SERVED) -> str:
 
 
 def each_run(condition: str, *kept: str) -> str:
-    """One result for each live run, however many exporters report it. Older exporters name no run."""
-    runs = f"topk by ({SERVED}) (1, {PREFIX}run_up == 1)"
-    live = f"(({condition})\n  unless on ({SERVED}) {PREFIX}scheduler_up == 0)"
-    labels = ", ".join((CLUSTER_LABEL, "run", *kept))
-    return f"max by ({labels}) (\n  {live}\n  * on ({SERVED}) group_left (run) {runs}\n  or on ({SERVED})\n  {live}\n)"
+    """One result for each live run, with its owner, however many exporters report it. Older exporters name no run."""
+    live = f"(({condition})\n  unless on ({SERVED}) {PREFIX}scheduler_up == 0 unless on ({SERVED}) {UNHEARD})"
+    named = f"(0 * {_LIVE_RUN} + on ({SERVED}) group_left ({', '.join(kept)})\n  {live})"
+    return f"max without ({ROUTE}) (\n  {named}\n  or on ({SERVED})\n  {live}\n)"
+
+
+def each_series(condition: str) -> str:
+    """The same for series that carry their owner themselves, of which a run may have several."""
+    live = f"(({condition}) unless on ({SERVED}) {UNHEARD})"
+    named = f"{live} * on ({SERVED}) group_left (run) {_LIVE_RUN}"
+    return f"max without ({ROUTE}) (\n  {named}\n  or on ({SERVED}) {live}\n)"
 
 
 def unless_told(selector: str) -> str:
@@ -51,7 +63,7 @@ def event(alert: Alert, kinds: list[str], causes: list[str]) -> Rule:
     """
     selector = f'kind=~"{"|".join(kinds)}"' + (f',cause=~"{"|".join(causes)}"' if causes else "")
     labels = ", ".join((CLUSTER_LABEL, "run", "incident", "kind", "cause", "severity", *TEXT_LABELS))
-    offered = f"min by ({labels}) (last_over_time({PREFIX}incident_message{{{selector}}}{OUTAGE}))"
+    offered = f"min without ({ROUTE}) (last_over_time({PREFIX}incident_message{{{selector}}}{OUTAGE}))"
     described = last(f'last_incident_description{{{selector},severity!="info",part_of=""}}', by=labels)
     from_older_exporters = f"{described}\n  unless on ({CLUSTER_LABEL}) {last('run_up')}"
     return {

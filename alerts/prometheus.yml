@@ -27,6 +27,16 @@ scrape_configs:
       - files: [site/exporters-tls.json]
         refresh_interval: 10s
 
+  # What exporters have pushed, under their own names. It has a target only if VITALS_PUSH_TOKEN is set.
+  - job_name: dask-vitals-push
+    metrics_path: /pushed
+    honor_labels: true
+    scrape_interval: 4s
+    scrape_timeout: 4s
+    file_sd_configs:
+      - files: [site/relay.json]
+        refresh_interval: 10s
+
   - job_name: alertmanager
     scrape_interval: 10s
     file_sd_configs:

@@ -5,11 +5,15 @@ from __future__ import annotations
 from alerts.build import (
     CLUSTER,
     FLEET,
+    OUTAGE,
+    ROUTE_BUT_INSTANCE,
     SERVED,
     STALLS,
+    UNHEARD,
     WORKERS,
     Rule,
     each_run,
+    each_series,
     incident_rules,
     last,
     now,
@@ -34,7 +38,9 @@ def _rounded(share: str) -> str:
 def _lost() -> str:
     """Runs whose last word, at every exporter, was that they were up."""
     runs, clusters = last("run_up", by=f"{SERVED}, run"), last("scheduler_up", "[15m]")
-    named = f"{runs} == 1 unless on (run) dask_vitals_run_up unless on (run) {runs} == 0"
+    owned = f"max without ({ROUTE_BUT_INSTANCE}) (last_over_time(dask_vitals_run_up{OUTAGE}))"
+    heard = f"(dask_vitals_run_up unless {UNHEARD})"
+    named = f"{owned} == 1 unless on (run) {heard} unless on (run) {runs} == 0"
     from_older_exporters = (
         f"{clusters} == 1 unless on (dask_cluster) dask_vitals_scheduler_up\n"
         f"  unless on (dask_cluster) {clusters} == 0 unless on (dask_cluster) {runs}"
@@ -164,7 +170,8 @@ MONITORING_RULES: list[Rule] = [
     },
     state(
         "DaskVitalsExporterUnreachable",
-        f"max by (instance) ({_EXPORTERS}) == 0\nunless on (instance) instance:dask_vitals_exporter_reached:max",
+        f"max by (instance, namespace) ({_EXPORTERS}) == 0\n"
+        "unless on (instance) instance:dask_vitals_exporter_reached:max",
         "2m",
         "dask-vitals: an exporter has never answered",
         "Prometheus has not once reached `{{ $labels.instance }}`, so its schedulers are not watched.",
@@ -173,7 +180,7 @@ MONITORING_RULES: list[Rule] = [
     ),
     state(
         "DaskVitalsHookOff",
-        each_run(f"max by ({SERVED}, hook) (dask_vitals_probe_hook_active) == 0", "hook"),
+        each_series("dask_vitals_probe_hook_active == 0"),
         "30s",
         f"{CLUSTER}: part of the monitoring has switched itself off",
         "The `{{ $labels.hook }}` hook failed. The scheduler is unharmed, but some causes will now be unknown.",

@@ -4,7 +4,7 @@ groups:
   rules:
   - alert: DaskSchedulerGraphSpike
     expr: |-
-      bottomk by (incident) (1, min by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_incident_message{kind=~"memory_spike",cause=~"graph_data|graph_tasks|graph_shape"}[35m])))
+      bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"memory_spike",cause=~"graph_data|graph_tasks|graph_shape"}[35m])))
       or
       topk by (dask_cluster, incident, cause, severity) (1,
         max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"memory_spike",cause=~"graph_data|graph_tasks|graph_shape",severity!="info",part_of=""}[35m]))
@@ -22,7 +22,7 @@ groups:
       dashboard_range: from=now-10m&to=now
   - alert: DaskSchedulerResultSpike
     expr: |-
-      bottomk by (incident) (1, min by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_incident_message{kind=~"memory_spike",cause=~"result_gather"}[35m])))
+      bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"memory_spike",cause=~"result_gather"}[35m])))
       or
       topk by (dask_cluster, incident, cause, severity) (1,
         max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"memory_spike",cause=~"result_gather",severity!="info",part_of=""}[35m]))
@@ -40,7 +40,7 @@ groups:
       dashboard_range: from=now-10m&to=now
   - alert: DaskSchedulerMemorySpike
     expr: |-
-      bottomk by (incident) (1, min by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_incident_message{kind=~"memory_spike",cause=~"scatter|published_data|task_errors|plugin_upload|unknown"}[35m])))
+      bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"memory_spike",cause=~"scatter|published_data|task_errors|plugin_upload|unknown"}[35m])))
       or
       topk by (dask_cluster, incident, cause, severity) (1,
         max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"memory_spike",cause=~"scatter|published_data|task_errors|plugin_upload|unknown",severity!="info",part_of=""}[35m]))
@@ -58,7 +58,7 @@ groups:
       dashboard_range: from=now-10m&to=now
   - alert: DaskSchedulerMemoryLeak
     expr: |-
-      bottomk by (incident) (1, min by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_incident_message{kind=~"memory_leak"}[35m])))
+      bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"memory_leak"}[35m])))
       or
       topk by (dask_cluster, incident, cause, severity) (1,
         max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"memory_leak",severity!="info",part_of=""}[35m]))
@@ -76,7 +76,7 @@ groups:
       dashboard_range: from=now-2h&to=now
   - alert: DaskSchedulerStalled
     expr: |-
-      bottomk by (incident) (1, min by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_incident_message{kind=~"stall"}[35m])))
+      bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"stall"}[35m])))
       or
       topk by (dask_cluster, incident, cause, severity) (1,
         max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"stall",severity!="info",part_of=""}[35m]))
@@ -94,7 +94,7 @@ groups:
       dashboard_range: from=now-10m&to=now
   - alert: DaskSchedulerOverloaded
     expr: |-
-      bottomk by (incident) (1, min by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_incident_message{kind=~"overload"}[35m])))
+      bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"overload"}[35m])))
       or
       topk by (dask_cluster, incident, cause, severity) (1,
         max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"overload",severity!="info",part_of=""}[35m]))
@@ -112,7 +112,7 @@ groups:
       dashboard_range: from=now-2h&to=now
   - alert: DaskSchedulerDied
     expr: |-
-      bottomk by (incident) (1, min by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_incident_message{kind=~"oom_kill|death"}[35m])))
+      bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"oom_kill|death"}[35m])))
       or
       topk by (dask_cluster, incident, cause, severity) (1,
         max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"oom_kill|death",severity!="info",part_of=""}[35m]))
@@ -130,7 +130,7 @@ groups:
       dashboard_range: from=now-10m&to=now
   - alert: DaskSchedulerSilent
     expr: |-
-      bottomk by (incident) (1, min by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_incident_message{kind=~"silence"}[35m])))
+      bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"silence"}[35m])))
       or
       topk by (dask_cluster, incident, cause, severity) (1,
         max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"silence",severity!="info",part_of=""}[35m]))
@@ -146,9 +146,27 @@ groups:
       advice: '{{ or $labels.advice "The runbook has the fix." }}'
       dashboard: dask-vitals-scheduler
       dashboard_range: from=now-10m&to=now
+  - alert: DaskSchedulerInterrupted
+    expr: |-
+      bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"interrupted"}[35m])))
+      or
+      topk by (dask_cluster, incident, cause, severity) (1,
+        max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"interrupted",severity!="info",part_of=""}[35m]))
+        unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+    labels:
+      client: ''
+      headline: ''
+      evidence: ''
+      advice: ''
+    annotations:
+      summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
+      description: '{{ $labels.evidence }}'
+      advice: '{{ or $labels.advice "The runbook has the fix." }}'
+      dashboard: dask-vitals-scheduler
+      dashboard_range: from=now-10m&to=now
   - alert: DaskSchedulerCrashPrevented
     expr: |-
-      bottomk by (incident) (1, min by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_incident_message{kind=~"guard"}[35m])))
+      bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"guard"}[35m])))
       or
       topk by (dask_cluster, incident, cause, severity) (1,
         max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"guard",severity!="info",part_of=""}[35m]))
@@ -166,7 +184,7 @@ groups:
       dashboard_range: from=now-10m&to=now
   - alert: DaskWorkStuck
     expr: |-
-      bottomk by (incident) (1, min by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_incident_message{kind=~"stuck"}[35m])))
+      bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"stuck"}[35m])))
       or
       topk by (dask_cluster, incident, cause, severity) (1,
         max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"stuck",severity!="info",part_of=""}[35m]))
@@ -184,7 +202,7 @@ groups:
       dashboard_range: from=now-2h&to=now
   - alert: DaskWorkersOutOfMemory
     expr: |-
-      bottomk by (incident) (1, min by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_incident_message{kind=~"worker_loss",cause=~"memory_all_tasks|memory_skewed_task|worker_leak|task_payload|result_gather"}[35m])))
+      bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"worker_loss",cause=~"memory_all_tasks|memory_skewed_task|worker_leak|task_payload|result_gather"}[35m])))
       or
       topk by (dask_cluster, incident, cause, severity) (1,
         max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"worker_loss",cause=~"memory_all_tasks|memory_skewed_task|worker_leak|task_payload|result_gather",severity!="info",part_of=""}[35m]))
@@ -202,10 +220,10 @@ groups:
       dashboard_range: from=now-10m&to=now
   - alert: DaskWorkersLost
     expr: |-
-      bottomk by (incident) (1, min by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_incident_message{kind=~"worker_loss",cause=~"task_crash|heartbeat_timeout|many_at_once|unknown"}[35m])))
+      bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"worker_loss",cause=~"task_crash|heartbeat_timeout|many_at_once|walltime|unknown"}[35m])))
       or
       topk by (dask_cluster, incident, cause, severity) (1,
-        max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"worker_loss",cause=~"task_crash|heartbeat_timeout|many_at_once|unknown",severity!="info",part_of=""}[35m]))
+        max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"worker_loss",cause=~"task_crash|heartbeat_timeout|many_at_once|walltime|unknown",severity!="info",part_of=""}[35m]))
         unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
     labels:
       client: ''
@@ -220,7 +238,7 @@ groups:
       dashboard_range: from=now-10m&to=now
   - alert: DaskTasksAllFailing
     expr: |-
-      bottomk by (incident) (1, min by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_incident_message{kind=~"task_failure",cause=~"all_tasks|some_tasks"}[35m])))
+      bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"task_failure",cause=~"all_tasks|some_tasks"}[35m])))
       or
       topk by (dask_cluster, incident, cause, severity) (1,
         max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"task_failure",cause=~"all_tasks|some_tasks",severity!="info",part_of=""}[35m]))
@@ -238,7 +256,7 @@ groups:
       dashboard_range: from=now-10m&to=now
   - alert: DaskGraphRejected
     expr: |-
-      bottomk by (incident) (1, min by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_incident_message{kind=~"task_failure",cause=~"graph_rejected"}[35m])))
+      bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"task_failure",cause=~"graph_rejected"}[35m])))
       or
       topk by (dask_cluster, incident, cause, severity) (1,
         max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"task_failure",cause=~"graph_rejected",severity!="info",part_of=""}[35m]))
@@ -256,7 +274,7 @@ groups:
       dashboard_range: from=now-10m&to=now
   - alert: DaskQueueStarved
     expr: |-
-      bottomk by (incident) (1, min by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_incident_message{kind=~"starvation"}[35m])))
+      bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"starvation"}[35m])))
       or
       topk by (dask_cluster, incident, cause, severity) (1,
         max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"starvation",severity!="info",part_of=""}[35m]))
@@ -274,7 +292,7 @@ groups:
       dashboard_range: from=now-10m&to=now
   - alert: DaskClientSlow
     expr: |-
-      bottomk by (incident) (1, min by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_incident_message{kind=~"slow_client"}[35m])))
+      bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"slow_client"}[35m])))
       or
       topk by (dask_cluster, incident, cause, severity) (1,
         max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"slow_client",severity!="info",part_of=""}[35m]))
@@ -295,17 +313,17 @@ groups:
   rules:
   - alert: DaskSchedulerMemoryHigh
     expr: |-
-      round(max by (dask_cluster, run) (
+      round(max without (instance, job, optional, pod, container, endpoint) (
+        (0 * topk by (dask_cluster, instance) (1, dask_vitals_run_up == 1) + on (dask_cluster, instance) group_left ()
         ((max by (dask_cluster, instance) (dask_vitals_memory_resident_bytes) / max by (dask_cluster, instance) (dask_vitals_memory_limit_bytes) >= 0.85
         unless on (dask_cluster, instance) dask_vitals_scheduler_info{shared_process="true"}
         unless on (dask_cluster, instance) dask_vitals_incident_message{kind="memory_spike",severity="critical"})
-        unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0)
-        * on (dask_cluster, instance) group_left (run) topk by (dask_cluster, instance) (1, dask_vitals_run_up == 1)
+        unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60))
         or on (dask_cluster, instance)
         ((max by (dask_cluster, instance) (dask_vitals_memory_resident_bytes) / max by (dask_cluster, instance) (dask_vitals_memory_limit_bytes) >= 0.85
         unless on (dask_cluster, instance) dask_vitals_scheduler_info{shared_process="true"}
         unless on (dask_cluster, instance) dask_vitals_incident_message{kind="memory_spike",severity="critical"})
-        unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0)
+        unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60)
       ), 0.01)
     for: 1m
     labels:
@@ -318,19 +336,19 @@ groups:
       dashboard_range: from=now-2h&to=now
   - alert: DaskSchedulerGCPressure
     expr: |-
-      round(max by (dask_cluster, run) (
+      round(max without (instance, job, optional, pod, container, endpoint) (
+        (0 * topk by (dask_cluster, instance) (1, dask_vitals_run_up == 1) + on (dask_cluster, instance) group_left ()
         ((max by (dask_cluster, instance) (rate(dask_vitals_gc_seconds_total[2m])) > 0.3
         unless on (dask_cluster, instance) dask_vitals_scheduler_info{shared_process="true"}
         unless on (dask_cluster, instance) dask_vitals_incident_message{kind=~"stall|overload"}
         unless on (dask_cluster, instance) dask_vitals_incident_message{kind="memory_spike",cause=~"graph_.*"})
-        unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0)
-        * on (dask_cluster, instance) group_left (run) topk by (dask_cluster, instance) (1, dask_vitals_run_up == 1)
+        unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60))
         or on (dask_cluster, instance)
         ((max by (dask_cluster, instance) (rate(dask_vitals_gc_seconds_total[2m])) > 0.3
         unless on (dask_cluster, instance) dask_vitals_scheduler_info{shared_process="true"}
         unless on (dask_cluster, instance) dask_vitals_incident_message{kind=~"stall|overload"}
         unless on (dask_cluster, instance) dask_vitals_incident_message{kind="memory_spike",cause=~"graph_.*"})
-        unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0)
+        unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60)
       ), 0.01)
     for: 1m
     labels:
@@ -345,15 +363,15 @@ groups:
       dashboard_range: from=now-2h&to=now
   - alert: DaskSchedulerSaturated
     expr: |-
-      topk by (dask_cluster, run) (1, round(max by (dask_cluster, run, handler) (
+      topk by (dask_cluster, run) (1, round(max without (instance, job, optional, pod, container, endpoint) (
+        (0 * topk by (dask_cluster, instance) (1, dask_vitals_run_up == 1) + on (dask_cluster, instance) group_left (handler)
         (((max by (dask_cluster, instance) (rate(dask_vitals_event_loop_cpu_seconds_total[2m])) > 0.9
         unless on (dask_cluster, instance) dask_vitals_incident_message{kind=~"stall|overload"}
         unless on (dask_cluster, instance) dask_vitals_incident_message{kind="memory_spike",cause=~"graph_.*"}) + on (dask_cluster, instance) group_left (handler) 0 * topk by (dask_cluster, instance) (1, max by (dask_cluster, instance, handler) (rate(dask_vitals_handler_seconds_total[5m])))
         or on (dask_cluster, instance) (max by (dask_cluster, instance) (rate(dask_vitals_event_loop_cpu_seconds_total[2m])) > 0.9
         unless on (dask_cluster, instance) dask_vitals_incident_message{kind=~"stall|overload"}
         unless on (dask_cluster, instance) dask_vitals_incident_message{kind="memory_spike",cause=~"graph_.*"}))
-        unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0)
-        * on (dask_cluster, instance) group_left (run) topk by (dask_cluster, instance) (1, dask_vitals_run_up == 1)
+        unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60))
         or on (dask_cluster, instance)
         (((max by (dask_cluster, instance) (rate(dask_vitals_event_loop_cpu_seconds_total[2m])) > 0.9
         unless on (dask_cluster, instance) dask_vitals_incident_message{kind=~"stall|overload"}
@@ -361,7 +379,7 @@ groups:
         or on (dask_cluster, instance) (max by (dask_cluster, instance) (rate(dask_vitals_event_loop_cpu_seconds_total[2m])) > 0.9
         unless on (dask_cluster, instance) dask_vitals_incident_message{kind=~"stall|overload"}
         unless on (dask_cluster, instance) dask_vitals_incident_message{kind="memory_spike",cause=~"graph_.*"}))
-        unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0)
+        unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60)
       ), 0.01))
     for: 10m
     labels:
@@ -377,13 +395,13 @@ groups:
       dashboard_range: from=now-2h&to=now
   - alert: DaskSchedulerFileDescriptorsHigh
     expr: |-
-      round(max by (dask_cluster, run) (
+      round(max without (instance, job, optional, pod, container, endpoint) (
+        (0 * topk by (dask_cluster, instance) (1, dask_vitals_run_up == 1) + on (dask_cluster, instance) group_left ()
         ((max by (dask_cluster, instance) (dask_vitals_open_fds) / max by (dask_cluster, instance) (dask_vitals_max_fds) > 0.8)
-        unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0)
-        * on (dask_cluster, instance) group_left (run) topk by (dask_cluster, instance) (1, dask_vitals_run_up == 1)
+        unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60))
         or on (dask_cluster, instance)
         ((max by (dask_cluster, instance) (dask_vitals_open_fds) / max by (dask_cluster, instance) (dask_vitals_max_fds) > 0.8)
-        unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0)
+        unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60)
       ), 0.01)
     for: 1m
     labels:
@@ -397,12 +415,12 @@ groups:
   - alert: DaskSchedulerLost
     expr: |-
       topk by (dask_cluster, run) (1,
-        ((max by (dask_cluster, instance, run) (last_over_time(dask_vitals_run_up[35m])) == 1 unless on (run) dask_vitals_run_up unless on (run) max by (dask_cluster, instance, run) (last_over_time(dask_vitals_run_up[35m])) == 0)
+        ((max without (job, optional, pod, container, endpoint) (last_over_time(dask_vitals_run_up[35m])) == 1 unless on (run) (dask_vitals_run_up unless time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60) unless on (run) max by (dask_cluster, instance, run) (last_over_time(dask_vitals_run_up[35m])) == 0)
         or (max by (dask_cluster, instance) (last_over_time(dask_vitals_scheduler_up[15m])) == 1 unless on (dask_cluster) dask_vitals_scheduler_up
         unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_scheduler_up[15m])) == 0 unless on (dask_cluster) max by (dask_cluster, instance, run) (last_over_time(dask_vitals_run_up[35m]))))
         * on (dask_cluster, instance) group_left (phase) (max by (dask_cluster, instance) (last_over_time(dask_vitals_memory_resident_bytes[3m])) / 2^20
         + on (dask_cluster, instance) group_left (phase) 0 * topk by (dask_cluster, instance) (1, max by (dask_cluster, instance, phase) (last_over_time(dask_vitals_phase_inflight_bytes[3m])) + max by (dask_cluster, instance, phase) (last_over_time(dask_vitals_phase_active[3m]))))
-        or ((max by (dask_cluster, instance, run) (last_over_time(dask_vitals_run_up[35m])) == 1 unless on (run) dask_vitals_run_up unless on (run) max by (dask_cluster, instance, run) (last_over_time(dask_vitals_run_up[35m])) == 0)
+        or ((max without (job, optional, pod, container, endpoint) (last_over_time(dask_vitals_run_up[35m])) == 1 unless on (run) (dask_vitals_run_up unless time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60) unless on (run) max by (dask_cluster, instance, run) (last_over_time(dask_vitals_run_up[35m])) == 0)
         or (max by (dask_cluster, instance) (last_over_time(dask_vitals_scheduler_up[15m])) == 1 unless on (dask_cluster) dask_vitals_scheduler_up
         unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_scheduler_up[15m])) == 0 unless on (dask_cluster) max by (dask_cluster, instance, run) (last_over_time(dask_vitals_run_up[35m]))))
       )
@@ -421,15 +439,15 @@ groups:
       dashboard_range: from=now-2h&to=now
   - alert: DaskWorkersMissing
     expr: |-
-      max by (dask_cluster, run) (
+      max without (instance, job, optional, pod, container, endpoint) (
+        (0 * topk by (dask_cluster, instance) (1, dask_vitals_run_up == 1) + on (dask_cluster, instance) group_left ()
         ((max by (dask_cluster, instance) (dask_vitals_workers_requested) - max by (dask_cluster, instance) (dask_vitals_workers) > 0
         unless (sum by (dask_cluster, instance) (dask_vitals_tasks{state=~"no-worker|queued"}) > 0 and max by (dask_cluster, instance) (dask_vitals_workers) == 0))
-        unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0)
-        * on (dask_cluster, instance) group_left (run) topk by (dask_cluster, instance) (1, dask_vitals_run_up == 1)
+        unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60))
         or on (dask_cluster, instance)
         ((max by (dask_cluster, instance) (dask_vitals_workers_requested) - max by (dask_cluster, instance) (dask_vitals_workers) > 0
         unless (sum by (dask_cluster, instance) (dask_vitals_tasks{state=~"no-worker|queued"}) > 0 and max by (dask_cluster, instance) (dask_vitals_workers) == 0))
-        unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0)
+        unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60)
       )
     for: 10m
     labels:
@@ -442,13 +460,13 @@ groups:
       dashboard_range: from=now-2h&to=now
   - alert: DaskNoWorkers
     expr: |-
-      max by (dask_cluster, run) (
+      max without (instance, job, optional, pod, container, endpoint) (
+        (0 * topk by (dask_cluster, instance) (1, dask_vitals_run_up == 1) + on (dask_cluster, instance) group_left ()
         ((sum by (dask_cluster, instance) (dask_vitals_tasks{state=~"no-worker|queued"}) > 0 and max by (dask_cluster, instance) (dask_vitals_workers) == 0)
-        unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0)
-        * on (dask_cluster, instance) group_left (run) topk by (dask_cluster, instance) (1, dask_vitals_run_up == 1)
+        unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60))
         or on (dask_cluster, instance)
         ((sum by (dask_cluster, instance) (dask_vitals_tasks{state=~"no-worker|queued"}) > 0 and max by (dask_cluster, instance) (dask_vitals_workers) == 0)
-        unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0)
+        unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60)
       )
     for: 5m
     labels:
@@ -461,15 +479,15 @@ groups:
       dashboard_range: from=now-2h&to=now
   - alert: DaskWorkersMemoryPressure
     expr: |-
-      max by (dask_cluster, run) (
+      max without (instance, job, optional, pod, container, endpoint) (
+        (0 * topk by (dask_cluster, instance) (1, dask_vitals_run_up == 1) + on (dask_cluster, instance) group_left ()
         (((max by (dask_cluster, instance) (dask_vitals_workers_paused) > 0 or (max by (dask_cluster, instance) (rate(dask_vitals_worker_spilled_bytes_total[1m])) > 0) * 0)
         unless on (dask_cluster, instance) dask_vitals_incident_message{kind="stuck",cause=~"worker_leak|task_payload|spill_failed"})
-        unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0)
-        * on (dask_cluster, instance) group_left (run) topk by (dask_cluster, instance) (1, dask_vitals_run_up == 1)
+        unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60))
         or on (dask_cluster, instance)
         (((max by (dask_cluster, instance) (dask_vitals_workers_paused) > 0 or (max by (dask_cluster, instance) (rate(dask_vitals_worker_spilled_bytes_total[1m])) > 0) * 0)
         unless on (dask_cluster, instance) dask_vitals_incident_message{kind="stuck",cause=~"worker_leak|task_payload|spill_failed"})
-        unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0)
+        unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60)
       )
     for: 5m
     labels:
@@ -490,7 +508,7 @@ groups:
       or max by (instance) (last_over_time(instance:dask_vitals_exporter_reached:max[7d]))
   - alert: DaskVitalsExporterUnreachable
     expr: |-
-      max by (instance) (up{job=~".*dask-vitals.*",optional=""}) == 0
+      max by (instance, namespace) (up{job=~".*dask-vitals.*",optional=""}) == 0
       unless on (instance) instance:dask_vitals_exporter_reached:max
     for: 2m
     labels:
@@ -503,13 +521,9 @@ groups:
       dashboard_range: from=now-2h&to=now
   - alert: DaskVitalsHookOff
     expr: |-
-      max by (dask_cluster, run, hook) (
-        ((max by (dask_cluster, instance, hook) (dask_vitals_probe_hook_active) == 0)
-        unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0)
-        * on (dask_cluster, instance) group_left (run) topk by (dask_cluster, instance) (1, dask_vitals_run_up == 1)
-        or on (dask_cluster, instance)
-        ((max by (dask_cluster, instance, hook) (dask_vitals_probe_hook_active) == 0)
-        unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0)
+      max without (instance, job, optional, pod, container, endpoint) (
+        ((dask_vitals_probe_hook_active == 0) unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60) * on (dask_cluster, instance) group_left (run) topk by (dask_cluster, instance) (1, dask_vitals_run_up == 1)
+        or on (dask_cluster, instance) ((dask_vitals_probe_hook_active == 0) unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60)
       )
     for: 30s
     labels:
@@ -522,13 +536,13 @@ groups:
       dashboard_range: from=now-2h&to=now
   - alert: DaskVitalsRecordingFailing
     expr: |-
-      max by (dask_cluster, run) (
+      max without (instance, job, optional, pod, container, endpoint) (
+        (0 * topk by (dask_cluster, instance) (1, dask_vitals_run_up == 1) + on (dask_cluster, instance) group_left ()
         ((max by (dask_cluster, instance) (rate(dask_vitals_recording_errors_total[5m])) > 0)
-        unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0)
-        * on (dask_cluster, instance) group_left (run) topk by (dask_cluster, instance) (1, dask_vitals_run_up == 1)
+        unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60))
         or on (dask_cluster, instance)
         ((max by (dask_cluster, instance) (rate(dask_vitals_recording_errors_total[5m])) > 0)
-        unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0)
+        unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60)
       )
     for: 30s
     labels:

@@ -14,6 +14,7 @@ from dashboards import fleet, jobs, scheduler, stalls, workers
 from dask_vitals.diagnosis.kinds import KINDS
 from dask_vitals.metrics import catalog
 from dask_vitals.model import DEATHS, Cause
+from tools import kubernetes
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -29,9 +30,9 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(str, _Dumper.represent_str)
 
 
-def _rules(document: Any) -> str:
+def _yaml(document: Any, source: str = "alerts/rules.py") -> str:
     body = yaml.dump(document, Dumper=_Dumper, sort_keys=False, width=120, allow_unicode=True)
-    return f"# Generated from alerts/rules.py by `make generate`.\n{body}"
+    return f"# Generated from {source} by `make generate`.\n{body}"
 
 
 def _metrics_page() -> str:
@@ -41,6 +42,7 @@ def _metrics_page() -> str:
         f"Each name starts with `{catalog.PREFIX}`, and each series has a `{catalog.CLUSTER_LABEL}` label. A scheduler",
         "has fewer than 500 series, whatever its size. Once it has ended, only its state and incidents remain.",
         f"`{catalog.UNREADABLE.name}`, which has no labels, counts the files that the exporter cannot read.",
+        f"The [owner's labels](clusters.md#owners) are added to {', '.join(f'`{n}`' for n in catalog.WITH_OWNER)}.",
         "",
         "This page is generated from `metrics/catalog.py`.",
     ]
@@ -71,18 +73,14 @@ def _alert_rows() -> list[str]:
 
 
 def generated() -> dict[str, str]:
-    operator = {
-        "apiVersion": "monitoring.coreos.com/v1",
-        "kind": "PrometheusRule",
-        "metadata": {"name": "dask-vitals"},
-    }
     boards = {"fleet": fleet, "jobs": jobs, "scheduler": scheduler, "stalls": stalls, "workers": workers}
     return {
         **{
             f"dashboards/json/{name}.json": json.dumps(board.build(), indent=1) + "\n" for name, board in boards.items()
         },
-        "alerts/rules.yml": _rules({"groups": GROUPS}),
-        "docs/kubernetes/prometheusrule.yaml": _rules(operator | {"spec": {"groups": GROUPS}}),
+        "alerts/rules.yml": _yaml({"groups": GROUPS}),
+        "docs/kubernetes/prometheusrule.yaml": _yaml(kubernetes.prometheus_rule()),
+        "docs/kubernetes/alertmanagerconfig.yaml": _yaml(kubernetes.alertmanager_config(), "alerts/alertmanager.yml"),
         "docs/metrics.md": _metrics_page(),
         "docs/alerts.md": _with_table("docs/alerts.md", _alert_rows()),
         "docs/diagnosis.md": _with_table("docs/diagnosis.md", _kind_rows()),

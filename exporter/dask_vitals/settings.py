@@ -12,12 +12,13 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import dask.config
 from dask.utils import parse_bytes, parse_timedelta
 
-from dask_vitals.model import REPEAT_WINDOW_SECONDS, STUCK_SECONDS, MiB, Problem
-from dask_vitals.text import printable
+from dask_vitals.model import MOST_LABELS, REPEAT_WINDOW_SECONDS, STUCK_SECONDS, MiB, Problem, is_free_label
+from dask_vitals.text import printable, without_login
 
 FOLDER_PREFIX = "dask-vitals-"
 
@@ -57,6 +58,17 @@ class Settings:
     stuck_threshold: float = STUCK_SECONDS
     guard_max_graph_size: int | str | None = None
     warn: bool = True
+    labels: dict[str, str] = field(default_factory=dict, hash=False)
+    push_url: str | None = field(default=None, repr=False)  # It may hold a login.
+    push_token_file: Path | None = None
+    archive: str | None = field(default=None, repr=False)
+    announce: Path | None = None
+    exit_wait: float | None = None
+
+    @property
+    def outlets(self) -> tuple[object, ...]:
+        """Where the exporter sends things, besides answering scrapes."""
+        return tuple(outlet for outlet in (self.push_url, self.archive, self.announce) if outlet)
 
     def for_exporter(self) -> dict[str, str]:
         """As environment variables, since a setting may have been made in this process alone."""
@@ -65,6 +77,10 @@ class Settings:
             "token-file": self.token_file,
             "tls.cert": self.tls_cert,
             "tls.key": self.tls_key,
+            "push.url": self.push_url,
+            "push.token-file": self.push_token_file,
+            "archive": self.archive,
+            "announce": self.announce,
         }
         return {variable_for(name): str(value) for name, value in chosen.items() if value is not None}
 
@@ -117,6 +133,10 @@ def _or_off(parse: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return lambda value: None if str(value).lower() in ("off", "false") else parse(value)
 
 
+def _or_off_as_zero(parse: Callable[[Any], float]) -> Callable[[Any], float]:
+    return lambda value: 0.0 if str(value).lower() in ("off", "false", "0", "0s") else parse(value)
+
+
 def _result_size(value: Any) -> int | str:
     return "auto" if str(value).lower() == "auto" else _size(value)
 
@@ -129,6 +149,23 @@ def _action(value: Any) -> str:
 
 def _path(value: Any) -> Path:
     return Path(_word(value)).expanduser().absolute()
+
+
+def _web_address(value: Any) -> str:
+    parts = urlsplit(url := _word(value))
+    if (
+        parts.scheme not in ("http", "https")
+        or not parts.hostname
+        or parts.port == 0
+        or not url.isascii()
+        or " " in url
+    ):
+        raise ValueError(value)
+    return url
+
+
+def _storage(value: Any) -> str:
+    return url if "://" in (url := _word(value)) else str(_path(url))
 
 
 _SIZE = (_size, "a size such as 512MiB or 2GB")
@@ -159,6 +196,11 @@ PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "token-file": (_path, "the path of a file that holds the token"),
     "tls.cert": (_path, "the path of a PEM certificate"),
     "tls.key": (_path, "the path of a PEM key"),
+    "push.url": (_web_address, "a URL such as http://monitor.example.org:9789/api/v1/write"),
+    "push.token-file": (_path, "the path of a file that holds the token"),
+    "archive": (_storage, "a URL such as s3://bucket/recordings, or the path of a folder"),
+    "announce": (_path, "the path of the stack's targets folder"),
+    "exit-wait": (_or_off_as_zero(_time), "a time such as 10s, or off"),
 }
 
 
@@ -175,13 +217,33 @@ def variable_for(name: str) -> str:
     return "DASK_VITALS__" + name.upper().replace(".", "__").replace("-", "_")
 
 
+def _labels(section: Any) -> tuple[dict[str, str], list[Problem]]:
+    if not isinstance(section, Mapping):
+        return {}, [Problem("vitals.labels must be a section.", "Write, for example, vitals.labels.team: climate.")]
+    labels, problems = dict[str, str](), []
+    for key, value in section.items():
+        name = str(key).replace("-", "_")
+        setting = f"vitals.labels.{printable(name)}"
+        if not is_free_label(name):
+            fix = "Choose a name of letters, digits and underscores that dask-vitals does not use itself, such as team."
+            problems.append(Problem(f"{setting} cannot be a label.", fix))
+        elif isinstance(value, Mapping | list | tuple):
+            problems.append(Problem(f"{setting} has several values.", "Set it to one word."))
+        elif len(labels) == MOST_LABELS:
+            problems.append(Problem(f"{setting} is past the limit of {MOST_LABELS} labels.", "Remove another."))
+        elif value is not None:
+            labels[name] = printable(str(value).strip(), 80)
+    return labels, problems
+
+
 def load() -> tuple[Settings, list[Problem]]:
     """Return the settings, with defaults in place of wrong ones, and a message for each of those."""
     config = dask.config.get("vitals", None) or {}
     if not isinstance(config, Mapping):
         return Settings(), [Problem("vitals must be a section of settings.", "Write, for example, vitals.port: 9786.")]
-    parsed, problems = {}, []
-    for name, value in _flatten(config):
+    labels, problems = _labels(config.get("labels") or {})
+    parsed: dict[str, Any] = {"labels": labels}
+    for name, value in _flatten({name: value for name, value in config.items() if name != "labels"}):
         if name not in PARSERS:
             close = difflib.get_close_matches(name, PARSERS, n=1)
             fix = f"Did you mean vitals.{close[0]}?" if close else f"The settings are: {', '.join(PARSERS)}."
@@ -191,7 +253,7 @@ def load() -> tuple[Settings, list[Problem]]:
         try:
             parsed[name.replace("-", "_").replace(".", "_")] = parse(value)
         except (ValueError, TypeError, KeyError, IndexError, AttributeError, OverflowError, RuntimeError):
-            wrong = f"vitals.{name} ({variable_for(name)}) is {printable(repr(value))}."
+            wrong = f"vitals.{name} ({variable_for(name)}) is {printable(without_login(repr(value)))}."
             problems.append(Problem(wrong, f"Set it to {expected}."))
     for right in map(variable_for, PARSERS):
         if (slip := right.replace("__", "_")) in os.environ:

@@ -26,6 +26,11 @@ def code(text: str, limit: int = 60) -> str:
     return f"`{printable(text, limit)}`"
 
 
+def without_login(url: str) -> str:
+    """For a log or a message. A query can hold a key too."""
+    return re.sub(r"[^/']*@", "…@", url.partition("?")[0])
+
+
 def client_name(client_id: str) -> str:
     """The name given to ``Client(name=...)``, or else the start of its id."""
     match = _CLIENT_ID.fullmatch(client_id)

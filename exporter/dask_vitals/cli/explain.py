@@ -1,44 +1,43 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 import click
 
-from dask_vitals.cli.common import NO_RECORDINGS, load_settings, stop_on_signals
+from dask_vitals.cli import reading
+from dask_vitals.cli.common import load_settings, stop_on_signals
 
 
 @click.command()
-@click.argument("path", required=False, type=click.Path(exists=True, path_type=Path))
+@reading.choice_options
 @click.option("--json", "as_json", is_flag=True, help="Print JSON; with --follow, one object a line.")
 @click.option("--follow", is_flag=True, help="Keep watching, and print incidents as they happen.")
 @click.option("--html", "page", type=click.Path(dir_okay=False, path_type=Path), help="Write a report to this file.")
-def explain(path: Path | None, as_json: bool, follow: bool, page: Path | None) -> None:
-    """Print the incidents in a recording, or in a folder of them [vitals.directory]."""
+def explain(path: Path | str | None, as_json: bool, follow: bool, page: Path | None, **choice: Any) -> None:
+    """Print the incidents in a recording, a folder of them or an archive's URL [vitals.directory]."""
     from rich.console import Console
 
-    from dask_vitals.observe.survey import Findings, survey
     from dask_vitals.report import data, terminal
-    from dask_vitals.text import count, printable
+    from dask_vitals.text import count
 
     if follow and page:
         raise click.UsageError("--html writes one report and --follow never ends. Use one of them.")
-    path = path or load_settings().directory
+    if follow and (isinstance(path, str) or any(choice.values())):
+        raise click.UsageError("--follow watches a whole folder. Leave out the URL, --cluster, --since and --until.")
     console = Console(highlight=False, markup=False, emoji=False)
     if follow:
         from dask_vitals.report import live
 
-        live.follow(path, console, as_json, stop_on_signals())
+        live.follow(Path(path or load_settings().directory), console, as_json, stop_on_signals())
         return
 
-    findings = survey(path, timeline=page is not None, jobs=page is not None) if path.exists() else Findings()
-    for problem in findings.problems:
-        click.echo(printable(problem, 1000), err=True)
+    findings, message = reading.read(path, **choice, timeline=page is not None, jobs=page is not None)
     if as_json:
         click.echo(data.as_json(findings.incidents))
     if findings.problems and not findings.runs:
         raise SystemExit(1)
     if not findings.runs:
-        message = NO_RECORDINGS.format(path)
         if page:
             raise click.ClickException(message)
         click.echo(message, err=as_json)

@@ -1,38 +1,35 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 import click
 
-from dask_vitals.cli.common import NO_RECORDINGS, load_settings
+from dask_vitals.cli import reading
 
 _MOST_IN_FULL = 5
 
 
 @click.command()
-@click.argument("path", required=False, type=click.Path(exists=True, path_type=Path))
+@reading.choice_options
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--full", is_flag=True, help="Print the breakdown of every job, and not only of those with findings.")
-def jobs(path: Path | None, as_json: bool, full: bool) -> None:
-    """List the jobs in a recording, or in a folder of them [vitals.directory]."""
+def jobs(path: Path | str | None, as_json: bool, full: bool, **choice: Any) -> None:
+    """List the jobs in a recording, a folder of them or an archive's URL [vitals.directory]."""
     from rich.console import Console
 
-    from dask_vitals.observe.survey import Findings, survey
     from dask_vitals.report import data
     from dask_vitals.report import jobs as words
-    from dask_vitals.text import count, printable
+    from dask_vitals.text import count
 
-    path = path or load_settings().directory
-    findings = survey(path, jobs=True) if path.exists() else Findings()
-    for problem in findings.problems:
-        click.echo(printable(problem, 1000), err=True)
+    findings, message = reading.read(path, **choice, jobs=True)
     accounts = findings.accounts
     if as_json:
         click.echo(data.jobs_as_json(accounts))
     if findings.problems and not findings.runs:
         raise SystemExit(1)
     if not findings.runs:
-        click.echo(NO_RECORDINGS.format(path), err=as_json)
+        click.echo(message, err=as_json)
     elif not as_json:
         if accounts:
             console = Console(highlight=False, markup=False, emoji=False)

@@ -32,6 +32,8 @@ def attach(address: str, cluster: str | None, **tls: str | None) -> None:
 
     probe = link.with_scheduler(address, tls, lambda scheduler: watching.attach(scheduler, cluster))
     click.echo(printable(f"Watching cluster {probe['cluster']}. It records to {probe['recording']}.", 500))
+    if complaint := watching.about_an_ignored_name(cluster, probe):
+        click.echo(f"Warning: {complaint}", err=True)
     for name, provides in probe["hooks_off"].items():
         click.echo(printable(f"Warning: the {name} hook is off, so it does not report {provides}.", 500), err=True)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from typing import Any
 
 from distributed import Client
@@ -9,6 +10,7 @@ from distributed import Client
 from dask_vitals.client import link, reporter
 from dask_vitals.model import VitalsError
 from dask_vitals.probe import remote
+from dask_vitals.text import code, printable
 
 
 def checked(client: Any) -> Any:
@@ -26,9 +28,20 @@ async def attach(scheduler: Any, cluster: str | None) -> dict[str, Any]:
     return outcome
 
 
+def about_an_ignored_name(wanted: str | None, probe: dict[str, Any]) -> str | None:
+    if not wanted or printable(str(wanted)) == probe["cluster"]:
+        return None
+    return (
+        f"The name {code(str(wanted))} is not used, since this scheduler is already watched as "
+        f"{code(probe['cluster'])}. Set vitals.cluster where it starts, or stop watching it first."
+    )
+
+
 async def watch(client: Any, cluster: str | None) -> str:
     probe = await attach(client.scheduler, cluster)
     reporter.install(client, probe.get("allowance"))
+    if complaint := about_an_ignored_name(cluster, probe):
+        logging.getLogger("distributed.vitals").warning("dask-vitals: %s", complaint)
     return str(probe["cluster"])
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
-from dask_vitals.diagnosis import deaths, phrases, stalls
+from dask_vitals.diagnosis import deaths, interruptions, phrases, stalls
 from dask_vitals.diagnosis.kinds import KINDS
 from dask_vitals.model import Episode, Incident, Recording, Sighting, Stall, identity
 
@@ -31,8 +31,10 @@ def diagnose(recording: Recording, sighting: Sighting, earlier: tuple[Episode, .
         incidents = [replace(incident, ongoing=False, settled=True) for incident in incidents]
     if died:
         death = deaths.diagnose(replace(recording, episodes=earlier + episodes), sighting)
+        death = interruptions.instead_of(death, recording)
         incidents.append(phrases.with_caller(death, recording.status.callers if recording.status else {}))
     elif sighting.unheard and recording.status is not None:
-        incidents.append(deaths.diagnose_silence(recording, sighting.unheard))
+        incidents.append(interruptions.instead_of(deaths.diagnose_silence(recording, sighting.unheard), recording))
     incidents.sort(key=lambda incident: incident.started)
-    return [replace(incident, id=identity(recording.run.id, incident.key)) for incident in incidents]
+    run = recording.run
+    return [replace(incident, id=identity(run.id, incident.key), labels=run.owner) for incident in incidents]

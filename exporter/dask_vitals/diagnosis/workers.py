@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from dask_vitals.diagnosis import failures, fixes, footprints, phrases
 from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser
-from dask_vitals.model import Cause, Departures, Incident, Kind, MiB, Removal, Run, Severity, costs
+from dask_vitals.model import Cause, Departures, Ending, Incident, Kind, MiB, Removal, Run, Severity, costs
 from dask_vitals.text import clock, code, count, size, span
 
 _KILLED_WORKER_SECONDS = 25.0  # For the fourth death, which fails the computation.
@@ -46,7 +46,21 @@ ADVICE = {
         "This may be a batch walltime, preemption or the network; the scheduler cannot tell which. Check the "
         "job or pod events. For a walltime, use `--lifetime` with `--lifetime-stagger`."
     ),
+    Cause.WALLTIME: (
+        "Give the workers' jobs a longer walltime. Or set `--lifetime` a little below it, with `--lifetime-stagger` "
+        "and `cluster.adapt()`, so that workers hand over their results and are replaced."
+    ),
     Cause.UNKNOWN: "Read the workers' logs, and `dmesg` on their machines for kills by the kernel.",
+}
+_ENDINGS: dict[str, tuple[str, str]] = {
+    Ending.WALLTIME: ("reached the walltime", ADVICE[Cause.WALLTIME]),
+    Ending.MEMORY: (
+        "ran out of memory",
+        "Ask for more memory for each job, or set the workers' `--memory-limit` to their share of it.",
+    ),
+    Ending.PREEMPTED: ("gave way to a more urgent job", "Use a partition or a QOS that is not preempted."),
+    Ending.NODE_FAILURE: ("lost a node", "Tell the cluster's administrators, and start the workers again."),
+    Ending.CANCELLED: ("had been cancelled", "`sacct` says who did that. `cluster.scale()` ends workers gracefully."),
 }
 
 
@@ -158,11 +172,30 @@ def _timed_out(loss: Departures, many: bool) -> _Verdict | None:
     return _Verdict(Cause.HEARTBEAT_TIMEOUT, headline, evidence, lost >= 2 and loss.lost_work, advice, False)
 
 
+def _jobs(numbers: list[str]) -> str:
+    shown = ", ".join(number for number in numbers[:5] if number.isdecimal())
+    return f"SLURM job{'s' * (len(numbers) > 1)} {shown}{' and others' * (len(numbers) > 5)}"
+
+
+def _ended_by_slurm(loss: Departures, many: bool) -> _Verdict | None:
+    ending = next((ending for ending, _ in Counter(loss.batch_jobs.values()).most_common(1)), "")
+    if ending not in _ENDINGS or loss.restarted * 2 > sum(loss.reasons.values()):
+        return None
+    how, advice = _ENDINGS[ending]
+    jobs = _jobs([job for job, its_ending in loss.batch_jobs.items() if its_ending == ending])
+    left = loss.distinct or sum(loss.reasons.values())
+    evidence = f"{left:,} of {max(left, loss.workers_before):,} workers left from {clock(loss.started)}. "
+    evidence += "Their tasks and results must be computed again." if loss.lost_work else "They held no work."
+    serious = loss.lost_work or (loss.workers_after == 0 and ending != Ending.CANCELLED)
+    cause = Cause.WALLTIME if ending == Ending.WALLTIME else Cause.MANY_AT_ONCE if many else Cause.UNKNOWN
+    return _Verdict(cause, f"{count(left, 'worker')} ended when {jobs} {how}", evidence, serious, advice, False)
+
+
 def _vanished(loss: Departures) -> _Verdict:
     lost = sum(loss.reasons.values())
     many = loss.most_at_once >= 10 or loss.most_at_once >= max(2, loss.workers_before / 3)
     killed_download = _fatal_download(loss, f"{_deaths(loss)} died from {clock(loss.started)}")
-    if verdict := killed_download or _crashed(loss) or _timed_out(loss, many):
+    if verdict := killed_download or _crashed(loss) or _ended_by_slurm(loss, many) or _timed_out(loss, many):
         return verdict
     ways = {
         Removal.SIGNAL: "were told to stop by a signal",
@@ -173,6 +206,8 @@ def _vanished(loss: Departures) -> _Verdict:
     evidence = f"From {clock(loss.started)}, {how}."
     if not loss.lost_work:
         evidence += " They held no work."
+    if loss.batch_jobs:
+        evidence += f" They ran in {_jobs(list(loss.batch_jobs))}."
     # A walltime, a preemption or a network fault would have taken the nannies too.
     nannies_live = bool(loss.endings) or (loss.restarted > 0 and lost > loss.distinct)
     if many and not nannies_live and not (loss.killed_tasks and lost > loss.workers_before):
@@ -194,7 +229,8 @@ def _vanished(loss: Departures) -> _Verdict:
 
 def diagnose(run: Run, loss: Departures) -> list[Incident]:
     # Someone stopped idle workers, one or two at a time.
-    stopped = set(loss.reasons) == {Removal.SIGNAL} and not loss.lost_work
+    by_slurm = set(loss.batch_jobs.values()) - {Ending.CANCELLED, Ending.UNKNOWN}
+    stopped = set(loss.reasons) == {Removal.SIGNAL} and not loss.lost_work and not by_slurm
     if stopped and loss.most_at_once < 3:
         return []
     verdict = _out_of_memory(loss) if Removal.MEMORY in loss.reasons else _vanished(loss)
@@ -218,7 +254,7 @@ def diagnose(run: Run, loss: Departures) -> list[Incident]:
         severity=Severity.INFO if stopped else severity,
         key=str(loss.id),
         ongoing=loss.ongoing,
-        settled=not loss.ongoing or loss.killed_tasks > 0 or verdict.cause == Cause.MANY_AT_ONCE,
+        settled=not loss.ongoing or loss.killed_tasks > 0 or verdict.cause in (Cause.MANY_AT_ONCE, Cause.WALLTIME),
         client=client,
         tasks=loss.tasks_total or None,
         subject=fetched.prefix if fetched else loss.prefix if verdict.about_the_task else None,
@@ -236,8 +272,8 @@ DIAGNOSER = Diagnoser(
         Alert("DaskWorkersOutOfMemory", "Tasks are running workers out of memory.", "workers", _MEMORY_CAUSES),
         Alert("DaskWorkersLost", "Workers crashed, timed out or left unasked.", "workers"),
     ),
-    "It is sent if a cause strikes twice, if many leave at once, with `KilledWorker`, or after three restarts. "
-    "Idle workers that were told to stop are not.",
+    "It is sent if a cause strikes twice, if many leave at once, with `KilledWorker`, after three restarts, or if "
+    "SLURM ends workers that held work. Scaling down, and stopping idle workers, are not sent.",
     {Departures: diagnose},
     lambda loss: _KILLED_WORKER_SECONDS,
 )

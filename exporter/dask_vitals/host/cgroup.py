@@ -48,7 +48,7 @@ def memory_limit(cgroup: CgroupRef | None) -> int | None:
     limits = [
         int(text)
         for level in (directory, *directory.parents)
-        for name in ("memory.max", "memory.limit_in_bytes")
+        for name in ("memory.max", "memory.high", "memory.limit_in_bytes")
         if (text := _read(level / name).strip()).isdigit()
     ]
     if inherited := _keyed(directory / "memory.stat").get("hierarchical_memory_limit"):

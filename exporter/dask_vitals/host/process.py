@@ -20,6 +20,14 @@ if sys.platform != "win32":
 
 
 @cache
+def resident_limit() -> int | None:
+    """The hard RLIMIT_RSS. The kernel ignores it, but SLURM sets it to the job's memory and enforces that itself."""
+    if sys.platform == "win32":
+        return None
+    limit = resource.getrlimit(resource.RLIMIT_RSS)[1]
+    return limit if limit > 0 else None
+
+
 def boot_id() -> str:
     """The same for all processes on one kernel, containers included."""
     try:

@@ -11,6 +11,8 @@ CLUSTER_LABEL = "dask_cluster"
 NOTICE_LABELS = ("kind", "cause", "severity", "part_of")
 MESSAGE_LABELS = ("incident", "run", "kind", "cause", "severity")
 TEXT_LABELS = ("client", "headline", "evidence", "advice")
+# These also carry the labels of the scheduler's owner, which the rules pass on to every alert.
+WITH_OWNER = ("scheduler_info", "run_up", "incident_message", "probe_hook_active")
 JOB_LABELS = ("job_id", "client", "site", "state", "tasks", "operation", "findings", "advice")
 
 
@@ -34,6 +36,7 @@ SECTIONS: dict[str, tuple[Metric, ...]] = {
         Metric("run_up", "The same for each recent run under this name. A run has one id at every exporter.", ("run",)),
         Metric("scheduler_state", "0 closed, 1 running, 2 frozen, 3 dead, 4 silent on another machine."),
         Metric("scheduler_info", "Always 1.", ("address", "distributed", "shared_process")),
+        Metric("walltime_timestamp_seconds", "When the scheduler's batch job will be ended, if it runs in one."),
         Metric("cpu_seconds_total", "CPU time of the scheduler's process."),
         Metric("open_fds", "Open file descriptors."),
         Metric("max_fds", "The limit on open file descriptors."),
@@ -47,7 +50,7 @@ SECTIONS: dict[str, tuple[Metric, ...]] = {
     "Memory and phases": (
         Metric("memory_resident_bytes", "Resident memory now."),
         Metric("memory_peak_bytes", f"Highest resident memory in the last {PEAK_WINDOW_SECONDS} s."),
-        Metric("memory_limit_bytes", "vitals.memory-limit, or the tightest of the cgroup and the host."),
+        Metric("memory_limit_bytes", "vitals.memory-limit, or the tightest of the cgroup, RLIMIT_RSS and the host."),
         Metric("memory_held_bytes", "Estimated memory in things that the scheduler keeps.", ("holder",)),
         Metric("phase_active", "1 while the phase is under way. Phases may overlap.", ("phase",)),
         Metric("phase_seconds_total", "Time in the phase, including the part in progress.", ("phase",)),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate
 from weakref import WeakKeyDictionary
 
@@ -42,6 +42,7 @@ class ClusterView:
     notices: tuple[Notice, ...]
     counts: tuple[dict[tuple[str, str], int], ...]
     offers: tuple[tuple[str, Offer], ...] = ()  # With the id of the run.
+    owners: dict[str, dict[str, str]] = field(default_factory=dict)  # By the id of the run, newest first.
 
 
 class FleetCollector(Collector):
@@ -75,6 +76,7 @@ class FleetCollector(Collector):
             notices=tuple(notice for member in runs for notice in member.board.notices),
             counts=tuple(dict(member.board.counts) for member in runs),
             offers=tuple((m.observed.run.id, offer) for m in runs for offer in m.board.outbox.offers.values()),
+            owners={printable(member.observed.run.id): member.owner for member in runs},
         )
 
     def collect(self) -> Iterator[Metric]:
@@ -86,11 +88,16 @@ class FleetCollector(Collector):
             for view, found in zip(views, numbers, strict=True):
                 if metric.buckets:
                     family.samples += _histogram_samples(metric, view)
-                else:
-                    family.samples += [
-                        Sample(name, _label_set(metric.labels, view.name, labels), value)
-                        for labels, value in found.get(metric.name, {}).items()
-                    ]
+                    continue
+                samples = [
+                    Sample(name, _label_set(metric.labels, view.name, labels), value)
+                    for labels, value in found.get(metric.name, {}).items()
+                ]
+                if metric.name in catalog.WITH_OWNER:
+                    newest = next(iter(view.owners.values()), {})
+                    for sample in samples:
+                        sample.labels.update(view.owners.get(sample.labels.get("run", ""), newest))
+                family.samples += samples
             yield family
         yield GaugeMetricFamily(PREFIX + catalog.UNREADABLE.name, catalog.UNREADABLE.help, self._unreadable)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hmac
 import ssl
 import time
 from collections.abc import Iterable
@@ -12,7 +11,7 @@ from typing import Any
 from dask_vitals.host.network import listen_problem
 from dask_vitals.metrics import exposition, manual
 from dask_vitals.metrics.collector import FleetCollector
-from dask_vitals.metrics.web import WebServer, reply
+from dask_vitals.metrics.web import App, WebServer, has_token, is_prometheus, reply
 from dask_vitals.model import VitalsError
 from dask_vitals.observe.fleet import Fleet
 from dask_vitals.settings import Settings
@@ -20,15 +19,15 @@ from dask_vitals.settings import Settings
 _STUCK_SECONDS = 30.0
 
 
-def read_token(path: Path | None) -> str | None:
+def read_token(path: Path | None, setting: str = "vitals.token-file") -> str | None:
     if path is None:
         return None
     try:
         token = path.read_text(encoding="utf-8-sig").strip()
     except (OSError, ValueError) as error:
-        raise VitalsError(f"Cannot read vitals.token-file: {error}. Point it at a readable file.") from None
+        raise VitalsError(f"Cannot read {setting}: {error}. Point it at a readable file.") from None
     if not token:
-        raise VitalsError(f"vitals.token-file ({path}) is empty. Put a long random token in it.")
+        raise VitalsError(f"{setting} ({path}) is empty. Put a long random token in it.")
     return token
 
 
@@ -54,8 +53,9 @@ class Exporter:
         self.was_scraped = False  # By Prometheus itself.
         self.scraped_at = 0.0  # The time of the readings that it last took.
         self._token = read_token(settings.token_file)
-        self._collector = FleetCollector(fleet)
-        self._metrics = exposition.application(self._collector)
+        self.collector = FleetCollector(fleet)
+        self.more_routes: dict[str, App] = {}
+        self._metrics = exposition.application(self.collector)
         tls = _tls_context(settings)
         self.refresh()  # So that the very first scrape is complete.
         try:
@@ -64,27 +64,32 @@ class Exporter:
             problem = listen_problem(host, port, "--port or vitals.port")
             raise VitalsError(problem or f"Cannot listen on port {port}: {error}. Try another --port.") from None
 
+    @property
+    def address(self) -> tuple[str, int]:
+        return self._server.server_name, self._server.server_port
+
     def refresh(self) -> float:
         """Read the recordings, and return how long to wait before doing so again."""
-        self._collector.refresh()
-        self._refreshed = time.monotonic()
+        self.collector.refresh()
+        self.read_at = time.monotonic()
         return min(0.4, max(0.1, len(self.fleet.members) * 0.005))
 
     def _route(self, environ: dict[str, Any], start: Any) -> Iterable[bytes]:
         path = environ["PATH_INFO"]
         if environ["REQUEST_METHOD"] != "GET":
             return reply(start, "405 Method Not Allowed", "Only GET is served.\n")
-        if path in ("/metrics", "/health") and time.monotonic() - self._refreshed > _STUCK_SECONDS:
+        if path in ("/metrics", "/health") and time.monotonic() - self.read_at > _STUCK_SECONDS:
             return reply(start, "503 Service Unavailable", "Reading the recordings hangs. Check their disk.\n")
         if path == "/health":
             return reply(start, "200 OK", "ok\n")
         if path == "/metrics":
-            offered = environ.get("HTTP_AUTHORIZATION", "").encode("latin-1")
-            if self._token and not hmac.compare_digest(offered, f"Bearer {self._token}".encode()):
+            if self._token and not has_token(environ, self._token):
                 return reply(start, "401 Unauthorized", "Send the token as Authorization: Bearer TOKEN.\n")
-            if "HTTP_X_PROMETHEUS_SCRAPE_TIMEOUT_SECONDS" in environ:
-                self.was_scraped, self.scraped_at = True, self._refreshed
+            if is_prometheus(environ):
+                self.was_scraped, self.scraped_at = True, self.read_at
             return self._metrics(environ, start)
+        if path in self.more_routes:
+            return self.more_routes[path](environ, start)
         if path.startswith("/docs/") and (found := manual.page(path.removeprefix("/docs/"))):
             return reply(start, "200 OK", *found)
         status = "200 OK" if path == "/" else "404 Not Found"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hmac
 import socket
 import ssl
 import threading
@@ -62,6 +63,14 @@ class WebServer(ThreadingWSGIServer):
     def stop(self) -> None:
         self.shutdown()
         self.server_close()
+
+
+def is_prometheus(environ: dict[str, Any]) -> bool:
+    return "HTTP_X_PROMETHEUS_SCRAPE_TIMEOUT_SECONDS" in environ
+
+
+def has_token(environ: dict[str, Any], token: str) -> bool:
+    return hmac.compare_digest(environ.get("HTTP_AUTHORIZATION", "").encode("latin-1"), f"Bearer {token}".encode())
 
 
 def reply(start: Any, status: str, body: str | bytes, content_type: str = "text/plain; charset=utf-8") -> list[bytes]:

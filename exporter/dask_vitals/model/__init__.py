@@ -8,6 +8,7 @@ from dask_vitals.model.evidence import *
 from dask_vitals.model.holdups import *
 from dask_vitals.model.incidents import *
 from dask_vitals.model.jobs import *
+from dask_vitals.model.labels import *
 from dask_vitals.model.measures import *
 from dask_vitals.model.records import *
 from dask_vitals.model.things import *

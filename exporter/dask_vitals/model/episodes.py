@@ -145,6 +145,8 @@ class Departures(Episode, tag="Departures"):
     footprints: tuple[Footprint, ...] = ()  # Of the last few that ran out of memory.
     download: Download | None = None
     worker_ttl: float = 0.0
+    batch_jobs: dict[str, str] = field(default_factory=dict)  # By id, how the workers' own jobs ended.
+    workers_after: int | None = None
 
 
 @dataclass(frozen=True)
@@ -198,6 +200,17 @@ class Starvation(Episode, tag="Starvation"):
     running_prefix: str
     under_pressure: bool = False
     shuffling: bool = False
+
+
+@dataclass(frozen=True)
+class Interruption(Episode, tag="Interruption"):
+    """Work that the end of the scheduler cut short, or is about to."""
+
+    unfinished: int
+    stopped: bool
+    walltime: float = 0.0  # When its batch job ends, if that is known.
+    tasks_per_second: float = 0.0
+    rss: int = 0
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from dask_vitals.model.things import Thing
 from dask_vitals.model.vocabulary import Cause, Kind, Severity
@@ -41,6 +41,7 @@ class Incident:
     objects: tuple[Thing, ...] = ()
     caller: str | None = None  # The script, user and host of a client that has no name.
     id: str = ""  # The same for every reader of the recording.
+    labels: dict[str, str] = field(default_factory=dict, hash=False)  # Whose scheduler it was.
 
     @property
     def is_sent(self) -> bool:

@@ -11,3 +11,8 @@ PHASE_PEAK_WINDOW_SECONDS = 6
 REPEAT_WINDOW_SECONDS = 600.0
 OUTAGE_MINUTES = 35  # How long a message is offered, and remembered: an outage of 30, and time to recover.
 STUCK_SECONDS = 120.0
+
+
+def is_at_walltime(time: float, walltime: float) -> bool:
+    """SLURM checks its limits twice a minute, and then gives a job some time to end."""
+    return bool(walltime) and -2.0 <= time - walltime <= 300.0

@@ -9,6 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from dask_vitals.model.holdups import Holdup
+from dask_vitals.model.labels import MOST_LABELS, is_free_label
 from dask_vitals.model.measures import REPEAT_WINDOW_SECONDS, STUCK_SECONDS
 from dask_vitals.model.things import Contents
 from dask_vitals.model.vocabulary import STEP_PHASES
@@ -44,6 +45,12 @@ class Run:
     send_threshold: int = 0  # 0 leaves it to the diagnosis.
     repeat_window: float = REPEAT_WINDOW_SECONDS
     stuck_threshold: float = STUCK_SECONDS
+    labels: dict[str, str] = field(default_factory=dict, hash=False)
+
+    @property
+    def owner(self) -> dict[str, str]:
+        """Its labels, as far as they are fit for a series, whatever the file holds."""
+        return dict([item for item in self.labels.items() if is_free_label(item[0])][: 2 * MOST_LABELS])
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,7 @@ class Kind(Word):
     GUARD = auto()
     STUCK = auto()
     OVERLOAD = auto()
+    INTERRUPTED = auto()
 
 
 class Cause(Word):
@@ -80,6 +81,8 @@ class Cause(Word):
     DEADLOCK = auto()
     SPILL_FAILED = auto()
     RESTART_LOOP = auto()
+    # Batch jobs
+    WALLTIME = auto()
 
 
 class Severity(Word):
@@ -228,6 +231,17 @@ class Removal(Word):
     UNKNOWN = auto()
 
 
+class Ending(Word):
+    """Why a batch system ended a job."""
+
+    WALLTIME = auto()
+    MEMORY = auto()
+    PREEMPTED = auto()
+    NODE_FAILURE = auto()
+    CANCELLED = auto()
+    UNKNOWN = auto()
+
+
 DEATHS = (Kind.DEATH, Kind.OOM_KILL)
 PHASES: tuple[str, ...] = tuple(Phase)
 # Okabe and Ito's palette, which colour-blind readers can tell apart. Used by every chart.
@@ -251,6 +265,7 @@ STEP_PHASES: dict[str, str] = {
     Stage.CLIENT_BUILD: Phase.CLIENT_BUILD,
 }
 TASK_STATES = ("released", "waiting", "no-worker", "queued", "processing", "memory", "erred")
+UNFINISHED_STATES = ("waiting", "no-worker", "queued", "processing")
 HOLDERS = (
     Cause.PUBLISHED_DATA,
     Cause.TASK_ERRORS,

@@ -7,6 +7,7 @@ import math
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from dask_vitals.diagnosis.history import History
@@ -40,6 +41,10 @@ class Member:
     @property
     def in_sight(self) -> bool:
         return not (self.observed.over or self.observed.sighting.unheard)
+
+    @cached_property
+    def owner(self) -> dict[str, str]:
+        return {name: printable(value, 80) for name, value in self.observed.run.owner.items()}
 
     def life(self) -> Life:
         observed, run = self.observed, self.observed.run

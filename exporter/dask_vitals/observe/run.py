@@ -45,6 +45,7 @@ class ObservedRun:
         self._patience = patience
         self._witness_folder = witness_folder
         self._final = copies_are_final and self.reader.is_a_copy()
+        self.is_snapshot = self.reader.is_a_copy() and folder.running_path(path).exists()
         self._lock_was_seen = False
         self._same_kernel = self.run.boot_id == process.boot_id()
         self._process = process.OtherProcess(self.run)
@@ -125,6 +126,8 @@ class ObservedRun:
     def _look(self) -> Sighting:
         if self.recording.closed:
             return Sighting(alive=False)
+        if self.is_snapshot:
+            return Sighting(alive=True)
         moment, silent = self.recording.moment, self._silence >= SILENT_SECONDS
         self._watch_oom_counter(hurry=self._silence > 0)
         if not silent and self._silence_alive is not None:

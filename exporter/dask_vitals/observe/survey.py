@@ -1,16 +1,40 @@
-"""Reads recordings once, for ``explain`` and ``doctor``."""
+"""Reads recordings once, for ``explain``, ``jobs`` and ``doctor``."""
 
 from __future__ import annotations
 
+import math
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
 from dask_vitals.diagnosis.history import accounts
 from dask_vitals.model import Account, Incident, Problem, Recording, Run, VitalsError
 from dask_vitals.observe.run import ObservedRun
-from dask_vitals.recording import folder
+from dask_vitals.recording import archive, folder
+from dask_vitals.text import clock, without_login
 
 _PATIENCE_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Which runs, incidents and jobs are wanted. A cluster's name may hold ``*`` and ``?``."""
+
+    clusters: tuple[str, ...] = ()
+    since: float = -math.inf
+    until: float = math.inf
+
+    def has_cluster(self, name: str) -> bool:
+        return not self.clusters or any(name == wanted or fnmatchcase(name, wanted) for wanted in self.clusters)
+
+    def overlaps(self, start: float, end: float) -> bool:
+        return start <= self.until and end >= self.since
+
+
+EVERYTHING = Choice()
 
 
 @dataclass
@@ -18,6 +42,7 @@ class Findings:
     runs: list[tuple[Recording, list[Incident]]] = field(default_factory=list)
     alive: list[Run] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
+    passed_over: int = 0  # Runs that were not chosen.
 
     @property
     def incidents(self) -> list[Incident]:
@@ -28,31 +53,81 @@ class Findings:
         return accounts((found.run.id, found.run.cluster, job) for found, _ in self.runs for job in found.jobs)
 
 
-def survey(path: Path, timeline: bool = False, jobs: bool = False) -> Findings:
-    """One file, or every recording in a folder. A bad file becomes a problem and spoils no other."""
-    findings = Findings()
-    try:
-        files = folder.recordings(path) if path.is_dir() else [path]
-    except OSError as error:
-        raise VitalsError(f"Cannot list {path}: {error.strerror}. Run as the scheduler's user.") from None
-    for file in files:
+def survey(
+    path: Path | str,
+    timeline: bool = False,
+    jobs: bool = False,
+    choice: Choice = EVERYTHING,
+    progress: Callable[[Sequence[Any]], Iterable[Any]] = iter,
+    reduce: Callable[[Recording, int], Recording] = lambda recording, _: recording,
+) -> Findings:
+    """One file, or every recording in a folder or at a URL. A bad file becomes a problem and spoils no other.
+
+    ``reduce`` gets each recording and the number of files, so that many timelines need not be held whole.
+    """
+    findings, url = Findings(), path if isinstance(path, str) and archive.is_url(path) else None
+    files = archive.listing(url) if url else _listing(Path(path))
+
+    def read(file: Path) -> None:
+        known = len(findings.runs)
         try:
-            _read(file, timeline, jobs, findings)
+            _read(file, timeline, jobs, choice, findings)
         except VitalsError as error:
             findings.problems.append(error.problem)
         except (OSError, ValueError, ArithmeticError) as error:
             findings.problems.append(Problem(f"Cannot make sense of {file}: {error}.", "Copy it again, or delete it."))
+        findings.runs[known:] = [(reduce(recording, len(files)), found) for recording, found in findings.runs[known:]]
+
+    for file in progress(files):
+        if url:
+            _read_remote(url, file, read, findings)
+        else:
+            read(file)
     return findings
 
 
-def _read(file: Path, timeline: bool, jobs: bool, findings: Findings) -> None:
+def _listing(path: Path) -> list[Path]:
+    try:
+        return folder.recordings(path) if path.is_dir() else [path]
+    except OSError as error:
+        raise VitalsError(f"Cannot list {path}: {error.strerror}. Run as the scheduler's user.") from None
+
+
+def _read_remote(url: str, file: str, read: Callable[[Path], None], findings: Findings) -> None:
+    known = len(findings.problems)
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            read(archive.fetch(url, file, Path(scratch)))
+        except VitalsError as error:
+            findings.problems.append(error.problem)
+    place = without_login(url).removesuffix(Path(file).name).rstrip("/")
+    findings.problems[known:] = [Problem(p.wrong.replace(scratch, place), p.fix) for p in findings.problems[known:]]
+
+
+def _read(file: Path, timeline: bool, jobs: bool, choice: Choice, findings: Findings) -> None:
     observed = ObservedRun(file, _PATIENCE_SECONDS, copies_are_final=True)
     try:
-        incidents = observed.poll(timeline)
-        recording = replace(observed.recording, jobs=observed.all_jobs()) if jobs else observed.recording
+        if not (choice.has_cluster(observed.run.cluster) and observed.run.started <= choice.until):
+            findings.passed_over += 1
+            return
+        incidents = observed.poll()
+        incidents = [found for found in incidents if choice.overlaps(found.started, found.ended)]
+        recording = observed.recording
+        if observed.over and recording.last_heard < choice.since and not incidents:
+            findings.passed_over += 1
+            return
+        if timeline:
+            pulses = observed.reader.read_timeline()
+            recording = replace(recording, pulses=tuple(p for p in pulses if choice.overlaps(p.time, p.time)))
+        if jobs:
+            chosen = (job for job in observed.all_jobs() if choice.overlaps(job.started, job.started + job.duration))
+            recording = replace(recording, jobs=tuple(chosen))
         findings.runs.append((recording, incidents))
         findings.problems += observed.reader.problems(observed.recording)
-        if not observed.over:
+        if observed.is_snapshot and not observed.over:
+            copied = f"{file} was copied at {clock(recording.last_heard, '%Y-%m-%d %H:%M:%S UTC')}, while it ran."
+            findings.problems.append(Problem(copied, "What happened after that is not in it."))
+        elif not observed.over:
             findings.alive.append(observed.run)
     finally:
         observed.reader.close()

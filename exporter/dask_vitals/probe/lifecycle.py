@@ -18,7 +18,7 @@ import distributed
 import psutil
 
 from dask_vitals import settings as configuration
-from dask_vitals.host import cgroup, process
+from dask_vitals.host import cgroup, owner, process
 from dask_vitals.model import Activity, Moment, Problem, Run, VitalsError
 from dask_vitals.probe.core.episodes import Episodes
 from dask_vitals.probe.core.hooks import Hooks, logger
@@ -38,18 +38,20 @@ _probes: dict[str, Probe] = {}
 def _describe_run(scheduler: Any, settings: Settings) -> Run:
     host, own_cgroup = socket.gethostname(), cgroup.find()
     port = scheduler.address.rpartition(":")[2]
-    name = f"{host.partition('.')[0][:30]}-{port if port.isdigit() else os.getpid()}"
-    host_memory = psutil.virtual_memory().total
+    place = f"{host.partition('.')[0][:30]}-{port if port.isdigit() else os.getpid()}"
+    labels = {name: value for name, value in (owner.find() | settings.labels).items() if value}
+    limits = cgroup.memory_limit(own_cgroup), process.resident_limit(), psutil.virtual_memory().total
     try:
         own_version = version("dask-vitals")
     except PackageNotFoundError:
         own_version = "unknown"
     return Run(
         id=f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:6]}",
-        cluster=settings.cluster or printable(name),
+        cluster=settings.cluster or owner.default_name(labels, place),
+        labels=labels,
         address=scheduler.address,
         started=time.time(),
-        memory_limit=settings.memory_limit or min(cgroup.memory_limit(own_cgroup) or host_memory, host_memory),
+        memory_limit=settings.memory_limit or min(filter(None, limits)),
         # What is to be sent must be recorded.
         spike_threshold=min(settings.spike_threshold, settings.send_threshold or settings.spike_threshold),
         send_threshold=settings.send_threshold or 0,
@@ -109,7 +111,9 @@ class Probe:
 
     @property
     def is_running(self) -> bool:
-        return any(thread.is_alive() for thread in (self._thread, self.scribe, self._chores))
+        return any(thread.is_alive() for thread in (self._thread, self.scribe)) or (
+            self._chores.is_alive() and not self._chores.exit_wait
+        )
 
     def _moment(self, rss: int) -> Moment:
         activities = self.ledger.activities() if self.ledger.open else ()
@@ -206,6 +210,8 @@ def _stop_all() -> None:
     for thread in threading.enumerate():
         if isinstance(thread, Scribe):  # Without its last word, the run would read as a death.
             thread.join(max(0.0, deadline - monotonic()))
+        elif isinstance(thread, Chores) and thread.exit_wait:
+            thread.join(max(0.0, deadline + thread.exit_wait - monotonic()))
 
 
 def _forget_in_child() -> None:

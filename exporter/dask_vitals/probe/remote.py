@@ -54,8 +54,8 @@ async def describe(dask_scheduler: Any) -> dict[str, Any] | None:
     probe = lifecycle.probe_of(dask_scheduler)
     if probe is None:
         return None
-    directory, served = probe.settings.directory, list[bool]()
-    threading.Thread(target=lambda: served.append(folder.is_served(directory)), daemon=True).start()
+    directory, lock, served = probe.settings.directory, folder.lock_for(probe.settings.outlets), list[bool]()
+    threading.Thread(target=lambda: served.append(folder.is_served(directory, lock)), daemon=True).start()
     await _soon(lambda: served)
     return _description(dask_scheduler, probe, served[0] if served else None)
 

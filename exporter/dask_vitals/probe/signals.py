@@ -21,12 +21,14 @@ from dask_vitals.probe.remedies.relief import Relief
 from dask_vitals.probe.symptoms.departures import Leavers
 from dask_vitals.probe.symptoms.failures import FailingRuns
 from dask_vitals.probe.symptoms.holdups import Holdups
+from dask_vitals.probe.symptoms.interruptions import Interruptions
 from dask_vitals.probe.symptoms.memory import Leaks, Memory, Timeline
 from dask_vitals.probe.symptoms.overloads import Overloads
 from dask_vitals.probe.symptoms.rejections import Rejections
 from dask_vitals.probe.symptoms.stalls import Stalls
 from dask_vitals.probe.symptoms.standstills import Standstills
 from dask_vitals.probe.symptoms.starvation import Queue
+from dask_vitals.probe.tables.batch import BatchJobs
 from dask_vitals.probe.tables.holders import Holders
 from dask_vitals.probe.tables.progress import Progress
 from dask_vitals.probe.tables.resources import Resources
@@ -41,6 +43,7 @@ from dask_vitals.probe.taps.garbage import Garbage
 from dask_vitals.probe.taps.gathers import Gathers
 from dask_vitals.probe.taps.graphs import GraphContents, Graphs, GraphSteps
 from dask_vitals.probe.taps.handlers import Handlers
+from dask_vitals.probe.taps.retirements import Retirements
 from dask_vitals.probe.taps.uploads import Uploads
 from dask_vitals.probe.taps.waiting import Waiting
 from dask_vitals.probe.taps.wire import Wire
@@ -92,7 +95,10 @@ class Signals:
             Timeline(scheduler, memory, heartbeat, workers, jobs, scribe.post_pulse),
             FailingRuns(episodes, handlers, uploads, tasks),
             Rejections(episodes, graphs),
-            leavers := Leavers(scheduler, episodes, workers, trails, gathers),
+            batch := BatchJobs(scheduler, run),
+            retirements := Retirements(scheduler),
+            leavers := Leavers(scheduler, episodes, workers, trails, gathers, batch, retirements),
+            Interruptions(scheduler, run, episodes, tasks, handlers.timers["task-finished"], batch),
             Overloads(scheduler, run, episodes, heartbeat, waiting, handlers, progress),
             standstills := Standstills(
                 episodes,

@@ -8,7 +8,7 @@ import socket
 import subprocess
 import sys
 import threading
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any
 
 from dask_vitals.host.network import listen_problem
@@ -16,9 +16,12 @@ from dask_vitals.probe.core.hooks import Hooks, logger
 from dask_vitals.probe.core.scribe import Scribe
 from dask_vitals.recording import files, folder
 from dask_vitals.settings import Settings
+from dask_vitals.text import printable
 
 _CHECK_SECONDS = 10.0
 _MOST_FAILED_STARTS = 3
+_REMINDER_SECONDS = 3600.0
+_EXIT_WAIT_SECONDS = 10.0
 
 
 def dashboard_host(scheduler: Any) -> str:
@@ -34,7 +37,9 @@ class Spawner:
     def __init__(self, settings: Settings, host: str) -> None:
         self._settings = settings
         self._host = settings.host or host
+        self._lock = folder.lock_for(settings.outlets)
         self._next_check = 0.0
+        self._next_problem = 0.0
         self._failed_starts = 0
         self._complained = False
         self._launcher: subprocess.Popen[bytes] | None = None
@@ -46,10 +51,12 @@ class Spawner:
             return
         self._next_check = now + _CHECK_SECONDS
         directory = self._settings.directory
-        problem = None if folder.is_served(directory) else listen_problem(self._host, self._settings.port)
+        needs_the_port = not self._settings.outlets and not folder.is_served(directory)
+        problem = listen_problem(self._host, self._settings.port) if needs_the_port else None
         # Asked twice, since another scheduler's exporter may have taken the port in between.
-        if folder.is_served(directory):
+        if folder.is_served(directory, self._lock):
             self._failed_starts = 0
+            self._repeat_problem(now)
         elif problem:
             self._complain(problem)
         elif self._failed_starts >= _MOST_FAILED_STARTS:
@@ -62,6 +69,14 @@ class Spawner:
         if not self._complained:
             self._complained = True
             logger.warning("dask-vitals: %s Recording goes on, and `dask-vitals explain` works.", problem)
+
+    def _repeat_problem(self, now: float) -> None:
+        """No one reads the log of an exporter that started by itself."""
+        if self._settings.outlets and now >= self._next_problem:
+            with contextlib.suppress(OSError, ValueError):
+                if problem := folder.problem_path(self._settings.directory, self._lock).read_text(encoding="utf-8"):
+                    self._next_problem = now + _REMINDER_SECONDS
+                    logger.warning("dask-vitals: %s", printable(problem, 1000))
 
     def _start(self) -> None:
         settings = self._settings
@@ -94,6 +109,9 @@ class Chores(threading.Thread):
     def __init__(self, settings: Settings, host: str, scribe: Scribe, hooks: Hooks, stopping: threading.Event) -> None:
         super().__init__(name="dask-vitals-chores", daemon=True)
         self._settings, self._scribe, self._stopping = settings, scribe, stopping
+        self.exit_wait = (
+            _EXIT_WAIT_SECONDS * bool(settings.outlets) if settings.exit_wait is None else settings.exit_wait
+        )
         self._spawn = None
         if settings.spawn_exporter:
             self._spawn = hooks.add("spawn", "through an exporter of its own").safe(Spawner(settings, host).tick)
@@ -108,3 +126,16 @@ class Chores(threading.Thread):
             folder.expire(self._settings.directory, self._settings.keep_runs, self._settings.keep_age)
         while self._spawn and not self._stopping.wait(_CHECK_SECONDS / 2):
             self._spawn(monotonic())
+        if self.exit_wait:
+            self._stopping.wait()
+            with contextlib.suppress(OSError):
+                self._wait_for_the_last_word()
+
+    def _wait_for_the_last_word(self) -> None:
+        """The exit of a container or a job kills the exporter, so the exit waits for this thread."""
+        marker, deadline = folder.waiting_path(self._scribe.path), monotonic() + self.exit_wait
+        marker.touch()
+        while marker.exists() and monotonic() < deadline:
+            sleep(0.05)
+        marker.unlink()
+        logger.warning("dask-vitals: the exporter has not yet passed on that this run has ended.")

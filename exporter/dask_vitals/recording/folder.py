@@ -9,7 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-from dask_vitals.model import VitalsError, Witness
+from dask_vitals.model import VitalsError, Witness, identity
 from dask_vitals.recording import codec, files, layout
 
 EXPORTER_LOCK = "exporter.lock"
@@ -66,10 +66,30 @@ def recordings(directory: Path) -> list[Path]:
         return []
 
 
-def is_served(directory: Path) -> bool:
+def lock_for(outlets: tuple[object, ...]) -> str:
+    """An exporter that sends nothing, or sends elsewhere, is of no use to a scheduler with outlets."""
+    return f"exporter-{identity(*outlets)}.lock" if outlets else EXPORTER_LOCK
+
+
+def problem_path(directory: Path, lock: str) -> Path:
+    """Where that exporter says why it cannot deliver, for the scheduler's log."""
+    return (directory / lock).with_suffix(".problem")
+
+
+def running_path(recording: Path) -> Path:
+    """Marks a copy that was made while its scheduler ran."""
+    return recording.with_suffix(".running")
+
+
+def waiting_path(recording: Path) -> Path:
+    """A scheduler that is about to exit makes this file, and the exporter deletes it once that is told."""
+    return recording.with_suffix(".waiting")
+
+
+def is_served(directory: Path, lock: str = EXPORTER_LOCK) -> bool:
     """Whether an exporter holds the folder's lock."""
     try:
-        fd = files.open_file(directory / EXPORTER_LOCK, os.O_RDWR)
+        fd = files.open_file(directory / lock, os.O_RDWR)
     except OSError:
         return False
     try:

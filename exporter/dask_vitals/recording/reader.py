@@ -116,8 +116,11 @@ class Reader:
             moment=self._latest(layout.MOMENT, Moment),
             collection=self._latest(layout.COLLECTION, Collection),
             episodes=(*ended, *still_open),
-            pulses=tuple(self._scan(layout.PULSES, Pulse)[0]) if timeline else (),
+            pulses=self.read_timeline() if timeline else (),
         )
+
+    def read_timeline(self) -> tuple[Pulse, ...]:
+        return tuple(self._scan(layout.PULSES, Pulse)[0])
 
     def read_jobs(self) -> tuple[list[Job], tuple[Job, ...]]:
         """The jobs that have ended since the last call, and the open ones. Older recordings have neither."""

@@ -11,6 +11,7 @@ from dask_vitals.model import Account, Incident, identity
 FIELDS = (
     *("kind", "cause", "cluster", "started", "duration_seconds", "client", "payload_bytes", "tasks"),
     *("peak_bytes", "growth_bytes", "summary", "advice", "severity", "ongoing", "site", "stack", "id", "recovered"),
+    "labels",
 )
 
 

@@ -18,6 +18,7 @@ def render(incident: Incident) -> RenderableType:
         incident.kind,
         incident.cause,
         incident.severity,
+        *(f"{name.replace('_', ' ')} {printable(value, 80)}" for name, value in incident.labels.items()),
     ]
     body = [
         Text(" · ".join([*tags, *["ongoing"] * incident.ongoing, *["moves again"] * incident.recovered]), style="dim"),

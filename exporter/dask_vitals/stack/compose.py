@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import logging
 import threading
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from dask_vitals.metrics.exporter import Exporter
 from dask_vitals.observe.fleet import Fleet
 from dask_vitals.settings import FOLDER_PREFIX, Settings
-from dask_vitals.stack import targets
+from dask_vitals.stack import pushes, targets
 from dask_vitals.stack.environment import DEFAULT_PORTS, Environment
 from dask_vitals.stack.inbox import Inbox
 from dask_vitals.stack.site import Site
@@ -32,15 +32,27 @@ def run(stop: threading.Event) -> None:
     remote, problems = targets.parse(environment.get("VITALS_TARGETS"), "VITALS_TARGETS")
     for problem in problems:
         logger.warning("%s", problem)
-    fixed = {targets.Target(f"exporter:{port}"), *remote}
+    own = targets.Target(f"exporter:{port}")
+    relay = own if pushes.are_accepted(environment) else None
     # Where the mount is empty, as it can be on Docker Desktop, this is the only way to the host's schedulers.
     host = targets.Target(f"host.docker.internal:{environment.port('VITALS_HOST_PORT', Settings.port)}")
-    site = Site(Path("/site"), "alertmanager:9093", environment.get("VITALS_TOKEN"), fixed, Path("/targets"), host)
+    site = Site(
+        Path("/site"),
+        "alertmanager:9093",
+        environment.get("VITALS_TOKEN"),
+        {own, *remote},
+        Path("/targets"),
+        host,
+        relay,
+    )
     fleet = Fleet(_folders, state_folder=Path("/state"))
     with (
         closing(Inbox("0.0.0.0", DEFAULT_PORTS["VITALS_INBOX_PORT"])),
         closing(Exporter(fleet, "0.0.0.0", port, Settings())) as exporter,
+        ExitStack() as cleanup,
     ):
+        if relay:
+            pushes.accept(environment, exporter, "0.0.0.0", pushes.PORT, cleanup)
         logger.info("Watching this host's schedulers, and %d remote exporters from VITALS_TARGETS.", len(remote))
         while not stop.wait(exporter.refresh()):
             site.refresh()

@@ -20,6 +20,7 @@ from dask_vitals.model import VitalsError
 from dask_vitals.observe.fleet import Fleet
 from dask_vitals.recording import files
 from dask_vitals.settings import Settings
+from dask_vitals.stack import pushes
 from dask_vitals.stack.environment import DEFAULT_PORTS, Environment
 from dask_vitals.stack.inbox import Inbox, Message
 from dask_vitals.stack.processes import Processes, answers
@@ -101,17 +102,25 @@ class NativeStack:
         environment, config = self.environment, self._data / "config"
         self._claim_data_folder()
         shutil.rmtree(config, ignore_errors=True)
-        config.mkdir(mode=0o700)
+        for own_folder in (config, targets_folder, self._data / "routes"):
+            own_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         for name in ("prometheus.yml", "rules.yml"):
             shutil.copyfile(asset("alerts") / name, config / name)
         own = Target(self._address("VITALS_DOCS_PORT"))
         alertmanager, token = self._address("ALERTMANAGER_PORT"), environment.get("VITALS_TOKEN")
-        self._site = Site(config / "site", alertmanager, token, {own, *targets}, targets_folder)
+        relay = own if pushes.are_accepted(environment) else None
+        self._site = Site(config / "site", alertmanager, token, {own, *targets}, targets_folder, relay=relay)
 
         fleet = Fleet(lambda: [self._settings.directory])
         plain = replace(self._settings, token_file=None, tls_cert=None, tls_key=None)
         self._exporter = Exporter(fleet, self._bind, environment.port("VITALS_DOCS_PORT"), plain)
         self._cleanup.callback(self._exporter.close)
+        if relay:
+            host, port = (
+                environment.get("VITALS_PUSH_BIND", "127.0.0.1"),
+                environment.port("VITALS_PUSH_PORT", pushes.PORT),
+            )
+            pushes.accept(environment, self._exporter, host, port, self._cleanup)
         self._cleanup.callback(Inbox(self._bind, environment.port("VITALS_INBOX_PORT"), on_message).close)
         self._cleanup.callback(self.processes.close)
         self.start_alertmanager()
@@ -143,6 +152,8 @@ class NativeStack:
                 "VITALS_RUN_FOLDER": str(self._data / "config" / "alertmanager"),
                 "VITALS_INBOX_URL": self.url("VITALS_INBOX_PORT"),
                 "SLACK_WEBHOOK_URL": get_url("SLACK_WEBHOOK_URL"),
+                "SLACK_ROUTES": self.environment.get("SLACK_ROUTES"),
+                "VITALS_ROUTES_FOLDER": str(self._data / "routes"),
                 "GRAFANA_URL": get_url("GRAFANA_URL", self.links().get("Grafana", "")),
                 "VITALS_DOCS_URL": get_url("VITALS_DOCS_URL", self.url("VITALS_DOCS_PORT")),
                 "ALERTMANAGER_URL": get_url("ALERTMANAGER_URL", self.url("ALERTMANAGER_PORT")),

@@ -36,6 +36,7 @@ class Site:
         fixed: set[Target],
         targets_folder: Path,
         optional: Target | None = None,
+        relay: Target | None = None,
     ) -> None:
         self._optional = optional
         self._folder = folder
@@ -45,6 +46,7 @@ class Site:
         self._due = 0.0
         (folder / "certs").mkdir(parents=True, exist_ok=True)
         _write(folder / "alertmanager.json", _discovery([alertmanager]))
+        _write(folder / "relay.json", _discovery([relay.address] if relay else []))
         _write(folder / "token", (token or "none").encode())
         for certificate in targets_folder.glob("*"):
             if certificate.suffix in targets.CERTIFICATE_SUFFIXES and b"PRIVATE KEY" not in certificate.read_bytes():

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import ipaddress
 import re
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from dask_vitals.metrics.outlets import announce
 from dask_vitals.model import VitalsError
 from dask_vitals.settings import Settings
 from dask_vitals.stack.environment import read_text
-from dask_vitals.text import printable
+from dask_vitals.text import printable, without_login
 
 CERTIFICATE_SUFFIXES = (".pem", ".crt")
 _HOST = re.compile(r"(?!-)[\w-]{1,63}(\.[\w-]{1,63})*\.?", re.ASCII)
@@ -68,9 +70,20 @@ def parse(text: str, source: str) -> tuple[set[Target], list[str]]:
                     if entry != "-":  # A list's bullet.
                         targets.add(parse_entry(entry))
                 except ValueError as error:
-                    shown = printable(re.sub(r"[^/]*@", "…@", entry), 100)
+                    shown = printable(without_login(entry), 100)
                     problems.append(f"Skipping {shown!r} in {source}: {error}.")
     return targets, problems
+
+
+def _has_expired(path: Path) -> bool:
+    """An exporter that lists itself renews its file, and one that is killed leaves it behind."""
+    try:
+        if path.suffix != announce.SUFFIX or time.time() - path.stat().st_mtime < announce.EXPIRY_SECONDS:
+            return False
+        path.unlink()
+    except OSError:
+        pass  # It has just left, or the folder is mounted read-only.
+    return True
 
 
 def parse_folder(folder: Path) -> tuple[set[Target], list[str]]:
@@ -78,7 +91,9 @@ def parse_folder(folder: Path) -> tuple[set[Target], list[str]]:
     problems: list[str] = []
     for path in sorted(folder.glob("*")):
         ignored = path.suffix in (".md", ".key", ".bak", ".swp", *CERTIFICATE_SUFFIXES)
-        if path.is_file() and not (ignored or path.name.startswith(".") or path.name.endswith("~")):
+        if path.is_file() and not (
+            ignored or path.name.startswith(".") or path.name.endswith("~") or _has_expired(path)
+        ):
             try:
                 found, bad = parse(read_text(path), printable(f"{folder.name}/{path.name}"))
             except VitalsError as error:

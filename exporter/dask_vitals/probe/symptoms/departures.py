@@ -14,9 +14,11 @@ from dask_vitals.probe.core.episodes import Episodes
 from dask_vitals.probe.core.owners import owner_of
 from dask_vitals.probe.core.signal import Signal
 from dask_vitals.probe.symptoms.losses import Exit, Group, Note, Result
+from dask_vitals.probe.tables.batch import BatchJobs
 from dask_vitals.probe.tables.trails import Trails
 from dask_vitals.probe.tables.workers import Workers
 from dask_vitals.probe.taps.gathers import Gathers
+from dask_vitals.probe.taps.retirements import Retirements
 from dask_vitals.text import shorten
 
 _NOTICE_SECONDS = 1.5  # A nanny's report can arrive after the removal itself.
@@ -24,6 +26,7 @@ _NOTICE_SECONDS = 1.5  # A nanny's report can arrive after the removal itself.
 _SHUTDOWN_SECONDS = 5.0
 _ASK_AFTER_SECONDS = 0.7  # The nanny notices a death a moment after the scheduler does.
 _FETCH_SECONDS = 3.0
+_SLURM_SECONDS = 15.0
 _QUIET_SECONDS = 30.0
 _MOST_TASKS = 300
 _MOST_NOTES = 5000
@@ -32,9 +35,19 @@ _MOST_NOTES = 5000
 class Leavers(Signal):
     name, provides = "departures", "lost workers"
 
-    def __init__(self, scheduler: Any, episodes: Episodes, workers: Workers, trails: Trails, gathers: Gathers) -> None:
+    def __init__(
+        self,
+        scheduler: Any,
+        episodes: Episodes,
+        workers: Workers,
+        trails: Trails,
+        gathers: Gathers,
+        batch: BatchJobs,
+        retirements: Retirements,
+    ) -> None:
         super().__init__()
         self._trails, self._gathers = trails, gathers
+        self._batch, self._retirements = batch, retirements
         self._planned: dict[str, None] = {}  # The addresses of workers that were meant to leave.
         self._to_ask: list[tuple[Exit, int]] = []
         self._scheduler = scheduler
@@ -100,7 +113,11 @@ class Leavers(Signal):
         assigned = [task for key in islice(keys, _MOST_TASKS) if (task := known.get(key))]
         running = [known[key] for key in note.executing if key in keys and key in known]
         running = running or sorted(assigned, key=lambda task: task.priority or ())[: max(1, note.threads)]
-        planned = event.get("expected") or "restart" in str(event.get("stimulus_id"))
+        planned = (
+            self._retirements.was_planned(address)
+            or event.get("expected")
+            or "restart" in str(event.get("stimulus_id"))
+        )
         wanting = {owner_of(self._scheduler, task) for task in running[:8]}
         lost = (known[key] for key in islice(event.get("lost-computed-tasks", ()), _MOST_TASKS) if key in known)
         gone = Exit(
@@ -122,6 +139,7 @@ class Leavers(Signal):
         if trail and gone.nanny and (not planned or note.reason == Removal.TIMEOUT) and len(self._to_ask) < 8:
             gone.awaits_nanny = True
             self._to_ask.append((gone, trail.worker.pid))
+        gone.batch_job = self._batch.of_worker.pop(address, None)
         self._killed += gone.killed
         self._pending.append(gone)
 
@@ -137,15 +155,16 @@ class Leavers(Signal):
                 break
             self._file(self._pending.pop(0))
         for memory, group in list(self._groups.items()):
+            awaits_slurm = group.hear(self._batch.endings) and now - group.first.time < _SLURM_SECONDS
             if now - group.last > _QUIET_SECONDS:
                 self._report(self._groups.pop(memory), ongoing=False)
-            elif group.changed and (memory or (now - group.first.time > _SHUTDOWN_SECONDS and not self._is_filing())):
+            elif group.changed and (memory or not (awaits_slurm or self._is_early(group, now))):
                 self._report(group, ongoing=True)
 
-    def _is_filing(self) -> bool:
+    def _is_early(self, group: Group, now: float) -> bool:
         """Those that left together are told together, but a long trickle must not hold the report back."""
-        first = self._groups[False].first.time
-        return bool(self._pending) and self._pending[0].time - first < _SHUTDOWN_SECONDS
+        first = group.first.time
+        return min(now, self._pending[0].time if self._pending else now) - first < _SHUTDOWN_SECONDS
 
     def _file(self, gone: Exit) -> None:
         note = self._notes.pop(gone.address, Note(gone.default_reason))
@@ -167,9 +186,12 @@ class Leavers(Signal):
         self._groups[memory] = group = group or Group(gone, note.reason)
         failed = {key for when, key in self._gathers.failed if abs(when - gone.time) < _FETCH_SECONDS}
         group.add(gone, note, [key for key in gone.results if key in failed])
+        if gone.batch_job in group.unanswered and gone.batch_job:
+            self._batch.want_ending(gone.batch_job)
 
     def _report(self, group: Group, ongoing: bool) -> None:
         group.id, group.changed = group.id or self._episodes.new_id(), False
+        group.workers_after = len(self._scheduler.workers)
         self._episodes.put(group.record(group.id, ongoing, self._scheduler.worker_ttl or 0.0))
 
     def report(self, status: Status) -> None:

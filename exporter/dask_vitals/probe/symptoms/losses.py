@@ -6,10 +6,11 @@ from collections import Counter, deque
 from dataclasses import dataclass, field
 from typing import Any
 
-from dask_vitals.model import Departures, Download, Footprint, Removal
+from dask_vitals.model import Departures, Download, Ending, Footprint, Removal
 from dask_vitals.probe.core.ledger import brief, wall_time
 
 _BURST_SECONDS = 10.0
+_MOST_JOBS = 20
 
 
 @dataclass
@@ -48,6 +49,7 @@ class Exit:
     awaits_nanny: bool = False
     restarted: bool = False
     ending: str | None = None
+    batch_job: str | None = None
 
 
 class Group:
@@ -71,6 +73,9 @@ class Group:
         self.results: dict[Any, Result] = {}
         self.downloads: Counter[Any] = Counter()
         self.idle_downloads: Counter[Any] = Counter()
+        self.batch_jobs: dict[str, str] = {}
+        self.unanswered: set[str] = set()
+        self.workers_after: int | None = None
 
     def add(self, gone: Exit, note: Note, unfetched: list[Any] | None = None) -> None:
         """``unfetched`` are those of its results whose download failed as it died."""
@@ -88,6 +93,9 @@ class Group:
             self.results[key] = gone.results[key]
             self.downloads[key] += 1
             self.idle_downloads[key] += not gone.running
+        if gone.batch_job and not (self.memory or gone.restarted) and len(self.batch_jobs) < _MOST_JOBS:
+            self.batch_jobs.setdefault(gone.batch_job, Ending.UNKNOWN)
+            self.unanswered.add(gone.batch_job)
         self.reasons[note.reason] += 1
         self.killed += gone.killed
         self.lost_work |= gone.lost_work
@@ -98,6 +106,13 @@ class Group:
             self.deaths.setdefault(group, Counter())[key] += 1
             self.progress[group] = max(self.progress.get(group, (0, 0)), (done, total))
         self.changed = True
+
+    def hear(self, endings: dict[str, str]) -> bool:
+        """Take in what the batch system has said. Return whether it still owes an answer."""
+        for job in [job for job in self.unanswered if job in endings]:
+            self.unanswered.remove(job)
+            self.batch_jobs[job], self.changed = endings[job], True
+        return bool(self.unanswered)
 
     def record(self, number: int, ongoing: bool, worker_ttl: float = 0.0) -> Departures:
         group = self.suspects.most_common(1)[0][0] if self.suspects else None
@@ -126,6 +141,8 @@ class Group:
             footprints=tuple(self.footprints),
             download=self._download(),
             worker_ttl=worker_ttl,
+            batch_jobs=dict(self.batch_jobs),
+            workers_after=self.workers_after,
         )
 
     def _download(self) -> Download | None:
