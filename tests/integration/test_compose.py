@@ -17,7 +17,7 @@ import yaml
 from dask_vitals.stack import delivery
 from dask_vitals.stack.environment import DEFAULT_PORTS
 from tests.harness import images
-from tests.harness.cluster import ROOT, MiB, clean_env
+from tests.harness.cluster import ROOT, MiB, clean_env, cli
 from tests.harness.metrics import Scrape, direct, fetch
 from tests.harness.ports import free_port
 from tests.harness.stack import Slack, query, without_proxies
@@ -127,6 +127,8 @@ def compose(docker, tmp_path_factory):
         VITALS_RECORDINGS=home / "tmp",
         VITALS_TARGETS_FOLDER=home / "targets",
         VITALS_TARGETS="wrong:port",
+        VITALS_PUSH_TOKEN="push-secret",
+        VITALS_PUSH_PORT=free_port(),
         # The inbox stands in for Slack, reached as a webhook would be.
         SLACK_WEBHOOK_URL=" 'http://exporter:9788/services/very-secret'\r",
     )
@@ -223,6 +225,55 @@ def test_with_an_empty_mount_a_proxy_and_alertmanager_down_the_hosts_incident_st
     finally:
         desktop("down", "--volumes", "--timeout", "1")
         proxy.close()
+
+
+PUSHING_NODE = """
+echo push-secret > /tmp/token
+dask scheduler --preload dask_vitals --host 127.0.0.1 --dashboard-address 127.0.0.1:0 & echo $! > /tmp/pid
+dask worker 127.0.0.1:8786 --no-nanny --nthreads 1 --no-dashboard
+sleep 600
+"""
+FETCH = "import os, distributed; distributed.Client('127.0.0.1:8786', name='{}').submit(os.urandom, 10**8).result()"
+
+
+@pytest.mark.containers
+@pytest.mark.parametrize("cut_seconds", [0, pytest.param(120, marks=pytest.mark.lengthy)])
+def test_a_container_that_cannot_be_scraped_pushes_through_a_cut_and_leaves_an_archive(
+    compose, docker, tmp_path, cut_seconds
+):
+    name, network = f"pushing-{cut_seconds}", docker.networks.get(f"{compose.name}_default")
+    settings = {"CLUSTER": name, "SEND_THRESHOLD": "40MiB", "STALL_THRESHOLD": "2m", "ARCHIVE": "file:///archive"}
+    settings |= {"PUSH__URL": "http://exporter:9789/api/v1/write", "PUSH__TOKEN_FILE": "/tmp/token"}
+    node = docker.containers.run(
+        compose.env["VITALS_IMAGE"],
+        ["sh", "-c", PUSHING_NODE],
+        environment={f"DASK_VITALS__{key}": value for key, value in settings.items()}
+        | {"DASK_VITALS__LABELS__TEAM": "climate", "no_proxy": "*"},
+        volumes=[f"{tmp_path}:/archive"],
+        network=network.name,
+        user=os.getuid(),
+        detach=True,
+    )
+    try:
+        wait_for(lambda: compose.query(f'dask_vitals_workers{{dask_cluster="{name}"}} == 1'), what=node.logs)
+        assert node.exec_run(["python", "-c", FETCH.format("before")]).exit_code == 0
+        assert "Owner: team `climate`" in compose.wait_for(name, "a result download")["text"]
+
+        network.disconnect(node)
+        until = time.time() + cut_seconds
+        assert node.exec_run(["python", "-c", FETCH.format("during")]).exit_code == 0
+        wait_for(lambda: b"Cannot push" in node.logs() and time.time() > until, 120 + cut_seconds, node.logs)
+        network.connect(node)
+        wait_for(lambda: any("`during`" in message["text"] for message in compose.messages(name)))
+
+        node.exec_run(["sh", "-c", "kill -9 $(cat /tmp/pid)"])
+        compose.wait_for(name, "the scheduler died")
+        wait_for(lambda: list(tmp_path.glob("*.vitals")) and not list(tmp_path.glob("*.running")))
+    finally:
+        node.remove(force=True)
+    incidents = json.loads(cli("explain", f"file://{tmp_path}", "--json").stdout)["incidents"]
+    assert [incident["kind"] for incident in incidents] == ["memory_spike", "memory_spike", "death"]
+    assert len([message for message in compose.messages(name) if "lost contact" not in message["title"]]) == 3
 
 
 SCATTER = """

@@ -13,7 +13,8 @@ from tests.harness.ports import free_port
 from tests.harness.stack import Slack
 from tests.harness.waiting import wait_for
 
-pytestmark = pytest.mark.platforms
+# Gateway's own destructor fails once it has been closed.
+pytestmark = [pytest.mark.platforms, pytest.mark.filterwarnings("ignore:.*Gateway.__del__")]
 
 LOCAL = """
 c.DaskGateway.backend_class = "dask_gateway_server.backends.local.UnsafeLocalBackend"

@@ -84,7 +84,7 @@ def test_a_manifest_is_accepted_with_no_unknown_field(api, name):
     manifest, folder = MANIFESTS[name], Path(os.environ.get("VITALS_CRDS", ROOT.parent / "shared/kubernetes-crds"))
     if not (found := list(folder.glob(f"{name}*.yaml"))):
         pytest.skip(f"VITALS_CRDS has no resource definition {name}*.yaml")
-    definition = yaml.safe_load(found[0].read_text())
+    definition = yaml.safe_load(found[0].read_text().replace("- =\n", '- "="\n'))  # PyYAML trips on a bare one.
     assert api("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition)[0] == 201
     path = f"/apis/{manifest['apiVersion']}/namespaces/team/{definition['spec']['names']['plural']}"
     wait_for(lambda: api("GET", path)[0] == 200)
@@ -119,5 +119,5 @@ def test_the_pod_that_gateway_makes_of_our_values_passes_the_quota_and_names_its
     scheduler, _ = json.loads(answer)["spec"]["containers"]
     assert scheduler["args"][:4] == ["dask", "scheduler", "--preload", "dask_vitals"]
     variables = {variable["name"]: variable.get("value") for variable in scheduler["env"]}
-    assert (variables["DASK_VITALS__LABELS__USER"], variables["DASK_GATEWAY_CLUSTER_NAME"]) == ("ada", "abc")
+    assert (variables["DASK_VITALS__LABELS__USER"], variables["DASK_GATEWAY_CLUSTER_NAME"]) == ("ada", "team.abc")
     assert variables["DASK_VITALS__DIRECTORY"] == "/vitals/recordings"

@@ -108,8 +108,8 @@ def test_a_memory_kill_is_measured_against_the_jobs_limit(slurm, cluster, stack)
     name = f"root-job-{job}"
     wait_for(lambda: stack.query(f'dask_vitals_memory_limit_bytes{{dask_cluster="{name}"}} == {500 * MiB}'))
     cluster.script(
-        "import sys, distributed\n"
-        "pieces = [bytes([number]) * 100 * 2**20 for number in range(6)]\n"
+        "import sys, distributed, numpy\n"
+        "pieces = [numpy.ones(2**22) for _ in range(20)]\n"
         "distributed.Client(sys.argv[1], name='greedy').scatter(pieces, direct=False, hash=False, timeout=100)"
     )
     message = stack.slack.wait_for(name, "died")

@@ -99,4 +99,6 @@ def test_a_spawned_exporter_waits_for_prometheus_to_take_its_last_word(idle, scr
         was_scraped=scraped is not None,
         scraped_at=needed + (1 if scraped == "since" else -1),
     )
-    assert service._may_leave(serving, Settings(linger=linger), needed) is leaves
+    running = service._Service(serving, Settings(linger=linger))
+    running.needed = needed
+    assert running.may_leave() is leaves

@@ -153,7 +153,9 @@ class NativeStack:
                 "VITALS_INBOX_URL": self.url("VITALS_INBOX_PORT"),
                 "SLACK_WEBHOOK_URL": get_url("SLACK_WEBHOOK_URL"),
                 "SLACK_ROUTES": self.environment.get("SLACK_ROUTES"),
-                "VITALS_ROUTES_FOLDER": str(self._data / "routes"),
+                "VITALS_ROUTES_FOLDER": os.path.abspath(
+                    self.environment.get("VITALS_ROUTES_FOLDER", str(self._data / "routes"))
+                ),
                 "GRAFANA_URL": get_url("GRAFANA_URL", self.links().get("Grafana", "")),
                 "VITALS_DOCS_URL": get_url("VITALS_DOCS_URL", self.url("VITALS_DOCS_PORT")),
                 "ALERTMANAGER_URL": get_url("ALERTMANAGER_URL", self.url("ALERTMANAGER_PORT")),
