@@ -21,6 +21,7 @@ _SLOW_FILES = (
     "relief",
     "packaging",
     "stack",
+    "push",
     "workers",
     "stalls",
     "leaks",

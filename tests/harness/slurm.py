@@ -5,9 +5,11 @@ import secrets
 import socket
 import subprocess
 
+import pytest
+
 from tests.harness.cluster import end
 from tests.harness.ports import free_port
-from tests.harness.waiting import lacking, need, wait_for
+from tests.harness.waiting import need, wait_for
 
 
 class Slurm:
@@ -15,7 +17,7 @@ class Slurm:
         for program in ("munged", "slurmctld", "slurmd", "sbatch"):
             need(program)
         if os.geteuid() != 0:
-            lacking("SLURM needs root")
+            pytest.skip("SLURM needs root")
         self.home, self._daemons = home, []
         self.variables = {"SLURM_CONF": str(home / "slurm.conf")}
 

@@ -210,7 +210,6 @@ class Interruption(Episode, tag="Interruption"):
     stopped: bool
     walltime: float = 0.0  # When its batch job ends, if that is known.
     tasks_per_second: float = 0.0
-    rss: int = 0
 
 
 @dataclass(frozen=True)

@@ -50,13 +50,11 @@ class Interruptions(Signal):
         self._looks: deque[Look] = deque(maxlen=_PACE_SECONDS)
         self._latest = Look(0.0, 0, 0)  # That had work.
         self._warned_of = self._due = 0.0
-        self._rss = 0
 
     def _unfinished(self) -> int:
         return int(sum([self._tasks.states[state] for state in UNFINISHED_STATES]))
 
     def on_tick(self, tick: Tick) -> None:
-        self._rss = tick.memory.high
         if tick.now < self._due or not (walltime := self._batch.walltime):
             return
         self._due = tick.now + 1
@@ -83,5 +81,5 @@ class Interruptions(Signal):
             self._put(unfinished, stopped=True)
 
     def _put(self, unfinished: int, stopped: bool, per_second: float = 0.0) -> None:
-        facts = unfinished, stopped, self._batch.walltime, per_second, self._rss
+        facts = unfinished, stopped, self._batch.walltime, per_second
         self._episodes.put(Interruption(self._episodes.new_id(), time.time(), 0.0, False, *facts))
