@@ -9,8 +9,8 @@ import warnings
 from rich.console import Console
 from rich.table import Table
 
-COST = ("cpu", "transfers", "holds", "looks", "scrapes", "exporter", "growth")
-OTHERS = ("advice", "disk", "latency", "freeze", "relief", "queuing", "profile")
+COST = ("cpu", "client", "transfers", "holds", "looks", "scrapes", "exporter", "growth")
+OTHERS = ("advice", "disk", "latency", "freeze", "relief", "queuing", "profile", "folders", "fleet", "soak")
 
 
 def main(names: list[str]) -> None:

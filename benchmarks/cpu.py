@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 import shutil
 import subprocess
@@ -9,13 +10,14 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from statistics import median
 from typing import Any
 
 from benchmarks import inside
 from benchmarks.common import BARE, PROBED, Row, against_bare, cluster, cpu_seconds
 from tests.harness.waiting import wait_for
 
-TINY, SINGLE = 1500, 400
+TINY, SINGLE, ROUNDS = 300, 60, 7
 
 
 def tiny_tasks(client: Any, count: int) -> None:
@@ -44,33 +46,39 @@ def instructions(preload: tuple[str, ...]) -> list[float]:
         for callback in client._periodic_callbacks.values():
             client.loop.add_callback(callback.stop)
         client.run(inside.stop_timers)
-        if preload:
-            client.run_on_scheduler(inside.slow_probe_timers)
+        client.run_on_scheduler(inside.stop_probe_timers)
 
         def control(*arguments: str) -> None:
             subprocess.run(["callgrind_control", *arguments, pid], check=True, capture_output=True)
 
-        def count(number: int, workload: Callable[[Any, int], None], tasks: int) -> float:
-            workload(client, 30)
+        dumps = itertools.count(1)
+
+        def count(workload: Callable[[Any, int], None], tasks: int) -> float:
             client.run_on_scheduler(inside.stop_timers)
             control("--zero")
             workload(client, tasks)
-            wait_for(lambda: time.sleep(1) or not client.who_has())  # type: ignore[func-returns-value]
+            wait_for(lambda: time.sleep(0.5) or not client.who_has())  # type: ignore[func-returns-value]
+            client.run_on_scheduler(inside.run_probe_timers)
             control("--dump")
-            dump = wait_for(lambda: re.search(r"^totals: (\d+)", (made.home / f"counts.{number}").read_text(), re.M))
-            return int(dump[1]) / tasks
+            path = made.home / f"counts.{next(dumps)}"
+            return int(wait_for(lambda: re.search(r"^totals: (\d+)", path.read_text(), re.M))[1])
+
+        def per_task(workload: Callable[[Any, int], None], tasks: int) -> float:
+            """The first round warms up. Empty rounds give the cost of the measuring itself."""
+            counts = [count(workload, tasks) for _ in range(ROUNDS + 1)][1:]
+            return (median(counts) - median(count(lambda *_: None, 0) for _ in range(3))) / tasks
 
         control("--instr=on")
-        return [count(1, tiny_tasks, TINY), count(2, one_at_a_time, SINGLE)]
+        return [per_task(tiny_tasks, TINY), per_task(one_at_a_time, SINGLE)]
 
 
 def timer_shares() -> list[float]:
     """The share of a core that three idle schedulers use side by side: bare, bare and probed."""
     with ExitStack() as stack:
         clusters = [stack.enter_context(cluster(spawn_exporter="false")).start(0, p) for p in (BARE, BARE, PROBED)]
-        time.sleep(3)
+        time.sleep(8)
         before = [cpu_seconds(made.scheduler.pid) for made in clusters]
-        time.sleep(seconds := 20)
+        time.sleep(seconds := 60)
         return [(cpu_seconds(made.scheduler.pid) - then) / seconds for made, then in zip(clusters, before, strict=True)]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,6 +13,7 @@ from dask_vitals.model import MOMENT_SECONDS, Moment, Recording
 from dask_vitals.observe.survey import survey
 from dask_vitals.recording import layout
 from dask_vitals.recording.writer import Writer
+from dask_vitals.stack.relay import Relay
 from tests.harness.metrics import fetch
 
 WARM_UP, SECONDS = 3, 20
@@ -41,7 +43,25 @@ def _measure(made: Any, real: Recording, writers: list[Writer]) -> tuple[float, 
     return (cpu_seconds(exporter.pid) - before[0]) / (elapsed - before[1]), exporter.memory_info().rss / MB, slowest
 
 
+def _pushing() -> Row:
+    relay = Relay("token").listen("127.0.0.1", 0)
+    with tempfile.NamedTemporaryFile("w") as token:
+        print("token", file=token, flush=True)
+        url = f"http://127.0.0.1:{relay.server_port}/api/v1/write"
+        with cluster(push__url=url, push__token_file=token.name) as made:
+            made.start(workers=1).wait_for_metric("workers")
+            exporter = made.exporter()
+            time.sleep(WARM_UP)
+            before = cpu_seconds(exporter.pid)
+            time.sleep(SECONDS)
+            share, memory = (cpu_seconds(exporter.pid) - before) / SECONDS, exporter.memory_info().rss / MB
+            assert not made.complaints()
+    relay.stop()
+    return Row("Exporter, 1 live, pushing", f"{share:.1%} of a core, {memory:.0f} MB", target="1%, 60 MB")
+
+
 def run() -> Iterator[Row]:
+    yield _pushing()
     with cluster() as made:
         made.start(workers=1).wait_for_metric("workers")
         real = survey(made.directory).runs[0][0]

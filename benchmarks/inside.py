@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import cProfile
 import gc
 import os
 import sys
 import time
 import tracemalloc
-from collections import defaultdict
+from collections import Counter
 from typing import Any
 
 longest: dict[str, float] = {}
 pauses: list[float] = []
-_profile = cProfile.Profile()
+_steps: Counter[str] = Counter()
 _collecting = [0.0, 0.0]  # CPU time in collections so far, and the start of the present one.
 
 
@@ -23,17 +22,29 @@ def stop_timers(dask_scheduler: Any = None, dask_worker: Any = None) -> None:
     for callback in server.periodic_callbacks.values():
         callback.stop()
     server.periodic_callbacks.clear()
+    # Otherwise one full collection, falling into one round or the next, would outweigh all that is measured.
     gc.collect()
+    gc.freeze()
 
 
-def slow_probe_timers() -> None:
-    from dask_vitals.probe import lifecycle
-    from dask_vitals.probe.core import heartbeat, watcher
+def _probe(scheduler: Any) -> Any:
+    lifecycle = sys.modules.get("dask_vitals.probe.lifecycle")
+    return lifecycle and lifecycle.probe_of(scheduler)
 
-    heartbeat.BEAT_SECONDS = 3600.0
-    watcher._STATUS_SECONDS = 3600.0
-    # Some of a tick's work is for each graph and gather, so ticks go on, slowed about as much as the rest.
-    vars(lifecycle)["TICK_SECONDS"] = 10.0
+
+def stop_probe_timers(dask_scheduler: Any) -> None:
+    if probe := _probe(dask_scheduler):
+        probe.pace.beat_seconds = probe.pace.tick_seconds = 3600.0
+        probe.pace.rouse = probe.pace.rest = lambda: None
+
+
+def run_probe_timers(dask_scheduler: Any) -> None:
+    """Once, since some of their work is for each graph and each gather."""
+    if probe := _probe(dask_scheduler):
+        for _ in probe.signals.jobs.walk():
+            pass
+        probe.signals.heartbeat.due = time.monotonic() + 3600
+        probe._watcher.tick()
 
 
 def time_collections() -> None:
@@ -51,9 +62,9 @@ def collection_times() -> tuple[float, float]:
     return sum(pauses), max(pauses)
 
 
-def time_probe() -> None:
+def time_probe(dask_scheduler: Any) -> None:
     """Track the longest CPU time of each of the probe's own entry points, less any collection inside it."""
-    from dask_vitals.probe.core import heartbeat, ledger, slicing, watcher
+    from dask_vitals.probe.core import heartbeat, ledger, slicing
 
     def timed(owner: Any, name: str) -> None:
         original = getattr(owner, name)
@@ -72,7 +83,7 @@ def time_probe() -> None:
     timed(heartbeat.Heartbeat, "_beat")
     timed(slicing.Surveys, "_advance")
     timed(ledger.Ledger, "mark")
-    timed(watcher.Watcher, "tick")
+    timed(_probe(dask_scheduler)._watcher, "tick")
 
 
 def longest_times() -> dict[str, float]:
@@ -109,17 +120,19 @@ def probe_memory() -> int:
     return sum(trace.size for trace in own.traces)
 
 
-def start_profile() -> None:
-    _profile.enable()
+def count_steps() -> None:
+    """Count the bytecode steps that this thread takes in each of the probe's functions."""
+
+    def trace(frame: Any, event: str, _: Any) -> Any:
+        if "dask_vitals" not in (path := frame.f_code.co_filename):
+            return None
+        frame.f_trace_opcodes = True
+        _steps[f"{path.rpartition(f'probe{os.sep}')[2]} {frame.f_code.co_name}"] += event == "opcode"
+        return trace
+
+    sys.settrace(trace)
 
 
-def profile_shares() -> list[tuple[str, float]]:
-    """By file of the probe."""
-    _profile.disable()
-    seconds: defaultdict[str, float] = defaultdict(float)
-    for entry in _profile.getstats():
-        path = getattr(entry.code, "co_filename", "")
-        if "select.epoll" not in str(entry.code):
-            seconds[os.path.basename(path) if "dask_vitals" in path else "Dask"] += entry.inlinetime
-    total = sum(seconds.values())
-    return sorted(((name, spent / total) for name, spent in seconds.items()), key=lambda item: -item[1])[:10]
+def steps() -> Counter[str]:
+    sys.settrace(None)
+    return _steps

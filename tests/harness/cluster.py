@@ -176,9 +176,9 @@ class Cluster:
         return json.loads(result.stdout)["incidents"]
 
     def exporter(self):
-        lock = self.directory / folder.EXPORTER_LOCK
-        if folder.is_served(self.directory) and lock.read_text().strip():
-            return psutil.Process(int(lock.read_text()))
+        for lock in self.directory.glob("exporter*.lock"):
+            if folder.is_served(self.directory, lock.name) and lock.read_text().strip():
+                return psutil.Process(int(lock.read_text()))
         return None
 
     def close(self):

@@ -18,7 +18,7 @@ def explain(path: Path | str | None, as_json: bool, follow: bool, page: Path | N
     """Print the incidents in a recording, a folder of them or an archive's URL [vitals.directory]."""
     from rich.console import Console
 
-    from dask_vitals.report import data, terminal
+    from dask_vitals.report import data, terminal, thinning
     from dask_vitals.text import count
 
     if follow and page:
@@ -32,7 +32,8 @@ def explain(path: Path | str | None, as_json: bool, follow: bool, page: Path | N
         live.follow(Path(path or load_settings().directory), console, as_json, stop_on_signals())
         return
 
-    findings, message = reading.read(path, **choice, timeline=page is not None, jobs=page is not None)
+    wanted: dict[str, Any] = {"timeline": True, "jobs": True, "reduce": thinning.thinned} if page else {}
+    findings, message = reading.read(path, **choice, **wanted)
     if as_json:
         click.echo(data.as_json(findings.incidents))
     if findings.problems and not findings.runs:

@@ -86,6 +86,8 @@ class Origin:
 def own_origin() -> Origin:
     """Of the call that this thread is making."""
     frame = sys._getframe(1)
+    if caller := _direct_caller(frame):
+        return _plain_origin(caller.f_code.co_filename, caller.f_lineno)
     own, installed = _callers(_frames(frame))
     if own is None and installed is None:
         return Origin(None)
@@ -94,6 +96,25 @@ def own_origin() -> Origin:
         own = own or _waiting_in(library)
     computed, name = _collection(frame)
     return Origin(_place(*(own or installed or ("", 0))), library or computed, name)
+
+
+def _direct_caller(frame: FrameType | None) -> FrameType | None:
+    """The user's frame, if that called Dask itself and computes no collection, as with submit() and result()."""
+    while frame is not None and (code := frame.f_code).co_name not in _ENTRIES:
+        if (owner := _owner(code.co_filename)) != "dask":
+            return frame if owner == "user" else None
+        frame = frame.f_back
+    return None
+
+
+def _plain_origin(filename: str, line: int) -> Origin:
+    return Origin(_place(filename, line)) if "IPython" in sys.modules else _script_origin(filename, line)
+
+
+@lru_cache(maxsize=1024)
+def _script_origin(filename: str, line: int) -> Origin:
+    """A cell that is run again keeps its file name and gets a new number, so only scripts are remembered."""
+    return Origin(_place(filename, line))
 
 
 def _collection(frame: FrameType | None) -> tuple[str | None, str | None]:

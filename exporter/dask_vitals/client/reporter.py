@@ -12,7 +12,7 @@ import math
 import threading
 import weakref
 from dataclasses import dataclass
-from time import monotonic
+from time import monotonic, process_time
 from typing import Any
 
 import psutil
@@ -27,6 +27,7 @@ from dask_vitals.probe.core.stacks import stacks
 from dask_vitals.recording import codec
 
 _LOOK_SECONDS = 0.2
+_IDLE_SHARE, _IDLE_TURNS_A_LOOK = 0.05, 3
 _GREETING_SECONDS = 60.0
 _QUIET_SECONDS = 0.5  # Shorter calls are not reported.
 _WRAPPED = ("_graph_to_futures", "_send_to_scheduler", "sync", "compute", "persist", "map")
@@ -59,7 +60,8 @@ class Reporter:
         self._process = psutil.Process()
         self._stop = threading.Event()
         self._call: Call | None = None
-        self._submissions = 0
+        self._submissions = self._idle_turns = 0
+        self._cpu_seconds = 0.0
         self._threads_in_own_calls: set[int] = set()
         self._sites: dict[str, calls.Origin] = {}
         client._event_handlers[NEWS_TOPIC] = self._hook.safe(self._hear)
@@ -71,6 +73,7 @@ class Reporter:
     def _wrap(self, name: str, method: Any) -> Any:
         """The wrapper refers to the client weakly, so that dropping a client still closes it."""
         before = self._hook.safe(self._before)
+        submits, enters = name == "_graph_to_futures", name in ("compute", "persist", "map")
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             if (client := self._client()) is None:
@@ -80,11 +83,11 @@ class Reporter:
             try:
                 return method(client, *args, **kwargs)
             finally:
-                if name == "_graph_to_futures":
+                if submits:
                     _, since = self._expressions.pop(threading.get_ident(), (None, monotonic()))
                     self._serialised = monotonic() - since
                     self._submissions += 1
-                elif name in ("compute", "persist", "map"):
+                elif enters:
                     self._threads_in_own_calls.discard(threading.get_ident())
                     self._entries.pop(threading.get_ident(), None)
 
@@ -169,11 +172,18 @@ class Reporter:
             if getattr(self._client(), "status", "closed") == "closed":
                 return
             self._hook.retry(monotonic())
-            self._hook.safe(self._look)()
+            if self._may_be_building():
+                self._hook.safe(self._look)()
             if self._news is not None:
                 self._hook.safe(self._news.show)()
             if monotonic() - self._greeted > _GREETING_SECONDS:
                 self._hook.safe(self.greet)()
+
+    def _may_be_building(self) -> bool:
+        """Reading the stacks is what watching costs, so a process that hardly runs is looked at less often."""
+        used, self._cpu_seconds = process_time() - self._cpu_seconds, process_time()
+        self._idle_turns = 0 if self._call or used > _IDLE_SHARE * _LOOK_SECONDS else self._idle_turns + 1
+        return self._idle_turns % _IDLE_TURNS_A_LOOK == 0
 
     def _building(self) -> dict[int, str]:
         """The threads that are building a graph for this client, with where they were called."""

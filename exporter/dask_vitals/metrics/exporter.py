@@ -72,7 +72,7 @@ class Exporter:
         """Read the recordings, and return how long to wait before doing so again."""
         self.collector.refresh()
         self.read_at = time.monotonic()
-        return min(0.4, max(0.1, len(self.fleet.members) * 0.005))
+        return min(0.4, max(0.25 if self.fleet.is_calm else 0.1, len(self.fleet.members) * 0.005))
 
     def _route(self, environ: dict[str, Any], start: Any) -> Iterable[bytes]:
         path = environ["PATH_INFO"]

@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 
 from dask_vitals.diagnosis.history import History
-from dask_vitals.model import Incident, VitalsError
+from dask_vitals.model import MOMENT_SECONDS, Incident, VitalsError
 from dask_vitals.observe.board import EXPIRY_SECONDS, Board
 from dask_vitals.observe.clock import SteadyClock
 from dask_vitals.observe.joblog import JobLog
@@ -23,6 +23,8 @@ from dask_vitals.text import printable
 logger = logging.getLogger(__name__)
 
 _RESCAN_SECONDS = 0.5
+_RESCAN_SECONDS_A_FILE = 0.002
+_ADMITTED_AT_ONCE = 50  # Of runs that may have ended, so that a large folder holds up no live one.
 _PATIENCE_SECONDS = 120.0
 _GRACE_SECONDS = 3.0  # A probe writes a new file's header, or mends a deleted one, within this time.
 
@@ -41,6 +43,13 @@ class Member:
     @property
     def in_sight(self) -> bool:
         return not (self.observed.over or self.observed.sighting.unheard)
+
+    @property
+    def is_calm(self) -> bool:
+        """Nothing suggests that it is about to freeze or die, so it need not be looked at as often."""
+        observed, moment = self.observed, self.observed.recording.moment
+        at_ease = moment is not None and not (moment.activities or moment.lag > MOMENT_SECONDS)
+        return observed.over or (at_ease and observed.rss < observed.run.memory_limit / 2)
 
     @cached_property
     def owner(self) -> dict[str, str]:
@@ -73,12 +82,20 @@ class Fleet:
         self._clock = SteadyClock()
         self._history = History()
         self._rescan_due = 0.0
+        self._backlog: dict[Path, None] = {}  # Files that are not yet read, with the newest last.
+
+    @property
+    def is_calm(self) -> bool:
+        return not self._backlog and all(member.is_calm for member in self.members.values())
 
     def poll(self) -> list[Incident]:
         """Return the incidents that have just been told."""
         if rescanning := time.monotonic() >= self._rescan_due:
-            self._rescan_due = time.monotonic() + _RESCAN_SECONDS
-            self._rescan()
+            files = self._rescan()
+            self._rescan_due = time.monotonic() + max(_RESCAN_SECONDS, files * _RESCAN_SECONDS_A_FILE)
+        admitted = [self._backlog.popitem()[0] for _ in range(min(_ADMITTED_AT_ONCE, len(self._backlog)))]
+        for path in sorted(admitted):
+            self._admit(path)
         told = []
         for path, member in list(self.members.items()):
             try:
@@ -90,7 +107,7 @@ class Fleet:
                 self._complain(path, str(error) if known else f"Cannot follow {path}: {error!r}. Move it elsewhere.")
             else:
                 self._retire_if_done(path, member)
-        if rescanning:
+        if rescanning or admitted:
             self._name_members()
         return told
 
@@ -98,6 +115,8 @@ class Fleet:
         observed, board, first_look = member.observed, member.board, member.lead is None
         changed, now = observed.poll(), self._clock.now()
         member.jobs.update(observed, member.cluster, self._history)
+        if observed.over:
+            observed.reader.close()
         witness = observed.sighting.witness
         if member.lead is None:
             # A live run says what time it is by its own clock, however wrong that is.
@@ -125,7 +144,8 @@ class Fleet:
             if named[life] != printable(life.cluster):  # A suffix is never taken back.
                 member.cluster = named[life]
 
-    def _rescan(self) -> None:
+    def _rescan(self) -> int:
+        """Return the number of files."""
         present: set[Path] = set()
         for directory in self._folders():
             try:
@@ -150,9 +170,17 @@ class Fleet:
                 self._drop(path)
             else:
                 member.missing_since = member.missing_since or time.monotonic()
-        for path in sorted(present):
-            if path not in self.members and path not in self._done and self.unreadable.get(path) != _modified(path):
-                self._admit(path)
+        self._take_in(present)
+        return len(present)
+
+    def _take_in(self, present: set[Path]) -> None:
+        unknown = present - self.members.keys() - self._done.keys() - self._backlog.keys()
+        fresh = {path: when for path in sorted(unknown) if (when := _modified(path)) != self.unreadable.get(path)}
+        for path in [path for path in fresh if folder.is_held(path)]:
+            del fresh[path]
+            self._admit(path)
+        waiting = (*self._backlog, *sorted(fresh, key=fresh.__getitem__))
+        self._backlog = {path: None for path in waiting if path in present}
 
     def _open(self, path: Path) -> ObservedRun | None:
         try:

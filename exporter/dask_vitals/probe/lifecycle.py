@@ -23,8 +23,9 @@ from dask_vitals.model import Activity, Moment, Problem, Run, VitalsError
 from dask_vitals.probe.core.episodes import Episodes
 from dask_vitals.probe.core.hooks import Hooks, logger
 from dask_vitals.probe.core.ledger import Ledger
+from dask_vitals.probe.core.pace import Pace
 from dask_vitals.probe.core.scribe import Scribe
-from dask_vitals.probe.core.watcher import TICK_SECONDS, Watcher
+from dask_vitals.probe.core.watcher import Watcher
 from dask_vitals.probe.signals import Signals
 from dask_vitals.probe.spawn import Chores, dashboard_host
 from dask_vitals.recording import layout
@@ -79,7 +80,7 @@ class Probe:
         self.settings = settings
         self.ignored_settings: list[Problem] = []
         self.run = run = _describe_run(scheduler, settings)
-        self.hooks = Hooks()
+        self.hooks, self.pace = Hooks(), Pace()
         self._scheduler = scheduler
         self._episodes = Episodes()
         self._stopping = threading.Event()
@@ -97,8 +98,10 @@ class Probe:
     def _assemble(self) -> None:
         run, scribe, own = self.run, self.scribe, self._process
         self.ledger = ledger = Ledger(own.rss, self._write_moment)
-        self.signals = signals = Signals(self._scheduler, run, self.settings, ledger, self._episodes, scribe, own)
-        self._watcher = Watcher(run, scribe, own, ledger, signals.on_tick, signals.report, self._moment)
+        self.signals = signals = Signals(
+            self._scheduler, run, self.settings, ledger, self._episodes, scribe, own, self.pace
+        )
+        self._watcher = Watcher(run, scribe, own, ledger, signals.on_tick, signals.report, self._moment, self.pace)
         self._watcher_hook = self.hooks.add("watcher", "reliably")
         signals.install(self.hooks)
         self._watcher.tick()
@@ -139,8 +142,8 @@ class Probe:
         )
 
     def _watch(self) -> None:
-        tick = self._watcher_hook.always(self._watcher.tick)  # Silence would read as a freeze.
-        while not self._stopping.wait(TICK_SECONDS) and not self._scheduler_is_gone():
+        tick = self._watcher_hook.always(lambda: self._watcher.tick())  # Silence would read as a freeze.
+        while not self._stopping.wait(self.pace.tick_seconds) and not self._scheduler_is_gone():
             if self.scribe.failure:  # The disk was slow to say so.
                 logger.warning("dask-vitals is off, and Dask carries on. %s", self.scribe.failure)
                 break

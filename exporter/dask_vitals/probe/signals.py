@@ -12,6 +12,7 @@ from dask_vitals.probe.core.episodes import Episodes
 from dask_vitals.probe.core.heartbeat import Heartbeat
 from dask_vitals.probe.core.hooks import Hooks
 from dask_vitals.probe.core.ledger import Ledger
+from dask_vitals.probe.core.pace import Pace
 from dask_vitals.probe.core.scribe import Scribe
 from dask_vitals.probe.core.signal import Signal, Tick
 from dask_vitals.probe.core.slicing import Surveys
@@ -50,6 +51,8 @@ from dask_vitals.probe.taps.wire import Wire
 from dask_vitals.recording import layout
 from dask_vitals.settings import Settings
 
+_RESTING_SECONDS = 1.5  # Between two looks at an idle scheduler's tables.
+
 
 class Signals:
     def __init__(
@@ -61,9 +64,12 @@ class Signals:
         episodes: Episodes,
         scribe: Scribe,
         process: OwnProcess,
+        pace: Pace,
     ) -> None:
-        self._scheduler = scheduler
-        self.heartbeat = heartbeat = Heartbeat(self._on_beat)
+        self._scheduler, self._pace = scheduler, pace
+        self._state: object = None
+        self._rests_until = 0.0
+        self.heartbeat = heartbeat = Heartbeat(self._on_beat, pace)
         # They are installed and called in this order.
         self.all: list[Signal] = [
             heartbeat,
@@ -134,11 +140,20 @@ class Signals:
                 self._surveys.add(signal.hook, signal.walk, signal.period)
 
     def _on_beat(self, now: float) -> None:
+        scheduler = self._scheduler
+        state = scheduler.transition_counter, len(scheduler.workers), len(scheduler.client_comms)
+        if state != self._state or self.jobs.books:
+            self._state = state
+            self._pace.rouse()
+        if self._pace.resting and now < self._rests_until:
+            return
+        self._rests_until = now + _RESTING_SECONDS
         for beat in self._beats:
             beat(now)
         self._surveys.start_due(now)
 
     def _on_event(self, topic: str, event: dict[str, Any]) -> None:
+        self._pace.rouse()
         for listener in self._listeners:
             listener(topic, event)
 

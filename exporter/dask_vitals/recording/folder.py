@@ -66,6 +66,13 @@ def recordings(directory: Path) -> list[Path]:
         return []
 
 
+def is_held(recording: Path) -> bool:
+    """Whether its scheduler's lock can be seen from here."""
+    with contextlib.suppress(OSError), open(files.open_file(recording), "rb") as file:
+        return bool(files.is_locked(file.fileno()))
+    return False
+
+
 def lock_for(outlets: tuple[object, ...]) -> str:
     """An exporter that sends nothing, or sends elsewhere, is of no use to a scheduler with outlets."""
     return f"exporter-{identity(*outlets)}.lock" if outlets else EXPORTER_LOCK

@@ -56,6 +56,7 @@ class Reader:
                 Problem(f"Cannot open {path}: {error.strerror}.", "Check the path, and run as the scheduler's user.")
             ) from None
         try:
+            self._opened = os.fstat(self._fd)
             self.run = self._read_run()
         except BaseException:
             self.close()
@@ -84,17 +85,19 @@ class Reader:
         return run
 
     def close(self) -> None:
-        os.close(self._fd)
+        fd, self._fd = self._fd, -1
+        if fd >= 0:
+            os.close(fd)
 
     def is_locked(self) -> bool | None:
         return files.is_locked(self._fd)
 
     def is_a_copy(self) -> bool:
-        return os.fstat(self._fd).st_ino % 2**63 != self.run.inode
+        return self._opened.st_ino % 2**63 != self.run.inode
 
     def was_replaced(self) -> bool:
         try:
-            return not os.path.samestat(os.fstat(self._fd), self.path.stat())
+            return not os.path.samestat(self._opened, self.path.stat())
         except OSError:
             return True
 

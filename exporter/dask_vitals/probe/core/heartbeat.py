@@ -11,17 +11,19 @@ from collections.abc import Callable
 from time import monotonic
 
 from dask_vitals.model import STALL_BUCKETS, Histogram, Status
+from dask_vitals.probe.core.pace import BEAT_SECONDS as BEAT_SECONDS
+from dask_vitals.probe.core.pace import Pace
 from dask_vitals.probe.core.signal import Signal
 
-BEAT_SECONDS = 0.1
 BLOCKED_SECONDS = 0.1  # A shorter delay is an ordinary busy loop.
 
 
 class Heartbeat(Signal):
     name, provides = "heartbeat", "the event loop's lag"
 
-    def __init__(self, on_beat: Callable[[float], object]) -> None:
+    def __init__(self, on_beat: Callable[[float], object], pace: Pace | None = None) -> None:
         super().__init__()
+        self._pace = pace or Pace()
         self.due = monotonic() + BEAT_SECONDS
         self.gaps: deque[tuple[float, float]] = deque(maxlen=1000)
         self.cpu_seconds = 0.0
@@ -39,13 +41,14 @@ class Heartbeat(Signal):
     def _beat(self) -> None:
         if self._stopped:
             return
-        now = monotonic()
-        due, self.due = self.due, now + BEAT_SECONDS
+        now, pause = monotonic(), self._pace.beat_seconds
+        due, self.due = self.due, now + pause
         if now - due >= BLOCKED_SECONDS:
             self.gaps.append((due, now))
             self._blocked += now - due
+            self._pace.rouse()
             self._counts[bisect_left(STALL_BUCKETS, now - due)] += 1
-        self._loop.call_later(BEAT_SECONDS, self._beat)
+        self._loop.call_later(pause, self._beat)
         self.cpu_seconds = time.thread_time() - self._cpu_before
         self._on_beat(now)
 

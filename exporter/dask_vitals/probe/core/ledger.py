@@ -15,6 +15,7 @@ from dask_vitals.text import shorten
 
 NOTABLE_BYTES = 8 * MiB
 NOTABLE_TASKS = 2000
+_SLOW_SECONDS = 0.05
 Key = tuple[str, str | None]  # source, client
 
 
@@ -36,6 +37,8 @@ class Work:
     graphs = 0  # A client sends its graphs in batches.
     identifier: Callable[[Work], object] | None = None  # Put off, since most gathers stay too small to matter.
     ended: float | None = None
+    light = False  # Nothing is kept of it but its totals, unless it proves large or slow.
+    messages = 1
 
     def __init__(self, source: str, now: float) -> None:
         self.source = source
@@ -70,6 +73,7 @@ class Snapshot(NamedTuple):
     step_started: float
     ended: float | None
     contents: Contents | None
+    messages: int = 1
 
     @property
     def key(self) -> Key:
@@ -130,6 +134,7 @@ class Ledger:
         self.client_growth = 0
         self.shared_process = False
         self._publish = publish
+        self._tallies: dict[str | None, Work] = {}  # By client, the light graphs since the watcher last looked.
 
     def begin(self, source: str, step: str = "", client: str | None = None) -> Work:
         work = Work(source, now := monotonic())
@@ -137,6 +142,38 @@ class Ledger:
         self._enter(work, step, now)
         self.open[work] = None
         return work
+
+    def begin_light(self, source: str, step: str, phase: str) -> Work:
+        """For one submit() or one result(). Others see that it is under way, but it is not followed through its steps."""
+        work = Work(source, monotonic())
+        work.step, work.phase, work.light = step, phase, True
+        clock = self.clocks[phase]
+        if not clock.depth:
+            clock.since = work.started
+        clock.depth += 1
+        self.open[work] = None
+        return work
+
+    def end_light(self, work: Work) -> None:
+        now, clock = monotonic(), self.clocks[work.phase or ""]
+        if now - work.started > _SLOW_SECONDS or self.baselines or work.rss_before:
+            self.end(work)
+            return
+        del self.open[work]
+        work.ended, work.identifier = now, None
+        self.step_seconds[work.step] += now - work.step_started
+        clock.depth -= 1
+        if not clock.depth:
+            clock.total += now - clock.since
+        if work.tasks:
+            self._tally(work)
+
+    def _tally(self, graph: Work) -> None:
+        """Very many small graphs can fill the memory too."""
+        if (tally := self._tallies.setdefault(graph.client, graph)) is not graph:
+            tally.nbytes += graph.nbytes
+            tally.tasks = (tally.tasks or 0) + (graph.tasks or 0)
+            tally.messages += 1
 
     def advance(self, work: Work, step: str) -> None:
         self._enter(work, step, monotonic())
@@ -194,11 +231,13 @@ class Ledger:
             *(work.nbytes, work.tasks, work.unpacked_bytes, work.rss_before or self.baselines.get(work, 0)),
             *(work.notable, work.started, work.step_started, work.ended),
             contents=self.contents_of(work),
+            messages=work.messages,
         )
 
     def take(self) -> list[Snapshot]:
         """For the watcher: all work that is open, or has ended since the last call."""
-        works = self.open.copy()
+        works, tallies, self._tallies = self.open.copy(), self._tallies, {}
+        works.update(dict.fromkeys(tallies.copy().values()))
         while self.closed:
             works[self.closed.popleft()] = None
         return [self.snapshot(work) for work in works]

@@ -10,7 +10,10 @@ _SAMPLE = 8
 
 
 def frame_bytes(frames: Any) -> int:
-    return sum([getattr(frame, "nbytes", None) or len(frame) for frame in frames])
+    total = 0
+    for frame in frames:
+        total += getattr(frame, "nbytes", None) or len(frame)
+    return total
 
 
 def serialized_bytes(value: Any) -> int:

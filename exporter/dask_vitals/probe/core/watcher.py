@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable
 from time import monotonic
@@ -10,12 +11,13 @@ from dask_vitals.host import cgroup
 from dask_vitals.host.process import OwnProcess
 from dask_vitals.model import MOMENT_SECONDS, MiB, Moment, Run, Status
 from dask_vitals.probe.core.ledger import Ledger
+from dask_vitals.probe.core.pace import TICK_SECONDS as TICK_SECONDS
+from dask_vitals.probe.core.pace import Pace
 from dask_vitals.probe.core.scribe import Scribe
 from dask_vitals.probe.core.signal import Step, Tick
 from dask_vitals.recording import layout
 
-TICK_SECONDS = 0.15  # Short enough for a spike of 200 ms. Waking up is most of what the probe costs.
-_STATUS_SECONDS = 1.0
+_STATUS_SECONDS, _RESTING_STATUS_SECONDS = 1.0, 3.0
 
 
 class Watcher:
@@ -30,19 +32,26 @@ class Watcher:
         on_tick: Callable[[Tick], None],
         report: Callable[[Status], None],
         moment: Callable[[int], Moment],
+        pace: Pace,
     ) -> None:
+        self._pace = pace
         self._scribe, self._process, self._ledger = scribe, process, ledger
         self._on_tick, self._report, self._moment = on_tick, report, moment
         self._now, self._rss, self._highest = monotonic(), process.rss(), process.usage()[0]
         self._oom_counter = cgroup.oom_counter(run.cgroup)
-        self._moment_due = self._status_due = 0.0
+        self._moment_due = self._status_at = -math.inf
         self._moment_rss = self._status_rss = 0
 
     def tick(self) -> None:
         since, self._now = self._now, monotonic()
         step, faults = self._sample_memory()
         self._on_tick(tick := Tick(self._now, since, step, faults, self._ledger.take(), self._process.switches()))
-        if tick.eventful or self._now >= self._status_due or step.high > self._status_rss + 32 * MiB:
+        if tick.eventful or tick.works or abs(step.high - step.before) > MiB:
+            self._pace.rouse()
+        else:
+            self._pace.rest()
+        period = _RESTING_STATUS_SECONDS if self._pace.resting else _STATUS_SECONDS
+        if tick.eventful or self._now >= self._status_at + period or step.high > self._status_rss + 32 * MiB:
             self._post_status()
         if tick.eventful or self._now >= self._moment_due or abs(step.high - self._moment_rss) > 2 * MiB:
             self._moment_due, self._moment_rss = self._now + MOMENT_SECONDS - TICK_SECONDS / 2, step.high
@@ -63,7 +72,7 @@ class Watcher:
         return Step(before, high, self._rss), faults
 
     def _post_status(self, closed: bool = False) -> None:
-        self._status_due, self._status_rss = self._now + _STATUS_SECONDS, self._rss
+        self._status_at, self._status_rss = self._now, self._rss
         status = Status(time.time(), closed, self._ledger.shared_process, cgroup.oom_kills(self._oom_counter))
         self._report(status)
         self._scribe.post(layout.STATUS, status)

@@ -68,8 +68,8 @@ class Growth:
         credit = self._credits.get(key) or self._credits.setdefault(key, Credit())
         new_bytes, new_tasks, unpacked = nbytes, tasks, work.unpacked_bytes
         if (counted := self._counted.get(work.work)) is None:
-            claim.messages += 1
-            credit.loose += costs.BYTES_PER_MESSAGE
+            claim.messages += work.messages
+            credit.loose += costs.BYTES_PER_MESSAGE * work.messages
         else:
             new_bytes, new_tasks = nbytes - counted.nbytes, tasks - (counted.tasks or 0)
             unpacked -= counted.unpacked_bytes

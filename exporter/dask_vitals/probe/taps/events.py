@@ -9,15 +9,17 @@ from dask_vitals.probe.core.hooks import Hook
 from dask_vitals.probe.core.signal import Signal
 
 Listener = Callable[[str, dict[str, Any]], object]
+_OF_EACH_CALL = ("update-graph", "update_graph", "gather")
 
 
 def listen(scheduler: Any, hook: Hook, listener: Listener) -> None:
-    """Call the listener for each dict that is logged, with its first topic."""
+    """Call the listener for each dict that is logged, with its first topic. Those of each sound call are left out."""
     broker = scheduler._broker
     original, heard = broker.publish, hook.safe(listener)
 
     def publish(topics: Any, msg: Any) -> Any:
-        if type(msg) is dict and topics and type(topics) in (str, list):
+        routine = type(msg) is not dict or (msg.get("action") in _OF_EACH_CALL and msg.get("status") != "error")
+        if not routine and topics and type(topics) in (str, list):
             heard(topics if type(topics) is str else topics[0], msg)
         return original(topics, msg)
 

@@ -10,7 +10,7 @@ from itertools import islice
 from time import monotonic
 from typing import Any
 
-from dask_vitals.model import Contents, Source, Stage, Thing
+from dask_vitals.model import Contents, Phase, Source, Stage, Thing
 from dask_vitals.model.costs import LARGE_MESSAGE
 from dask_vitals.probe.core.ledger import Ledger, Work, brief, current_work
 from dask_vitals.probe.core.signal import Signal
@@ -19,6 +19,7 @@ from dask_vitals.probe.taps.wire import Wire
 from dask_vitals.text import type_name
 
 _KEYS_TO_ASK = 16
+_GATHER = Source.RESULT_GATHER, Stage.RESULT_GATHER, Phase.RESULT_GATHER
 _PLUMBING = ("finalize", "repartition", "concatenate", "to_string_dtype")
 
 
@@ -66,7 +67,7 @@ class Gathers(Signal):
 
     def _entered(self, comm: Any, message: dict[str, Any]) -> Work:
         identifier = partial(self._identify, comm, message["keys"])
-        work = self._ledger.begin(Source.RESULT_GATHER, Stage.RESULT_GATHER)
+        work = self._ledger.begin_light(*_GATHER)
         work.identifier = identifier
         current_work.set(work)
         if self.downloads is not None:
@@ -104,6 +105,12 @@ class Gathers(Signal):
         if type(reply) is dict and "keys" in reply:
             self.failed.extend((monotonic(), key) for key in islice(reply["keys"], _KEYS_TO_ASK))
         tap = self._wire.tap_of(comm)
+        if tap is not None and reply and work.identifier:
+            # The wire would have identified it, had it been large.
+            if results := reply.get("data"):
+                work.small_bytes = serialized_bytes(next(iter(results.values()))) * len(results)
+            self._ledger.end_light(work)
+            return
         if tap is not None and work.nbytes >= LARGE_MESSAGE and not self.refusal(work):
             self._wire.hold(tap, work)
             return

@@ -12,7 +12,7 @@ from typing import Any
 import distributed.scheduler
 from distributed.core import error_message
 
-from dask_vitals.model import Contents, KiB, Source, Stage, Status, Thing
+from dask_vitals.model import Contents, KiB, Phase, Source, Stage, Status, Thing
 from dask_vitals.model.costs import LARGE_MESSAGE
 from dask_vitals.probe.core.hooks import Hook
 from dask_vitals.probe.core.ledger import Ledger, Work, current_work
@@ -26,6 +26,7 @@ from dask_vitals.probe.taps.submissions import Submission
 _Listener = Callable[[Any, dict[str, Any]], str | Callable[..., Any] | None]
 _HEAVY_BYTES = 256 * KiB
 _MANY_TASKS = 2000
+_ONE_TASK = Source.GRAPH, Stage.DESERIALIZE, Phase.GRAPH_BUILD
 _HANDOVER_SECONDS = 3.0
 
 
@@ -41,6 +42,10 @@ class _OffloadPatch:
             original = distributed.scheduler.offload
 
             def offload(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+                work = current_work.get()
+                if work is not None and work.light:
+                    work.step = Stage.MATERIALIZE
+                    return original(function, *args, **kwargs)
                 for listener in self.listeners:
                     if isinstance(answer := listener(function, kwargs), str):
                         raise MemoryError(answer)
@@ -112,12 +117,16 @@ class Graphs(Signal):
         created = hook.safe(Submission.note_tasks)
 
         def create_task_states(*args: Any, **kwargs: Any) -> Any:
-            if refusal := creating(kwargs):
+            work = current_work.get()
+            if work is None or not (submission := self._submissions.get(work)):
+                return original(*args, **kwargs)
+            if work.light:
+                work.step, work.step_started = Stage.TASK_STATES, monotonic()
+            elif refusal := creating(kwargs):
                 raise MemoryError(refusal)
             before = len(scheduler.tasks), len(scheduler.task_groups)
             result = original(*args, **kwargs)
-            if (work := current_work.get()) is not None and (submission := self._submissions.get(work)):
-                created(submission, scheduler, kwargs.get("dsk", {}), *before)
+            created(submission, scheduler, kwargs.get("dsk", {}), *before)
             return result
 
         self._steps_hook = hook
@@ -127,8 +136,17 @@ class Graphs(Signal):
 
     def _entered(self, message: dict[str, Any]) -> tuple[Work, bool]:
         nbytes = frame_bytes(message["expr_ser"].frames if "expr_ser" in message else message["graph_frames"])
+        work, submission = current_work.get(), Submission(message, nbytes)
+        self.count += 1
+        self.nbytes += nbytes
+        self.last_bytes = nbytes
+        if work is None and submission.single and nbytes < _HEAVY_BYTES and self.check is None:
+            work = self._ledger.begin_light(*_ONE_TASK)
+            work.client, work.site, work.nbytes = submission.client, submission.site, nbytes
+            self._submissions[work] = submission
+            current_work.set(work)
+            return work, False
         rss = self._ledger.rss() if nbytes >= LARGE_MESSAGE else 0
-        work = current_work.get()
         if work is not None and work in self._ledger.open:
             seen_on_wire = True
             work.source, work.subject, work.client = Source.GRAPH, None, message["client"]
@@ -142,16 +160,13 @@ class Graphs(Signal):
                 self._ledger.mark(work)
         self._earlier_tasks[work] = work.tasks or 0
         self._rss_at_entry = rss
-        self._submissions[work] = submission = Submission(message, nbytes)
+        self._submissions[work] = submission
         if not work.graphs:
             submission.began_arriving(work.started)
         work.site = submission.site or work.site
         if work.notable or self.check is not None:
             work.contents = self._origin(work)
         work.graphs += 1
-        self.count += 1
-        self.nbytes += nbytes
-        self.last_bytes = nbytes
         return work, seen_on_wire
 
     def _origin(self, work: Work) -> Contents:
@@ -215,11 +230,17 @@ class Graphs(Signal):
         return self.refusal
 
     def _left(self, work: Work, seen_on_wire: bool) -> None:
-        del self._earlier_tasks[work]
         submission = self._submissions.pop(work)
         if self.on_submission is not None and self._steps_hook is not None and self._steps_hook.active:
             submission.built = monotonic()
             self.on_submission(submission)
+        if work.light:
+            work.tasks = self.last_tasks = 1
+            self.tasks += 1
+            self._ledger.end_light(work)
+            current_work.set(None)
+            return
+        del self._earlier_tasks[work]
         if work.notable and work.client in self._ledger.waits:
             self._ledger.last_graphs[work.client] = self._ledger.snapshot(work)
         if not seen_on_wire:

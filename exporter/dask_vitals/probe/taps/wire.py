@@ -78,18 +78,19 @@ class Tap:
 
     def read_into(self, buffer: Any, partial: bool = False) -> Any:
         if self.head is None and len(buffer) < LARGE_MESSAGE:
-            # Nearly every message is one small read. If more follow, this one says what they add up to.
-            self.head, self.received = buffer, 0
+            self.head = buffer  # Nearly every message is one small read. If more follow, this one gives their sum.
         elif refusal := self._measure(len(buffer)):
             raise MemoryError(refusal)
         return self._read_into(self.stream(), buffer, partial)
 
     def _measure(self, nbytes: int) -> str | None:
         head, self.head = self.head, b""
+        if head is None or len(head):
+            self.received = 0
         if self.hook.active:
             with self.hook.guarded():
                 if head is None:
-                    head, self.received = self.stream()._read_buffer[:HEAD_BYTES], 0
+                    head = self.stream()._read_buffer[:HEAD_BYTES]
                 self.received += nbytes
                 seen = preview(bytes(head))
                 self.expected = max(self.expected, self.received, seen.nbytes)

@@ -1,0 +1,88 @@
+"""A folder of many old recordings, and one of a few full ones."""
+
+from __future__ import annotations
+
+import os
+import random
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from benchmarks.common import MB, Row, cluster
+from benchmarks.cpu import one_at_a_time
+from dask_vitals.model import PHASES, OpenEpisodes, OpenJobs, Pulse, Recording
+from dask_vitals.observe.survey import survey
+from dask_vitals.recording import layout
+from dask_vitals.recording.writer import Writer
+from tests.harness.cluster import clean_env
+from tests.harness.recordings import rise
+
+DAY = 86400
+
+
+def _write(directory: Path, real: Recording, number: int, rises: int, pulses: int, jobs: int) -> None:
+    """The real run's status and job, as of a day ago."""
+    assert real.status
+    began, chance = time.time() - DAY - pulses, random.Random(number)
+    writer = Writer(directory, replace(real.run, id=f"run-{number}", cluster=f"old-{number}", started=began), print)
+    for step in range(rises):
+        writer.write(layout.EPISODES, replace(rise(step), started=began + step * pulses / rises))
+    for step in range(pulses):
+        rss, held = chance.randrange(100 * MB, 200 * MB), chance.randrange(1000 * MB)
+        phase = PHASES[step // 20 % len(PHASES)]
+        writer.write(layout.PULSES, Pulse(round(began + step, 2), rss, phase, chance.randrange(9999), 0.0, held, 0.5))
+    for step in range(jobs):
+        writer.write(layout.JOBS, replace(real.jobs[0], id=step, started=began + step * pulses / jobs))
+    writer.write(layout.OPEN_JOBS, OpenJobs((), jobs))
+    writer.write(layout.OPEN, OpenEpisodes(ended=rises))
+    writer.write(layout.STATUS, replace(real.status, time=began + pulses, closed=True, values={}))
+    writer.close()
+    os.utime(writer.path, (began + pulses,) * 2)
+
+
+def _command(*arguments: object) -> tuple[float, float]:
+    """Its seconds and its peak megabytes."""
+    started, command = time.monotonic(), [sys.executable, "-m", "dask_vitals", *map(str, arguments)]
+    process = subprocess.Popen(command, env=clean_env(), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0
+    return time.monotonic() - started, usage.ru_maxrss * 1024 / MB
+
+
+def _until_served(made: Any) -> float:
+    started = time.monotonic()
+    limited = f"ulimit -n 1024; exec {sys.executable} -m dask_vitals serve"
+    serving = made.spawn("serve", "-c", limited, python="sh")
+    made.wait_for_metric("scheduler_up", dask_cluster="test")
+    seconds = time.monotonic() - started
+    serving.terminate()
+    serving.wait()
+    return seconds
+
+
+def _page(name: str, directory: Path) -> Row:
+    seconds, peak = _command("explain", directory, "--html", page := directory / "page.html")
+    return Row(f"The page of {name}", f"{page.stat().st_size / MB:.1f} MB, made in {seconds:.1f} s and {peak:.0f} MB")
+
+
+def run() -> Iterator[Row]:
+    with cluster(spawn_exporter="false") as made:
+        one_at_a_time(made.start(workers=1).client(), 5)
+        made.catch_up(4)
+        real, alone = survey(made.directory, jobs=True).runs[0][0], _until_served(made)
+        for number in range(1000):
+            _write(made.directory, real, number, rises=3, pulses=300, jobs=5)
+        yield Row(
+            "serve, until a live run among 1,000 old ones", f"{_until_served(made):.2f} s", f"alone: {alone:.2f} s"
+        )
+        for options in ((), ("--cluster", "old-7"), ("--since", "2h")):
+            yield Row(f"explain {' '.join(options)}", f"{_command('explain', made.directory, *options)[0]:.1f} s")
+        yield _page("1,000 recordings", made.directory)
+        for number in range(10):
+            counts = layout.EPISODES.cell_count, layout.PULSES.cell_count, layout.JOBS.cell_count
+            _write(made.home / "full", real, number, *counts)
+        yield _page("ten full recordings", made.home / "full")

@@ -1,0 +1,70 @@
+"""What the probe keeps of small calls, and when its timers rest."""
+
+import pytest
+
+from dask_vitals.probe.core import ledger as ledger_module
+from dask_vitals.probe.core import pace as pace_module
+from dask_vitals.probe.core.ledger import Ledger
+from dask_vitals.probe.core.pace import Pace
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    now = [100.0]
+    for module in (ledger_module, pace_module):
+        monkeypatch.setattr(module, "monotonic", lambda: now[0])
+    return now
+
+
+@pytest.fixture
+def ledger():
+    return Ledger(lambda: 1000, lambda rss: None)
+
+
+def submit(ledger, client="A"):
+    work = ledger.begin_light("graph", "deserialize", "graph_build")
+    work.client, work.nbytes, work.tasks = client, 500, 1
+    return work
+
+
+def test_small_graphs_reach_the_watcher_as_one_total_for_each_client(ledger, clock):
+    for client in "AAAB":
+        work = submit(ledger, client)
+        clock[0] += 0.01
+        ledger.end_light(work)
+    totals = {work.client: (work.messages, work.tasks, work.nbytes) for work in ledger.take()}
+    assert totals == {"A": (3, 3, 1500), "B": (1, 1, 500)}
+    assert ledger.clocks["graph_build"].seconds(clock[0]) == pytest.approx(0.04)
+    assert ledger.take() == []
+
+
+def test_one_that_proves_slow_is_seen_while_it_runs_and_kept_on_its_own(ledger, clock):
+    slow = submit(ledger)
+    clock[0] += 5
+    assert [activity.client for activity in ledger.activities()] == ["A"]
+    ledger.end_light(submit(ledger))
+    ledger.end_light(slow)
+    assert sorted(work.ended - work.started for work in ledger.take()) == [0, 5]
+    assert ledger.step_seconds["deserialize"] == 5
+
+
+@pytest.mark.parametrize("quick_seconds", [0.01, 0.04])
+def test_time_in_a_phase_counts_once_and_in_full_when_calls_overlap(ledger, clock, quick_seconds):
+    slow, large = submit(ledger), submit(ledger)
+    clock[0] += 1
+    quick = submit(ledger)
+    clock[0] += quick_seconds
+    ledger.end_light(quick)
+    ledger.mark(large)
+    ledger.end(large)
+    ledger.end_light(slow)
+    assert ledger.clocks["graph_build"].seconds(clock[0]) == pytest.approx(1 + quick_seconds)
+
+
+def test_the_timers_rest_only_after_a_quiet_while_and_wake_at_once(clock):
+    pace, speeds = Pace(), []
+    for seconds, step in ((1, pace.rest), (9, pace.rest), (0, pace.rouse), (1, pace.rest)):
+        clock[0] += seconds
+        step()
+        speeds.append(pace.tick_seconds)
+    assert speeds == [0.15, 0.3, 0.15, 0.15]
