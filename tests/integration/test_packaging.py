@@ -1,5 +1,6 @@
 """The installed product, away from the checkout."""
 
+import re
 import signal
 import subprocess
 import sys
@@ -46,6 +47,19 @@ def test_the_demo_shows_three_verdicts_and_leaves_nothing_running(installed, req
     assert messages.count("demo: ") == 3 if with_stack else "apt install prometheus" in shown
     left = [p for p in psutil.process_iter(["cmdline"]) if str(options["cwd"]) in " ".join(p.info["cmdline"] or ())]
     assert left == []
+
+
+def test_the_readmes_script_gives_a_warning_an_account_and_a_page(installed):
+    programs, options = installed
+    script = re.search(r"```python\n(import os.*?)```", (ROOT / "README.md").read_text(), re.S)[1]
+    (options["cwd"] / "first.py").write_text(script.replace("n_workers=1", "n_workers=1, dashboard_address=None"))
+    options = options | {"env": options["env"] | {"DASK_VITALS__SPAWN_EXPORTER": "false"}, "stderr": subprocess.STDOUT}
+    shown = subprocess.check_output([programs / "python", "first.py"], **options)
+    assert "first-try: a result download" in shown
+    assert "Wall time" in shown
+    assert "first.py:8" in subprocess.check_output([programs / "dask-vitals", "jobs"], **options)
+    subprocess.run([programs / "dask-vitals", "explain", "--html", "page.html"], check=True, **options)
+    assert "A result download" in (options["cwd"] / "page.html").read_text()
 
 
 def test_up_serves_the_runbooks(installed):

@@ -267,6 +267,6 @@ SILENCE_DIAGNOSER = Diagnoser(
     Kind.SILENCE,
     _SILENCE_ADVICE,
     (Alert("DaskSchedulerSilent", "A scheduler on another machine has stopped writing.", "scheduler"),),
-    "It is sent after 2 minutes, with the same exception as a death.",
+    "It is sent after 2 minutes, unless it is a `LocalCluster` script that had memory to spare.",
     {},
 )

@@ -281,7 +281,8 @@ DIAGNOSER = Diagnoser(
     Kind.STALL,
     ADVICE,
     (Alert("DaskSchedulerStalled", "The scheduler's event loop is frozen.", "stalls"),),
-    "It is sent unless the machine was asleep. Imports, and what may be your own code, are sent from 30 s.",
+    "It is sent unless the machine was asleep. A stall in an import, or one that your own code may have caused in "
+    "the scheduler's process, is sent only if it lasts 30 s.",
     {Stall: diagnose},
     lambda stall: SEARCHING_SECONDS if stall.cause == Cause.UNKNOWN else 0.0,
 )

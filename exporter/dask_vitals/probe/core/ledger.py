@@ -144,7 +144,7 @@ class Ledger:
         return work
 
     def begin_light(self, source: str, step: str, phase: str) -> Work:
-        """For one submit() or one result(). Others see that it is under way, but it is not followed through its steps."""
+        """For one submit() or a gather. Others see that it is under way, but its steps are not followed."""
         work = Work(source, monotonic())
         work.step, work.phase, work.light = step, phase, True
         clock = self.clocks[phase]
