@@ -8,7 +8,6 @@ from __future__ import annotations
 import atexit
 import contextlib
 import functools
-import math
 import threading
 import weakref
 from dataclasses import dataclass
@@ -29,6 +28,7 @@ from dask_vitals.recording import codec
 _LOOK_SECONDS = 0.2
 _IDLE_SHARE, _IDLE_TURNS_A_LOOK = 0.05, 3
 _GREETING_SECONDS = 60.0
+_ANSWER_LASTS_SECONDS = 240.0
 _QUIET_SECONDS = 0.5  # Shorter calls are not reported.
 _WRAPPED = ("_graph_to_futures", "_send_to_scheduler", "sync", "compute", "persist", "map")
 # What Client.sync is given by gather(), Future.result() and scatter().
@@ -137,12 +137,12 @@ class Reporter:
         return None
 
     def greet(self) -> None:
-        """Again and again until a probe answers, since one may be attached later."""
+        """Again and again, since a probe may be attached later, or replaced by one that does not know this client."""
         self._greeted = monotonic()
         self._send(action="hello", **calls.who())
 
     def _hear(self, event: tuple[float, dict[str, Any]]) -> None:
-        news, self._greeted = event[1], math.inf
+        news, self._greeted = event[1], monotonic() + _ANSWER_LASTS_SECONDS
         self.allowance = news.get("allowance", self.allowance)
         if self._news and "run" in news:
             self._news.hear_run(news["run"])

@@ -100,8 +100,9 @@ class Graphs(Signal):
         async def update_graph(*args: Any, **kwargs: Any) -> Any:
             state = entered(kwargs)
             try:
-                if state and self.check_size and (refusal := self.check_size(state[0], self.last_bytes)):
-                    return hook.safe(self._refuse)(kwargs, refusal)
+                refusal = self.check_size(state[0], self.last_bytes) if state and self.check_size else None
+                if refusal and hook.safe(self._refuse)(kwargs, refusal):
+                    return None
                 running = original(*args, **kwargs)
                 del args, kwargs  # Or the payload would live as long as this frame.
                 return await running
@@ -176,12 +177,13 @@ class Graphs(Signal):
         recent = heard > work.started - _HANDOVER_SECONDS
         return replace(origin_of(said, collections), client_seconds=seconds if recent else 0.0)
 
-    def _refuse(self, message: dict[str, Any], refusal: str) -> None:
-        """As Dask fails a graph that it cannot load, but without unpickling it."""
+    def _refuse(self, message: dict[str, Any], refusal: str) -> bool:
+        """As Dask fails a graph that it cannot load, but without unpickling it. If this fails, the graph runs."""
         error = error_message(MemoryError(refusal))
         for key in message["keys"]:
             failed = {"op": "task-erred", "key": key, "exception": error["exception"], "traceback": error["traceback"]}
             self._scheduler.report(failed, client=message["client"])
+        return True
 
     def _looking(self, work: Work, materialize: Callable[..., Any]) -> Callable[..., Any]:
         """The look runs on Dask's own thread for slow work, as part of the step that makes the graph."""
