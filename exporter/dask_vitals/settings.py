@@ -68,7 +68,8 @@ class Settings:
     @property
     def outlets(self) -> tuple[object, ...]:
         """Where the exporter sends things, besides answering scrapes."""
-        return tuple(outlet for outlet in (self.push_url, self.archive, self.announce) if outlet)
+        token_file = self.push_url and self.push_token_file
+        return tuple(outlet for outlet in (self.push_url, token_file, self.archive, self.announce) if outlet)
 
     def for_exporter(self) -> dict[str, str]:
         """As environment variables, since a setting may have been made in this process alone."""

@@ -28,7 +28,8 @@ def code(text: str, limit: int = 60) -> str:
 
 def without_login(url: str) -> str:
     """For a log or a message. A query can hold a key too."""
-    return re.sub(r"[^/']*@", "…@", url.partition("?")[0])
+    hidden = re.sub(r"(?<=://)[^\s'/?]*:[^\s']*@", "…@", url)  # A password may hold any character.
+    return re.sub(r"[^/']*@", "…@", re.split(r"[?&]", hidden)[0])
 
 
 def client_name(client_id: str) -> str:

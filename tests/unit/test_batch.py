@@ -78,15 +78,24 @@ def test_a_walltime_explains_a_death_unless_something_else_does(time, tasks, sig
         ("walltime", {"lost_work": False, "workers_after": 0}, "walltime warning"),
         ("walltime", {"lost_work": False, "workers_after": 7}, "walltime info"),
         ("preempted", {}, "many_at_once warning"),
+        ("node_failure", {"lost_work": False}, "many_at_once warning"),
         ("memory", {}, "many_at_once warning"),
         ("unknown", {}, "many_at_once warning"),
         ("cancelled", {"lost_work": False, "workers_after": 0}, "many_at_once info"),
     ],
 )
 def test_workers_that_slurm_ended(ending, facts, expected):
-    [found] = workers.diagnose(RUN, left({"signal": 4}, at_once=4, batch_jobs={"4711": ending}, **facts))
+    jobs = {"batch_jobs": {"4711": ending}, "batch_endings": {ending: 4}}
+    [found] = workers.diagnose(RUN, left({"signal": 4}, at_once=4, **jobs, **facts))
     assert f"{found.cause} {found.severity}" == expected
     assert "SLURM job 4711" in found.summary
+
+
+@pytest.mark.parametrize(("at_walltime", "cause"), [(1, "many_at_once"), (4, "many_at_once"), (7, "walltime")])
+def test_one_jobs_walltime_does_not_explain_the_loss_of_others(at_walltime, cause):
+    endings = {"walltime": at_walltime, "unknown": 8 - at_walltime}
+    loss = left({"unknown": 8}, at_once=8, batch_jobs={"1": "walltime", "2": "unknown"}, batch_endings=endings)
+    assert workers.diagnose(RUN, loss)[0].cause == cause
 
 
 def test_scaling_down_a_job_covers_its_workers_and_no_others():

@@ -1,11 +1,16 @@
 """What the probe keeps of small calls, and when its timers rest."""
 
+from types import SimpleNamespace
+
+import numpy as np
 import pytest
 
 from dask_vitals.probe.core import ledger as ledger_module
 from dask_vitals.probe.core import pace as pace_module
+from dask_vitals.probe.core.hooks import Hook
 from dask_vitals.probe.core.ledger import Ledger
 from dask_vitals.probe.core.pace import Pace
+from dask_vitals.probe.taps import events
 
 
 @pytest.fixture
@@ -36,6 +41,20 @@ def test_small_graphs_reach_the_watcher_as_one_total_for_each_client(ledger, clo
     assert totals == {"A": (3, 3, 1500), "B": (1, 1, 500)}
     assert ledger.clocks["graph_build"].seconds(clock[0]) == pytest.approx(0.04)
     assert ledger.take() == []
+
+
+def test_each_line_keeps_its_own_total(ledger, clock):
+    for site, nbytes in [("a.py:1", 300), ("a.py:2", 200_000)] * 2:
+        work = submit(ledger)
+        work.site, work.nbytes = site, nbytes
+        ledger.end_light(work)
+    assert {work.site: work.nbytes for work in ledger.take()} == {"a.py:1": 600, "a.py:2": 400_000}
+
+
+def test_an_event_that_cannot_be_compared_is_still_logged():
+    scheduler = SimpleNamespace(_broker=SimpleNamespace(publish=lambda topics, msg: "logged"))
+    events.listen(scheduler, Hook("events", ""), lambda topic, event: None)
+    assert scheduler._broker.publish("topic", {"action": np.array([1, 2])}) == "logged"
 
 
 def test_one_that_proves_slow_is_seen_while_it_runs_and_kept_on_its_own(ledger, clock):

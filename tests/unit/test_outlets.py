@@ -16,6 +16,7 @@ from dask_vitals.observe.fleet import Fleet
 from dask_vitals.recording import archive
 from dask_vitals.settings import Settings
 from dask_vitals.stack.relay import Relay
+from dask_vitals.text import without_login
 from tests.harness.recordings import WrittenRun, closed_recording, explain
 
 UP = (("__name__", "dask_vitals_run_up"), ("dask_cluster", "é"))
@@ -119,3 +120,9 @@ def test_a_storage_that_cannot_be_read_is_named_without_its_login():
     assert result.exit_code == 1
     assert "Cannot read nowhere://" in result.output
     assert "secret" not in result.output
+
+
+@pytest.mark.parametrize("url", ["s3://key:sec/ret@host/x", "http://ada:sec?ret@host/x", "http://host/x?token=secret"])
+def test_no_part_of_a_secret_is_shown(url):
+    assert "host/x" in without_login(url)
+    assert "sec" not in without_login(url)

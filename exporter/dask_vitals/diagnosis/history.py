@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Iterable, Sequence
 from statistics import median
 
@@ -72,16 +71,16 @@ def _slower(job: Job, earlier: Sequence[Job]) -> Finding | None:
 
 class History:
     def __init__(self) -> None:
-        self._earlier: dict[tuple[object, ...], deque[Job]] = {}
+        self._earlier: dict[tuple[object, ...], list[Job]] = {}
 
     def account(self, run: str, cluster: str, job: Job) -> Account:
         found = list(findings(job))
         if job.state == Outcome.FINISHED and job.operations:
-            earlier = self._earlier.pop(line := _line(job), None) or deque(maxlen=_RUNS_COMPARED)
+            known = self._earlier.pop(line := _line(job), [])
+            earlier = [run for run in known if run.started <= job.started]  # An exporter reads old runs last.
             if earlier and (slower := _slower(job, earlier)):
                 found.append(slower)
-            earlier.append(job)
-            self._earlier[line] = earlier
+            self._earlier[line] = sorted([*known, job], key=lambda run: run.started)[-_RUNS_COMPARED:]
             if len(self._earlier) > _MOST_LINES:
                 del self._earlier[next(iter(self._earlier))]
         return Account(run, cluster, job, tuple(found))

@@ -178,15 +178,17 @@ def _jobs(numbers: list[str]) -> str:
 
 
 def _ended_by_slurm(loss: Departures, many: bool) -> _Verdict | None:
-    ending = next((ending for ending, _ in Counter(loss.batch_jobs.values()).most_common(1)), "")
-    if ending not in _ENDINGS or loss.restarted * 2 > sum(loss.reasons.values()):
+    lost = sum(loss.reasons.values())
+    ending, left = max(loss.batch_endings.items(), key=lambda item: item[1], default=("", 0))
+    if ending not in _ENDINGS or left * 2 <= lost:
         return None
     how, advice = _ENDINGS[ending]
     jobs = _jobs([job for job, its_ending in loss.batch_jobs.items() if its_ending == ending])
-    left = loss.distinct or sum(loss.reasons.values())
-    evidence = f"{left:,} of {max(left, loss.workers_before):,} workers left from {clock(loss.started)}. "
+    evidence = f"{lost:,} of {max(lost, loss.workers_before):,} workers left from {clock(loss.started)}"
+    evidence += f", {lost - left:,} of them for other reasons. " if lost > left else ". "
     evidence += "Their tasks and results must be computed again." if loss.lost_work else "They held no work."
-    serious = loss.lost_work or (loss.workers_after == 0 and ending != Ending.CANCELLED)
+    disruptive = loss.workers_after == 0 or (many and ending != Ending.WALLTIME)
+    serious = loss.lost_work or (disruptive and ending != Ending.CANCELLED)
     cause = Cause.WALLTIME if ending == Ending.WALLTIME else Cause.MANY_AT_ONCE if many else Cause.UNKNOWN
     return _Verdict(cause, f"{count(left, 'worker')} ended when {jobs} {how}", evidence, serious, advice, False)
 
@@ -273,7 +275,7 @@ DIAGNOSER = Diagnoser(
         Alert("DaskWorkersLost", "Workers crashed, timed out or left unasked.", "workers"),
     ),
     "It is sent if a cause strikes twice, if many leave at once, with `KilledWorker`, after three restarts, or if "
-    "SLURM ends workers that held work. Scaling down, and stopping idle workers, are not sent.",
+    "SLURM ends the last worker or one that held work. Scaling down, and stopping idle workers, are not sent.",
     {Departures: diagnose},
     lambda loss: _KILLED_WORKER_SECONDS,
 )

@@ -19,7 +19,6 @@ if sys.platform != "win32":
     import resource
 
 
-@cache
 def resident_limit() -> int | None:
     """The hard RLIMIT_RSS. The kernel ignores it, but SLURM sets it to the job's memory and enforces that itself."""
     if sys.platform == "win32":
@@ -28,6 +27,7 @@ def resident_limit() -> int | None:
     return limit if limit > 0 else None
 
 
+@cache
 def boot_id() -> str:
     """The same for all processes on one kernel, containers included."""
     try:

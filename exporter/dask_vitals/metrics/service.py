@@ -76,6 +76,7 @@ class _Service:
         self._exporter, self._settings = exporter, settings
         self._ends: dict[str, float] = {}  # When each closed run was first read as closed.
         self._problem: str | None = None
+        self._is_only_an_archive = settings.outlets == (settings.archive,)  # Otherwise a scrape is expected.
         for outlet in self.outlets:
             outlet.start()
 
@@ -96,6 +97,8 @@ class _Service:
         return min([scraped, *(outlet.delivered for outlet in self.outlets)])
 
     def _release_closed_schedulers(self) -> None:
+        if not (self._exporter.was_scraped or self._settings.push_url or self._is_only_an_archive):
+            return
         read_at, ends, self._ends = self._exporter.read_at, self._ends, {}
         for path, member in self._exporter.fleet.members.items():
             if member.observed.recording.closed:
@@ -105,6 +108,7 @@ class _Service:
 
     def _pass_on_problems(self) -> None:
         problem = " ".join(outlet.problem for outlet in self.outlets if outlet.problem)
+        problem += f" After a change to its environment, end the exporter, process {os.getpid()}." * bool(problem)
         if self.outlets and problem != self._problem:
             path = folder.problem_path(self._settings.directory, folder.lock_for(self._settings.outlets))
             self._problem = problem

@@ -145,7 +145,8 @@ class Departures(Episode, tag="Departures"):
     footprints: tuple[Footprint, ...] = ()  # Of the last few that ran out of memory.
     download: Download | None = None
     worker_ttl: float = 0.0
-    batch_jobs: dict[str, str] = field(default_factory=dict)  # By id, how the workers' own jobs ended.
+    batch_jobs: dict[str, str] = field(default_factory=dict)  # By id, how some of the workers' jobs ended.
+    batch_endings: dict[str, int] = field(default_factory=dict)  # The workers that left with each ending.
     workers_after: int | None = None
 
 

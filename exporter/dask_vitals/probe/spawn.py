@@ -135,6 +135,8 @@ class Chores(threading.Thread):
         """The exit of a container or a job kills the exporter, so the exit waits for this thread."""
         marker, deadline = folder.waiting_path(self._scribe.path), monotonic() + self.exit_wait
         marker.touch()
+        if self._spawn:  # The exporter may have been another job's, and have ended with that.
+            self._spawn(monotonic() + _CHECK_SECONDS)
         while marker.exists() and monotonic() < deadline:
             sleep(0.05)
         marker.unlink()

@@ -69,7 +69,8 @@ def recordings(directory: Path) -> list[Path]:
 def is_held(recording: Path) -> bool:
     """Whether its scheduler's lock can be seen from here."""
     with contextlib.suppress(OSError), open(files.open_file(recording), "rb") as file:
-        return bool(files.is_locked(file.fileno()))
+        # Asking takes the lock for an instant, which must not happen before the writer has it.
+        return bool(file.read(1) and files.is_locked(file.fileno()))
     return False
 
 

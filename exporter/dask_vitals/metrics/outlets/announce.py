@@ -23,6 +23,11 @@ class Announcer(Outlet):
         self._path = targets_folder / f"{socket.gethostname()}-{port}{SUFFIX}"
         self._due = 0.0
         self._leaving = False
+        self._doubt = (
+            f"The exporter is announced as {host}, which no other machine can reach. Set vitals.host."
+            if ipaddress.ip_address(host).is_loopback
+            else None
+        )
 
     def take(self, read_at: float) -> None:
         if read_at >= self._due:
@@ -44,4 +49,4 @@ class Announcer(Outlet):
         except OSError as error:
             fix = "Set vitals.announce to the stack's targets folder."
             raise VitalsError(f"Cannot write {self._path}: {error.strerror}. {fix}") from None
-        self.problem = None
+        self.problem = self._doubt

@@ -134,7 +134,7 @@ class Ledger:
         self.client_growth = 0
         self.shared_process = False
         self._publish = publish
-        self._tallies: dict[str | None, Work] = {}  # By client, the light graphs since the watcher last looked.
+        self._tallies: dict[object, Work] = {}  # By client and line, the light graphs since the last take().
 
     def begin(self, source: str, step: str = "", client: str | None = None) -> Work:
         work = Work(source, now := monotonic())
@@ -170,7 +170,7 @@ class Ledger:
 
     def _tally(self, graph: Work) -> None:
         """Very many small graphs can fill the memory too."""
-        if (tally := self._tallies.setdefault(graph.client, graph)) is not graph:
+        if (tally := self._tallies.setdefault((graph.client, graph.site), graph)) is not graph:
             tally.nbytes += graph.nbytes
             tally.tasks = (tally.tasks or 0) + (graph.tasks or 0)
             tally.messages += 1

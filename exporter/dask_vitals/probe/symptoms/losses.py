@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections import Counter, deque
 from dataclasses import dataclass, field
+from heapq import nlargest
 from typing import Any
 
 from dask_vitals.model import Departures, Download, Ending, Footprint, Removal
 from dask_vitals.probe.core.ledger import brief, wall_time
 
 _BURST_SECONDS = 10.0
-_MOST_JOBS = 20
+_MOST_JOBS, _MOST_NAMED_JOBS = 2000, 20
 
 
 @dataclass
@@ -74,6 +75,7 @@ class Group:
         self.downloads: Counter[Any] = Counter()
         self.idle_downloads: Counter[Any] = Counter()
         self.batch_jobs: dict[str, str] = {}
+        self.workers_in_job: Counter[str] = Counter()
         self.unanswered: set[str] = set()
         self.workers_after: int | None = None
 
@@ -95,6 +97,7 @@ class Group:
             self.idle_downloads[key] += not gone.running
         if gone.batch_job and not (self.memory or gone.restarted) and len(self.batch_jobs) < _MOST_JOBS:
             self.batch_jobs.setdefault(gone.batch_job, Ending.UNKNOWN)
+            self.workers_in_job[gone.batch_job] += 1
             self.unanswered.add(gone.batch_job)
         self.reasons[note.reason] += 1
         self.killed += gone.killed
@@ -117,6 +120,10 @@ class Group:
     def record(self, number: int, ongoing: bool, worker_ttl: float = 0.0) -> Departures:
         group = self.suspects.most_common(1)[0][0] if self.suspects else None
         deaths, (done, total) = self.deaths.get(group, Counter()), self.progress.get(group, (0, 0))
+        ended = Counter[str]()
+        for job, workers in self.workers_in_job.items():
+            ended[self.batch_jobs[job]] += workers
+        named = nlargest(_MOST_NAMED_JOBS, self.batch_jobs.items(), key=lambda job: ended[job[1]])
         return Departures(
             id=number,
             started=self.started_wall,
@@ -141,7 +148,8 @@ class Group:
             footprints=tuple(self.footprints),
             download=self._download(),
             worker_ttl=worker_ttl,
-            batch_jobs=dict(self.batch_jobs),
+            batch_jobs=dict(named),
+            batch_endings=dict(ended),
             workers_after=self.workers_after,
         )
 

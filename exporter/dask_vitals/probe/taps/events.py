@@ -12,14 +12,19 @@ Listener = Callable[[str, dict[str, Any]], object]
 _OF_EACH_CALL = ("update-graph", "update_graph", "gather")
 
 
+def _is_routine(event: dict[str, Any]) -> bool:
+    """Users can log any object, and comparing one would run its code."""
+    action, status = event.get("action"), event.get("status")
+    return type(action) is str and action in _OF_EACH_CALL and not (type(status) is str and status == "error")
+
+
 def listen(scheduler: Any, hook: Hook, listener: Listener) -> None:
     """Call the listener for each dict that is logged, with its first topic. Those of each sound call are left out."""
     broker = scheduler._broker
     original, heard = broker.publish, hook.safe(listener)
 
     def publish(topics: Any, msg: Any) -> Any:
-        routine = type(msg) is not dict or (msg.get("action") in _OF_EACH_CALL and msg.get("status") != "error")
-        if not routine and topics and type(topics) in (str, list):
+        if type(msg) is dict and not _is_routine(msg) and type(topics) in (str, list) and topics:
             heard(topics if type(topics) is str else topics[0], msg)
         return original(topics, msg)
 
