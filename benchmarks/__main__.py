@@ -9,7 +9,7 @@ import warnings
 from rich.console import Console
 from rich.table import Table
 
-COST = ("cpu", "client", "transfers", "holds", "looks", "scrapes", "exporter", "growth")
+COST = ("cpu", "client", "transfers", "holds", "looks", "scrapes", "exporter")
 OTHERS = ("advice", "disk", "latency", "freeze", "relief", "queuing", "profile", "folders", "fleet", "soak")
 
 

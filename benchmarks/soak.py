@@ -1,4 +1,4 @@
-"""One scheduler for 30 minutes, with clients, workers and jobs coming and going."""
+"""One scheduler for 45 minutes, with clients, workers and jobs coming and going."""
 
 from __future__ import annotations
 
@@ -18,12 +18,12 @@ from benchmarks import inside
 from benchmarks.common import MB, Row, cluster
 from benchmarks.cpu import one_at_a_time
 
-MINUTES = 30
+MINUTES = 45  # The exporter keeps each incident for 35.
 
 
 def _round(made: Any, number: int) -> None:
     made.add_workers(1)
-    with Client(made.address, name=f"user-{number}") as client:
+    with Client(made.address, name=f"user-{number % 20}") as client:
         dask_vitals.watch(client)
         client.wait_for_workers(2)
         one_at_a_time(client, 10)

@@ -345,8 +345,10 @@ def restricted_starvation(client: Client, scale: float) -> None:
     """Queuing: low-priority tasks pinned to workers shut out queued high-priority roots."""
     count = scaled(80, scale, least=20)
     workers = sorted(client.nthreads())
+    with dask.annotate(priority=20):  # Otherwise it may run last, when the queue is already empty.
+        roots = [dask.delayed(nap)(0, 0.1)]
     with dask.annotate(priority=10):
-        roots = [dask.delayed(nap)(i, 0.1) for i in range(count)]
+        roots += [dask.delayed(nap)(i, 0.1) for i in range(1, count)]
         gate = dask.delayed(len)(roots)
     totals = []
     for i in range(count):

@@ -37,8 +37,11 @@ def test_it_runs_outside_the_scheduler_and_no_wider_than_its_dashboard(cluster):
     assert [c.laddr for c in exporter.net_connections() if c.status == "LISTEN"] == [("127.0.0.1", cluster.port)]
 
 
-def test_promtool_accepts_the_metrics_and_the_catalog_is_whole(cluster):
-    scrape = cluster.scrape()
+def test_promtool_accepts_the_metrics_and_the_catalog_is_whole(make_cluster):
+    job = {"SLURM_JOB_ID": "1", "SLURM_JOB_END_TIME": "4000000000", "PATH": "/nowhere"}
+    cluster = make_cluster(env=job, expected_workers=1, gc_relief="true").start(workers=1)
+    cluster.client().submit(time.sleep, 1.5).result()
+    scrape = cluster.wait_for_metric("job_duration_seconds")
     subprocess.run([need("promtool"), "check", "metrics"], input=scrape.text, text=True, check=True)
     served = {sample.name.removeprefix(PREFIX).removesuffix("_count") for sample in scrape.samples}
     assert {name for name in CATALOG if not name.startswith(("last_incident", "incident_message"))} <= served

@@ -17,7 +17,7 @@ DRIVER = """<script>
 addEventListener("load", async () => {
   const chart = document.querySelector(".chart"), pause = () => new Promise(done => setTimeout(done, 300));
   await pause();
-  const area = chart.querySelector(".nsewdrag"), box = area.getBoundingClientRect();
+  const area = chart.querySelector(".nsewdrag[data-subplot=xy]"), box = area.getBoundingClientRect();
   const mouse = (type, share, target) => target.dispatchEvent(new MouseEvent(type,
     {bubbles: true, buttons: +(type != "mouseup"), clientX: box.left + box.width * share, clientY: box.top + 50}));
   const width = () => chart._fullLayout.xaxis.range.map(chart._fullLayout.xaxis.r2l).reduce((a, b) => b - a);
@@ -26,6 +26,17 @@ addEventListener("load", async () => {
   mouse("mousemove", axis.d2p(memory.x[memory.y.indexOf(Math.max(...memory.y))]) / box.width, area);
   await pause();
   result.hover = chart.querySelector(".hoverlayer").textContent;
+  const bar = chart.querySelector(".barlayer .point path").getBoundingClientRect();
+  const job = document.querySelector("details[id^=job]");
+  const spot = {bubbles: true, clientX: bar.left + bar.width / 2, clientY: bar.top + bar.height / 2};
+  job.open = false;
+  for (const type of ["mousemove", "mousedown", "mouseup"]) {
+    chart.querySelector(".nsewdrag[data-subplot=xy6]").dispatchEvent(new MouseEvent(type, spot));
+    await pause();
+  }
+  result.opened = job.open;
+  scrollTo(0, 0);
+  await pause();
   const before = width();
   mouse("mousedown", 0.4, area); mouse("mousemove", 0.6, document); mouse("mouseup", 0.6, document);
   await pause();
@@ -41,6 +52,7 @@ def cluster(make_module_cluster):
     cluster = make_module_cluster(cluster=HOSTILE, spike_threshold="64MiB", spawn_exporter="false").start(workers=1)
     cluster.client(HOSTILE).submit(os.urandom, 200 * MiB).result()
     cluster.wait_for_incidents("memory_spike")
+    cluster.catch_up(2)
     return cluster
 
 
@@ -59,8 +71,9 @@ def test_the_report_works_in_a_browser_with_no_network(cluster, tmp_path):
     command = [browser, *flags, *offline, "--virtual-time-budget=10000", "--dump-dom", page.as_uri()]
     dom = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
     result = json.loads(html.unescape(re.search(r'<body data-result="([^"]+)"', dom)[1]))
-    assert {"result_gather", "memory", "tasks"} <= set(result["traces"])
-    assert re.search(r"memory: [\d.]+ MiB, result_gather", result["hover"])
+    assert {"fetching results", "jobs", "memory", "tasks"} <= set(result["traces"])
+    assert re.search(r"memory: [\d.]+ MiB, fetching results", result["hover"])
+    assert result["opened"], "a click on a job's bar opens its breakdown"
     assert result["zoom"] == pytest.approx(0.2, abs=0.05)
     assert (result["requests"], result["title"]) == (0, "dask-vitals report")
     assert "<img src" not in dom.partition("<body")[2]

@@ -10,6 +10,7 @@ import numpy as np
 import psutil
 import pytest
 
+import dask_vitals
 from dask_vitals.metrics.catalog import PREFIX
 from dask_vitals.model import Status
 from dask_vitals.recording import layout
@@ -39,6 +40,7 @@ def stack(tmp_path_factory):
 def eventful(stack):
     """A cluster that has had a graph spike, a result spike and a stall."""
     settings = {"memory_limit": "1200MiB", "stall_threshold": "5s", "expected_workers": 1, "spawn_exporter": "false"}
+    settings["labels__namespace"] = "team"
     cluster = Cluster(stack.home / "etl", directory=stack.directory, cluster="etl prod", **settings).start(workers=1)
     cluster.client("uploader").submit(len, np.ones(200 * MiB, "u1"), pure=False).result()
     stack.slack.wait_for("etl prod", "graph")
@@ -50,6 +52,9 @@ def eventful(stack):
     failed = cluster.client().map(mischief.fail_with, [1] * 10, pure=False)
     stack.slack.wait_for("etl prod", "every task is failing")
     cluster.kept = failed
+    dask_vitals.watch(watched := cluster.client("sleeper"))
+    watched.gather(watched.map(time.sleep, [0.25] * 16, pure=False))
+    wait_for(lambda: stack.query('dask_vitals_job_duration_seconds{site!="",findings!=""}'))
     yield cluster
     cluster.close()
 
@@ -232,7 +237,7 @@ def test_without_a_webhook_messages_go_to_the_inbox_and_targets_need_no_restart(
     assert "Dashboard" not in page or "Grafana " in stack.log()
     assert "is not scraping cluster remote" in cli("doctor", remote.address, env=stack.env).stdout
 
-    (folder := stack.home / "data/targets").mkdir()
+    folder = stack.home / "data/targets"
     (folder / "nodes.txt").write_text(f"oops:port\nhttp://127.0.0.1:{remote.port}/metrics\n")
     wait_for(lambda: stack.query('dask_vitals_scheduler_up{dask_cluster="remote"}'))
     assert stack.log().count("'oops:port' in targets/nodes.txt") == 1

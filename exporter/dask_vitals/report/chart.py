@@ -112,7 +112,8 @@ def figure(
 
     traces = [
         *_phase_traces(pulses, unit),
-        line("memory", "y", [round(p.rss / unit, 3) for p in pulses], f"%{{y:,.4~r}} {unit_name}"),
+        line("memory", "y", [round(p.rss / unit, 3) for p in pulses], f"%{{y:,.4~r}} {unit_name}, %{{text}}")
+        | {"text": [escape(PART_WORDS.get(pulse.phase, pulse.phase)) for pulse in pulses]},
         line("tasks", "y2", [p.tasks for p in pulses], "%{y:,}", "hv"),
         line("lag", "y3", [p.lag for p in pulses], "%{y} s"),
     ]

@@ -59,6 +59,7 @@ class Gathers(Signal):
             finally:
                 if work is not None:
                     left(work, comm, reply)
+                    current_work.set(None)  # Or a task that Dask starts on this connection would keep it for an hour.
 
         parameters = inspect.signature(original).parameters
         if "comm" in parameters or not {"keys", "serializers"} <= parameters.keys():

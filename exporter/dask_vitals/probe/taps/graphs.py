@@ -162,7 +162,7 @@ class Graphs(Signal):
         self._earlier_tasks[work] = work.tasks or 0
         self._rss_at_entry = rss
         self._submissions[work] = submission
-        if not work.graphs:
+        if seen_on_wire and not work.graphs:
             submission.began_arriving(work.started)
         work.site = submission.site or work.site
         if work.notable or self.check is not None:
