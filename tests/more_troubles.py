@@ -18,7 +18,18 @@ from urllib.request import urlopen
 
 import dask.array as da
 import numpy as np
-from distributed import Lock, Reschedule, Semaphore, WorkerPlugin, get_client, wait
+from distributed import (
+    Event,
+    Lock,
+    Queue,
+    Reschedule,
+    Semaphore,
+    WorkerPlugin,
+    get_client,
+    get_worker,
+    wait,
+    worker_client,
+)
 
 from tests.troubles import CASES, MB, call_a_while, case, main, wait_a_while
 
@@ -101,6 +112,24 @@ def a_lock_that_is_never_released(client):
             vars(sys)["kept"] = lock
 
     wait_a_while(client.map(post, range(20)), SECONDS)
+
+
+@case(None)
+def children_that_get_on_under_a_lock(client):
+    def rebuild():
+        with Lock("table"), worker_client() as inner:
+            Event("held").set()
+            for _ in range(2 * SECONDS):
+                inner.submit(time.sleep, 0.5, pure=False, workers=[get_worker().address]).result()
+
+    def read():
+        with Lock("table"):
+            pass
+
+    first, second = client.nthreads()
+    holder = client.submit(rebuild, workers=[first])
+    Event("held").wait()
+    client.gather([holder, client.submit(read, workers=[second])])
 
 
 @case(None)
@@ -213,6 +242,27 @@ def always_rescheduled(client):
 @case(None, worker__lifetime__duration="15s", worker__lifetime__stagger="4s", worker__lifetime__restart="True")
 def short_tasks_on_short_lived_workers(client):
     wait_a_while(client.map(time.sleep, [1] * 200, pure=False), 45)
+
+
+@case(None)
+def a_long_run_after_failed_tries(client):
+    def fetch(tries):
+        if tries.qsize() < 4:
+            tries.put(1)
+            time.sleep(1.2)
+            raise OSError
+        time.sleep(SECONDS)
+
+    client.submit(fetch, Queue(), retries=5).result()
+
+
+@case("stuck/unknown", "cancelled task")
+def behind_a_cancelled_task(client):
+    worker = next(iter(client.nthreads()))
+    unwanted = client.map(time.sleep, [300] * client.nthreads()[worker], workers=[worker], pure=False)
+    time.sleep(2)
+    client.cancel(unwanted)
+    wait_a_while(client.submit(abs, -1, workers=[worker]), SECONDS)
 
 
 @case("overload/polling", "identity")

@@ -1,6 +1,7 @@
 import os
 import warnings
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -80,6 +81,24 @@ def test_warn_lets_the_work_through_and_tells_that_client_alone(make_cluster):
 
 @pytest.mark.core
 @pytest.mark.filterwarnings("ignore:Sending large graph")
+def test_a_refusal_spares_other_futures_and_is_the_same_when_tried_again(make_cluster):
+    cluster = make_cluster(guard__max_graph_size="1MiB").start(workers=1)
+    watched, unwatched = cluster.client("watched"), cluster.client("unwatched")
+    dask_vitals.watch(watched)
+    heavy, small, kept = os.urandom(2 * MiB), dask.delayed(abs, pure=True)(-1), []
+    for _ in range(3):
+        with pytest.raises(MemoryError) as refusal:
+            watched.submit(len, heavy)
+        kept.append(refusal)  # As a notebook keeps the traceback.
+    earlier = [client.compute(small) for client in (watched, unwatched)]
+    assert [future.result() for future in earlier] == [1, 1]
+    with pytest.raises(MemoryError):
+        unwatched.compute([small, dask.delayed(len)(heavy)])[1].result()
+    for client in (watched, unwatched):
+        client.submit(abs, -2, pure=False).result()  # Behind any report of the refusal.
+    assert [future.status for future in earlier] == ["finished", "finished"]
+
+
 def test_a_heavy_graph_is_refused_and_a_watched_client_never_sends_it(make_cluster):
     cluster = make_cluster(guard__max_graph_size="10MiB").start(workers=1)
     watched, unwatched = cluster.client("watched"), cluster.client("unwatched")

@@ -36,11 +36,19 @@ def test_serialising_a_result_is_covered_by_its_spike_but_another_handler_is_not
     assert [kind for kind, *_ in sent((105, result), (106, other), (110,))] == ["stall", "memory_spike"]
 
 
-def test_the_stall_that_a_spike_causes_is_covered_however_long_it_lasts():
+def test_the_stall_that_a_spike_causes_is_covered_although_it_is_critical():
     steps = (105, SPIKE), (106, STALL), (110,)
     assert sent(*steps) == [("memory_spike", "graph_tasks", "warning")]
     long = replace(STALL, duration_seconds=31, severity="critical")
     assert sent(*steps, (134, long)) == sent(*steps)
+
+
+@pytest.mark.parametrize("client", ["A", None])
+def test_a_freeze_of_minutes_is_sent_once_although_a_spike_began_it(client):
+    stall = replace(STALL, client=client)
+    later = [(103 + n, replace(stall, duration_seconds=n, severity="critical")) for n in (31, 290, 310, 900)]
+    assert len(sent((105, SPIKE), (106, stall), (110,), *later[:2])) == 1
+    assert sent((105, SPIKE), (106, stall), (110,), *later)[1:] == [("stall", "gc", "critical")]
 
 
 def test_a_stall_whose_cause_shifts_is_sent_once():

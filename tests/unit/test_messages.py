@@ -1,6 +1,7 @@
 """Which incidents become messages, and that every exporter agrees on them."""
 
 import time
+from dataclasses import replace
 
 import pytest
 from hypothesis import HealthCheck, given, seed, settings
@@ -59,6 +60,16 @@ def test_a_job_that_never_stops_is_summed_up_hourly_and_hides_no_one():
         "16 more times: a scatter",
         "13 more times: a scatter",
     ]
+
+
+@pytest.mark.parametrize("cause", ["unknown", "deadlock"])
+def test_work_that_moves_and_sticks_again_is_sent_again(cause):
+    board, first = Board(), Incident("stuck", cause, "c", 0, 120, "stuck", "", "", "warning", "1", ongoing=True)
+    board.update([first], 120, None, [])
+    board.update([replace(first, duration_seconds=900, ongoing=False, recovered=True)], 900, None, [])
+    board.update([replace(first, started=950, key="2")], 1070, None, [])
+    told = [offer.message.incident.headline for offer in board.outbox.offers.values()]
+    assert told == ["stuck", "work moves again after 15 min", "stuck"]
 
 
 def test_after_a_quiet_time_it_is_news_again():

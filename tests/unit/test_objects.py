@@ -91,3 +91,9 @@ def test_a_factor_is_rounded_up(have, factor):
 def test_serialising_a_heavy_graph_is_no_slow_client(graph, told):
     wait = ClientWait(1, 100.0, 60.0, False, client="A", **graph)
     assert bool(clients.diagnose(RUN, wait)) is told
+
+
+def test_the_keys_of_a_dict_that_is_an_argument_stay_in_the_process():
+    graph = {"total-1": Task("total-1", len, {("first-last@example.com", 2024): np.zeros(MiB)})}
+    ((thing,), _) = in_graph(graph, heavy=True)
+    assert (thing.task, thing.role) == ("total", "argument")

@@ -1,7 +1,11 @@
+import threading
+
 import pytest
 
 from dask_vitals.diagnosis import diagnose, stalls
+from dask_vitals.host import process
 from dask_vitals.model import Activity, Collection, Moment, Recording, Share, Sighting, Stall, Status
+from tests.harness.waiting import wait_for
 from tests.unit.facts import RUN
 
 GRAPH = Activity("graph", 99.0, "task_states", "A", tasks=10**6)
@@ -73,3 +77,12 @@ def test_what_silence_suggests(written, sighting, cause):
 )
 def test_larger_chunks_are_advised_only_where_there_are_many_tasks(record, chunks):
     assert ("Use larger chunks" in stalls.diagnose(RUN, record)[0].advice) is chunks
+
+
+def test_the_clock_of_a_thread_that_has_ended_reads_as_unknown():
+    done = threading.Event()
+    (thread := threading.Thread(target=done.wait)).start()
+    clock = process.thread_clock(thread.ident)
+    assert process.thread_seconds(clock) >= 0
+    done.set()
+    wait_for(lambda: process.thread_seconds(clock) is None)

@@ -96,6 +96,7 @@ CASES = {
     "rescheduled for ever": (held(Shape.RESTARTS, restarts=9), "restart_loop", "workers stayed"),
     "a few retries": (held(Shape.RESTARTS, restarts=3), None, ""),
     "nothing starts": (held(Shape.NOT_STARTED), "unknown", "did not start"),
+    "a cancelled task keeps the thread": (held(Shape.NOT_STARTED, cancelled=1), "unknown", "runs 1 cancelled task"),
     "a slow transfer": (held(Shape.NOT_STARTED, transfers=1), None, ""),
     "a gather without a reply": (held(Shape.GATHER_WAIT, 370), "unknown", "no reply"),
     "a result that is slow to pickle": (held(Shape.GATHER_WAIT), None, ""),

@@ -1,7 +1,10 @@
+from types import SimpleNamespace
+
 import pytest
 
 from dask_vitals.diagnosis import workers
 from dask_vitals.model import Departures, Download, Footprint, MiB
+from dask_vitals.probe.symptoms.losses import Exit, Group, Note
 from tests.unit.facts import RUN
 
 
@@ -80,3 +83,33 @@ def test_restarts_are_counted_as_restarts_and_dmesg_is_advised_only_without_a_re
     assert "2 workers, 4 times in all, crashed with signal 11 (SIGSEGV)" in crash.evidence
     (restarts,) = workers.diagnose(RUN, CASES["another task each time"][0])
     assert "dmesg" not in crash.advice + restarts.advice
+
+
+@pytest.mark.parametrize(
+    ("neighbours", "headline", "client"),
+    [
+        (["wait", "wait"], "a `decode` or `wait` task crashes its worker", None),
+        (["wait", "plot"], "a `decode` task crashes its worker", "bob"),
+    ],
+)
+def test_a_task_that_was_at_every_death_too_shares_the_blame(neighbours, headline, client):
+    decode = type("TaskGroup", (), {"prefix": SimpleNamespace(name="decode")})()
+    exits = [
+        Exit(
+            0,
+            "w",
+            1,
+            True,
+            0,
+            "unknown",
+            [("k", decode, 0, 1)],
+            {("decode", "bob"), (name, "alice")},
+            ending="signal 11",
+        )
+        for name in neighbours
+    ]
+    group = Group(exits[0], "unknown")
+    for gone in exits:
+        group.add(gone, Note("unknown"))
+    (incident,) = workers.diagnose(RUN, group.record(1, False))
+    assert (incident.headline, incident.client) == (headline, client)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -26,6 +27,18 @@ def check(message: dict[str, Any], expression: Any, allowance: dict[str, Any]) -
     contents = Contents(things, library=origin.library, collection=origin.collection)
     refusal = Refusal(0, 0.0, 0.0, False, Cause.GRAPH_DATA, nbytes, allowance["bytes"], allowance["refuse"])
     return replace(refusal, site=origin.site, contents=contents)
+
+
+def submit_or_forget(method: Any, client: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Dask makes a graph's futures before it sends it. Left behind, they would make the same call wait for ever."""
+    with getattr(client, "_refcount_lock", nullcontext()):
+        known = len(client.futures)
+        try:
+            return method(client, *args, **kwargs)
+        except MemoryError:
+            while len(client.futures) > known:
+                client.futures.popitem()
+            raise
 
 
 def explain(refusal: Refusal) -> str:

@@ -81,6 +81,8 @@ class Reporter:
             if refusal := before(name, args, kwargs):
                 raise MemoryError(refusal)
             try:
+                if submits and self.allowance:
+                    return limits.submit_or_forget(method, client, *args, **kwargs)
                 return method(client, *args, **kwargs)
             finally:
                 if submits:

@@ -8,6 +8,7 @@ from dask_vitals.model import DEATHS, SERIALISATION, SEVERITY_RANKS, Cause, Inci
 
 HANDOVER_SECONDS = 5.0  # Between a client's finishing its graph and the scheduler's showing it.
 _BEFORE_A_DEATH_SECONDS = 10.0
+_LONG_FREEZE_SECONDS = 300.0
 
 
 def overlap(one: Incident, other: Incident, slack: float = 0.0) -> bool:
@@ -37,12 +38,19 @@ def _is_an_earlier_stall_of_its_graph(first: Incident, stall: Incident) -> bool:
     return first.started < stall.started and SEVERITY_RANKS[first.severity] >= SEVERITY_RANKS[stall.severity]
 
 
+def is_a_long_freeze(incident: Incident) -> bool:
+    """Whatever began it, a message about memory does not say that the cluster has stopped."""
+    return incident.kind == Kind.STALL and incident.duration_seconds >= _LONG_FREEZE_SECONDS
+
+
 def covers(leader: Incident, other: Incident) -> bool:
     """Whether both come from one call, and the leader has the fix for it."""
     if leader.kind in DEATHS:
         led_up_to_it = other.kind in (Kind.MEMORY_SPIKE, Kind.MEMORY_LEAK, Kind.STALL, Kind.SLOW_CLIENT)
         recent = abs(other.ended - leader.started) < _BEFORE_A_DEATH_SECONDS or overlap(leader, other)
         return led_up_to_it and recent and other.client in (None, leader.client)
+    if is_a_long_freeze(other):
+        return False
     if other.kind == Kind.SLOW_CLIENT:
         from_its_graph = leader.kind in (Kind.MEMORY_SPIKE, Kind.STALL, Kind.GUARD) and _same_caller(leader, other)
         follows = leader.started > other.started and overlap(leader, other, HANDOVER_SECONDS)

@@ -125,4 +125,5 @@ def fold(incidents: Iterable[Incident], window: float) -> tuple[list[Message], l
         messages.append(Message(_message_id(incident), incident, is_first=True))
         if incident.recovered:
             messages.append(_recovery(incident))
+            del series[sort]  # Or "work moves again" would be the last word on work that sticks once more.
     return messages, summaries

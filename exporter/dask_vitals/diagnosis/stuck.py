@@ -120,8 +120,8 @@ def _long_task(run: Run, holdup: Holdup) -> _Verdict | None:
         evidence += f", in {code(stacks.function)}{f' at {code(stacks.place)}' if stacks.place else ''}"
     advice = ADVICE[Cause.STRAGGLER]
     if holdup.cpu is not None and holdup.cpu < _IDLE_CPU:
-        evidence += ", and uses no CPU."
-        advice = f"It is blocked, as on a lock or a read without a time-out. Add one, and `retries=`. {advice}"
+        evidence += ", and uses no CPU in the worker's process."
+        advice = f"It waits, as for a read, a lock, a subprocess or a GPU. Add a time-out, and `retries=`. {advice}"
     elif holdup.running == 1:
         evidence += f", and uses {holdup.cpu or 0:.0%} of a core."
         advice = f"Its input is far larger than the rest, or it does not converge. Split it, or cap its steps. {advice}"
@@ -172,11 +172,18 @@ def _restarts(run: Run, holdup: Holdup) -> _Verdict:
 
 
 def _not_started(run: Run, holdup: Holdup) -> _Verdict:
+    headline = f"{pending.tasks_of(holdup)} did not start"
+    if holdup.cancelled:
+        evidence = phrases.sentence(
+            f"{pending.workers_of(holdup)} still runs {count(holdup.cancelled, 'cancelled task')}"
+        )
+        advice = "Dask cannot interrupt a running task. Wait for it, or call `client.restart_workers([ADDRESS])`."
+        return _Verdict(Cause.UNKNOWN, headline, evidence, advice=advice)
     evidence = phrases.sentence(f"{pending.workers_of(holdup)} has them and answers, but runs nothing")
     if holdup.transfers:
         evidence += f" It is fetching from {count(holdup.transfers, 'other worker')}."
     sent = not holdup.transfers or holdup.seconds >= _IN_DOUBT * run.stuck_threshold
-    return _Verdict(Cause.UNKNOWN, f"{pending.tasks_of(holdup)} did not start", evidence, sent)
+    return _Verdict(Cause.UNKNOWN, headline, evidence, sent)
 
 
 def _gather(run: Run, holdup: Holdup) -> _Verdict:

@@ -82,6 +82,10 @@ def _deaths(loss: Departures) -> str:
     return count(total, "worker")
 
 
+def _suspects(loss: Departures) -> str:
+    return " or ".join(map(code, (loss.prefix or "?", *loss.rivals)))
+
+
 def _task_cause(loss: Departures) -> Cause:
     if loss.prefix is None or not (loss.killed_tasks or sum(loss.reasons.values()) >= 2):
         return Cause.UNKNOWN
@@ -92,7 +96,7 @@ def _task_cause(loss: Departures) -> Cause:
 
 
 def _out_of_memory(loss: Departures) -> _Verdict:
-    lost, prefix = sum(loss.reasons.values()), code(loss.prefix or "?")
+    lost, prefix = sum(loss.reasons.values()), _suspects(loss)
     limit = f" of {size(loss.worker_limit)} for {count(loss.worker_threads, 'thread')}" if loss.worker_limit else ""
     evidence = f"{_deaths(loss)} passed the memory limit{limit} from {clock(loss.started)}"
     if download := _fatal_download(loss, evidence):
@@ -108,7 +112,7 @@ def _out_of_memory(loss: Departures) -> _Verdict:
             return _Verdict(cause, f"{prefix} tasks {why}, and workers keep being restarted", evidence, lost >= 2)
     if loss.prefix:
         evidence += (
-            f", under {count(loss.tasks_involved, 'task')} of {prefix}, when "
+            f", under {count(loss.tasks_involved, 'task')} of {code(loss.prefix)}, when "
             f"{loss.tasks_done:,} of {loss.tasks_total:,} had finished"
         )
     headline = {
@@ -153,7 +157,7 @@ def _crashed(loss: Departures) -> _Verdict | None:
     evidence = f"{_deaths(loss)} {how} from {clock(loss.started)}, and their nannies restarted them."
     if loss.most_deaths_of_one_task >= 2:
         evidence += f" The same task was under way {loss.most_deaths_of_one_task:,} times."
-    headline = f"a {code(loss.prefix)} task crashes its worker"
+    headline = f"a {_suspects(loss)} task crashes its worker"
     return _Verdict(Cause.TASK_CRASH, headline, evidence, sum(crashes.values()) >= 2)
 
 
@@ -164,9 +168,9 @@ def _timed_out(loss: Departures, many: bool) -> _Verdict | None:
     evidence = f"{_deaths(loss)} sent no heartbeat for {span(loss.worker_ttl)} from {clock(loss.started)}."
     if loss.prefix and repeated:
         evidence += " The same task was under way each time, so it probably holds the GIL in one long call."
-        return _Verdict(Cause.HEARTBEAT_TIMEOUT, f"a {code(loss.prefix)} task silences its worker", evidence, True)
+        return _Verdict(Cause.HEARTBEAT_TIMEOUT, f"a {_suspects(loss)} task silences its worker", evidence, True)
     if loss.prefix:
-        evidence += f" It ran {code(loss.prefix)}. That may hold the GIL, or the worker may be stopped or cut off."
+        evidence += f" It ran {_suspects(loss)}. That may hold the GIL, or the worker may be stopped or cut off."
     advice = "Read that worker's log. If a task holds the GIL for that long, raise `distributed.scheduler.worker-ttl`."
     headline = f"{count(lost, 'worker')} stopped answering"
     return _Verdict(Cause.HEARTBEAT_TIMEOUT, headline, evidence, lost >= 2 and loss.lost_work, advice, False)
@@ -220,7 +224,7 @@ def _vanished(loss: Departures) -> _Verdict:
         evidence += f" Their nannies say: {', '.join(loss.endings)}."
         evidence += " That is how the kernel ends a process for lack of memory." * (_SIGKILL in loss.endings)
     if loss.prefix and (loss.killed_tasks or loss.most_deaths_of_one_task >= 2):
-        evidence += f" They were running {code(loss.prefix)}."
+        evidence += f" They were running {_suspects(loss)}."
     headline = (
         f"workers died and were restarted {count(lost, 'time')}"
         if nannies_live
@@ -259,7 +263,7 @@ def diagnose(run: Run, loss: Departures) -> list[Incident]:
         settled=not loss.ongoing or loss.killed_tasks > 0 or verdict.cause in (Cause.MANY_AT_ONCE, Cause.WALLTIME),
         client=client,
         tasks=loss.tasks_total or None,
-        subject=fetched.prefix if fetched else loss.prefix if verdict.about_the_task else None,
+        subject=fetched.prefix if fetched else loss.prefix if verdict.about_the_task and not loss.rivals else None,
     )
     return [incident]
 

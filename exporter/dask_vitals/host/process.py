@@ -96,6 +96,13 @@ def thread_clock(ident: int) -> int | None:
     return time.pthread_getcpuclockid(ident) if hasattr(time, "pthread_getcpuclockid") else None
 
 
+def thread_seconds(clock: int | None) -> float | None:
+    try:
+        return None if clock is None else time.clock_gettime(clock)
+    except OSError:  # The thread has ended, as a local cluster's loop does before its last tick.
+        return None
+
+
 def run_queue_seconds(native_id: int) -> float:
     """How long a thread of this process has waited for a CPU."""
     try:

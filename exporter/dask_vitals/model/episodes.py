@@ -148,6 +148,7 @@ class Departures(Episode, tag="Departures"):
     batch_jobs: dict[str, str] = field(default_factory=dict)  # By id, how some of the workers' jobs ended.
     batch_endings: dict[str, int] = field(default_factory=dict)  # The workers that left with each ending.
     workers_after: int | None = None
+    rivals: tuple[str, ...] = ()  # Other prefixes that may have been running at as many of the departures.
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from dask_vitals.diagnosis.calls import HANDOVER_SECONDS, covers, overlap
+from dask_vitals.diagnosis.calls import HANDOVER_SECONDS, covers, is_a_long_freeze, overlap
 from dask_vitals.diagnosis.kinds import KINDS
 from dask_vitals.model import DEATHS, REPEAT_WINDOW_SECONDS, SEVERITY_RANKS, Cause, Incident, Kind, Severity, identity
 from dask_vitals.observe.outbox import EXPIRY_SECONDS as EXPIRY_SECONDS
@@ -126,7 +126,7 @@ class Board:
             return False
         if entry.notice is not None:
             told = entry.notice.incident
-            if told.ongoing and not incident.ongoing:
+            if (told.ongoing and not incident.ongoing) or _outgrew_its_cover(incident, entry.notice):
                 return True
             if not _is_news(incident, told):
                 return False
@@ -161,18 +161,12 @@ class Board:
             self.counts[incident.kind, incident.cause] += 1
             notice = Notice(incident, round(incident.started * 1000), timestamp, expires, self._part_of(incident))
         else:
-            part_of = self._part_of(incident) if _is_news(incident, before.incident) else before.part_of
+            anew = _is_news(incident, before.incident) or _outgrew_its_cover(incident, before)
+            part_of = self._part_of(incident) if anew else before.part_of
             notice = replace(before, incident=incident, expires=expires, part_of=part_of, revision=before.revision + 1)
         entry.notice = notice
-        if (
-            before is not None
-            and before.incident.is_sent
-            and not notice.part_of
-            and not _is_news(incident, before.incident)
-        ):
-            # Its end must not bring a second message, even if the verdict has weakened.
-            weaker = incident.cause == Cause.UNKNOWN or incident.severity != before.incident.severity
-            incident = replace(before.incident, ongoing=False, recovered=incident.recovered) if weaker else incident
+        if before is not None and before.incident.is_sent and not before.part_of:
+            incident = _as_sent(incident, before.incident)
         if incident.is_sent and not notice.part_of:
             self.outbox.put(replace(incident, id=entry.id), lead, expires)
         else:
@@ -182,6 +176,18 @@ class Board:
 def _is_news(incident: Incident, told: Incident) -> bool:
     explained = told.cause == Cause.UNKNOWN and incident.cause != Cause.UNKNOWN
     return explained or SEVERITY_RANKS[incident.severity] > SEVERITY_RANKS[told.severity]
+
+
+def _as_sent(incident: Incident, sent: Incident) -> Incident:
+    """Its end must not bring a second message, even if the verdict has weakened."""
+    weaker = incident.cause == Cause.UNKNOWN or incident.severity != sent.severity
+    if _is_news(incident, sent) or not weaker:
+        return incident
+    return replace(sent, ongoing=False, duration_seconds=incident.duration_seconds, recovered=incident.recovered)
+
+
+def _outgrew_its_cover(incident: Incident, notice: Notice) -> bool:
+    return bool(notice.part_of) and is_a_long_freeze(incident) and not is_a_long_freeze(notice.incident)
 
 
 def _slept_through(stall: Incident, suspensions: list[tuple[float, float]]) -> bool:

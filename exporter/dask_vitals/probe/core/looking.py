@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import re
 import time
 import types
 from collections import Counter
@@ -18,6 +19,7 @@ from dask_vitals.text import shorten
 
 _PLUMBING = ("dask", "dask_expr", "distributed", "xarray", "functools", "toolz", "cytoolz", "joblib")
 _SMALL = (str, int, float, bool, type(None))
+_TOKEN = re.compile(r"-[0-9a-f-]{32,36}$")  # How the names that Dask makes end.
 _HEAVY = 16 * KiB
 _SMALL_CONTAINER = 64
 _MOST_ITEMS = 4000
@@ -98,7 +100,10 @@ class Look:
 
     def _place(self, name: Any, part: Any, key: Any, role: Role) -> tuple[Any, Role]:
         data = not self._is_plumbing(type(part)) or type(part).__name__ == "DataNode"
-        keylike = type(name) is str or (type(name) is tuple and name and type(name[0]) is str and "-" in name[0])
+        # The keys of the user's own dict are data, which must not be recorded.
+        keylike = type(name) is str or (
+            type(name) is tuple and name and type(name[0]) is str and _TOKEN.search(name[0][-40:])
+        )
         return (name, Role.INPUT) if role == Role.ARGUMENT and data and keylike and _is_input(name) else (key, role)
 
     def _parts(self, value: Any, kind: type) -> list[Any] | None:

@@ -112,13 +112,16 @@ class Leavers(Signal):
             note.threads = note.threads or trail.worker.nthreads
         assigned = [task for key in islice(keys, _MOST_TASKS) if (task := known.get(key))]
         running = [known[key] for key in note.executing if key in keys and key in known]
-        running = running or sorted(assigned, key=lambda task: task.priority or ())[: max(1, note.threads)]
+        # A task that began after the last heartbeat is not known to be running, but one of these would be it.
+        unseen = sorted((task for task in assigned if task not in running), key=lambda task: task.priority or ())
+        unseen = unseen[: max(0, max(1, note.threads) - len(running))]
+        present = {(task.prefix.name, owner_of(self._scheduler, task)) for task in running[:8] + unseen[:8]}
+        running = running or unseen
         planned = (
             self._retirements.was_planned(address)
             or event.get("expected")
             or "restart" in str(event.get("stimulus_id"))
         )
-        wanting = {owner_of(self._scheduler, task) for task in running[:8]}
         lost = (known[key] for key in islice(event.get("lost-computed-tasks", ()), _MOST_TASKS) if key in known)
         gone = Exit(
             time=monotonic(),
@@ -128,7 +131,7 @@ class Leavers(Signal):
             killed=sum(task.state == "erred" for task in {*assigned, *running}),
             default_reason=Removal.RETIRED if planned else Removal.UNKNOWN,
             running=[(task.key, task.group, _done(task.group), len(task.group)) for task in running],
-            client=wanting.pop() if len(wanting) == 1 else None,
+            present=present,
             nanny=trail.worker.nanny if trail else None,
             footprint=trail.footprint() if trail else None,
             results={

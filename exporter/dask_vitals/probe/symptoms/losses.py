@@ -9,8 +9,10 @@ from typing import Any
 
 from dask_vitals.model import Departures, Download, Ending, Footprint, Removal
 from dask_vitals.probe.core.ledger import brief, wall_time
+from dask_vitals.text import shorten
 
 _BURST_SECONDS = 10.0
+_MOST_RIVALS = 3
 _MOST_JOBS, _MOST_NAMED_JOBS = 2000, 20
 
 
@@ -43,7 +45,7 @@ class Exit:
     default_reason: str
     # The tasks that it was probably running, with their group and how many of that were done and in all.
     running: list[tuple[Any, Any, int, int]]
-    client: str | None
+    present: set[tuple[str, str | None]]  # The prefix and client of all that it may have been running.
     nanny: str | None = None
     footprint: Footprint | None = None
     results: dict[Any, Result] = field(default_factory=dict)
@@ -63,7 +65,8 @@ class Group:
         self.suspects: Counter[Any] = Counter()  # By task group.
         self.deaths: dict[Any, Counter[Any]] = {}  # By task group, then key.
         self.progress: dict[Any, tuple[int, int]] = {}
-        self.clients: set[str] = set()
+        self.presence: Counter[str] = Counter()  # By prefix.
+        self.owners: set[tuple[str, str | None]] = set()
         self.killed = self.burst = self.limit = self.threads = 0
         self.lost_work = self.changed = False
         self.recent: dict[str, float] = {}  # By nanny, or else by address.
@@ -103,7 +106,8 @@ class Group:
         self.killed += gone.killed
         self.lost_work |= gone.lost_work
         self.limit, self.threads = note.limit or self.limit, note.threads or self.threads
-        self.clients.update([gone.client] if gone.client else [])
+        self.presence.update({prefix for prefix, _ in gone.present})
+        self.owners |= gone.present
         self.suspects.update({group for _, group, _, _ in gone.running})
         for key, group, done, total in gone.running:
             self.deaths.setdefault(group, Counter())[key] += 1
@@ -120,6 +124,10 @@ class Group:
     def record(self, number: int, ongoing: bool, worker_ttl: float = 0.0) -> Departures:
         group = self.suspects.most_common(1)[0][0] if self.suspects else None
         deaths, (done, total) = self.deaths.get(group, Counter()), self.progress.get(group, (0, 0))
+        name = None if group is None else group.prefix.name
+        # Only being absent from a death rules a task out.
+        suspects = [prefix for prefix, seen in self.presence.most_common() if seen >= self.presence[name or ""]]
+        clients = {client for prefix, client in self.owners if prefix in suspects and client}
         ended = Counter[str]()
         for job, workers in self.workers_in_job.items():
             ended[self.batch_jobs[job]] += workers
@@ -134,14 +142,15 @@ class Group:
             most_at_once=self.burst,
             lost_work=self.lost_work,
             killed_tasks=self.killed,
-            prefix=None if group is None else brief(group.prefix.name, 80),
+            prefix=brief(name, 80),
+            rivals=tuple(shorten(prefix, 80) for prefix in suspects if prefix != name)[:_MOST_RIVALS],
             tasks_total=total,
             tasks_done=done,
             tasks_involved=len(deaths),
             most_deaths_of_one_task=max(deaths.values(), default=0),
             worker_limit=self.limit,
             worker_threads=self.threads,
-            client=brief(next(iter(self.clients))) if len(self.clients) == 1 else None,
+            client=brief(next(iter(clients))) if len(clients) == 1 else None,
             distinct=len(self.distinct),
             restarted=self.restarted,
             endings=dict(self.endings.most_common(4)),

@@ -97,7 +97,7 @@ class Stalls(Signal):
 
     def on_tick(self, tick: Tick) -> None:
         now, works, faults = tick.now, tick.works, tick.faults
-        loop_cpu = None if self._loop_clock is None else time.clock_gettime(self._loop_clock)
+        loop_cpu = process.thread_seconds(self._loop_clock)
         clocks = Clocks(now, self._gc_seconds(), time.process_time(), loop_cpu, faults, tick.switches)
         before, self._before = self._before or clocks, clocks
         due, gaps = self._heartbeat.due, self._heartbeat.gaps

@@ -179,10 +179,13 @@ class Graphs(Signal):
 
     def _refuse(self, message: dict[str, Any], refusal: str) -> bool:
         """As Dask fails a graph that it cannot load, but without unpickling it. If this fails, the graph runs."""
-        error = error_message(MemoryError(refusal))
+        error, scheduler = error_message(MemoryError(refusal)), self._scheduler
+        failed = {"op": "task-erred", "exception": error["exception"], "traceback": error["traceback"]}
+        wanted = getattr(scheduler.clients.get(message["client"]), "wants_what", ())
         for key in message["keys"]:
-            failed = {"op": "task-erred", "key": key, "exception": error["exception"], "traceback": error["traceback"]}
-            self._scheduler.report(failed, client=message["client"])
+            # What an earlier graph or another client asked for goes on.
+            if scheduler.tasks.get(key) not in wanted:
+                scheduler.client_send(message["client"], {**failed, "key": key})
         return True
 
     def _looking(self, work: Work, materialize: Callable[..., Any]) -> Callable[..., Any]:

@@ -17,6 +17,7 @@ from dask_vitals.probe.tables.trails import Trails
 _PER_WORKER = 2
 _MOST_FOLLOWED = 200
 _MOST_ATTEMPTS = 50
+_UNSEEN_SECONDS = 2.0  # An attempt may run on for this long after the last look at it.
 _UNFINISHED = ("processing", "queued", "waiting", "no-worker")
 
 
@@ -25,6 +26,7 @@ class _Attempt:
     run_id: int
     worker: str
     ran: bool = False
+    seconds: float = 0.0
     life_share: float = 0.0
 
 
@@ -32,6 +34,12 @@ class _Attempt:
 class _History:
     began: float
     attempts: list[_Attempt] = field(default_factory=list)
+
+    @property
+    def gets_further(self) -> bool:
+        """Whether the present attempt has clearly outlasted all those before it."""
+        longest = max(attempt.seconds for attempt in self.attempts[:-1])
+        return self.attempts[-1].seconds > 2 * longest + _UNSEEN_SECONDS
 
 
 class Restarts:
@@ -53,7 +61,9 @@ class Restarts:
                         self._see(task, worker)
             yield None
         repeated = [(task, self._cut_short(past)) for task, past in self._followed.items() if len(past.attempts) > 1]
-        repeated = [(task, attempts) for task, attempts in repeated if attempts]
+        repeated = [
+            (task, attempts) for task, attempts in repeated if attempts and not self._followed[task].gets_further
+        ]
         if repeated:
             task, attempts = min(repeated, key=lambda item: (-len(item[1]), self._followed[item[0]].began))
             left = [attempt for attempt in attempts if attempt.worker not in self._scheduler.workers]
@@ -76,7 +86,7 @@ class Restarts:
             del attempts[:-_MOST_ATTEMPTS]
         if task in worker.executing:
             trail = self._trails.of.get(worker.address)
-            attempts[-1].ran = True
+            attempts[-1].ran, attempts[-1].seconds = True, worker.executing[task]
             attempts[-1].life_share = (
                 min(1.0, worker.executing[task] / max(1.0, monotonic() - trail.born)) if trail else 0.0
             )

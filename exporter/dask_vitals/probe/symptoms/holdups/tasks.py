@@ -91,14 +91,25 @@ class TaskHoldups:
         done = min(done, group.prefix.state_counts["memory"]) if seconds else 0
         return Peers(done, len(group), round(seconds / max(1, done), 4), round(self._longest.get(group.name, 0.0), 1))
 
+    def _pending_child(self) -> Any:
+        """A task that another task has submitted."""
+        scheduler = self._scheduler
+        inner = [key for key in islice(scheduler.client_comms, 200) if key.startswith(WORKER_CLIENT)]
+        wanted = (task for key in inner[:5] for task in islice(scheduler.clients[key].wants_what, 100))
+        return next((task for task in wanted if task.state in ("queued", "processing", "waiting")), None)
+
+    def _progress_of_children(self) -> object:
+        """It changes while they get on. One that waits for its turn gets on with any other work."""
+        if (child := self._pending_child()) is None:
+            return None
+        is_running = child.processing_on is not None and child in child.processing_on.executing
+        return child.prefix.state_counts["memory"], None if is_running else self._finished.calls
+
     def _children(self, old: list[tuple[float, Any]], running: int, unstarted: int) -> Sign | None:
         scheduler = self._scheduler
         if not old or len(old) < min(running, _MOST_OLD_TASKS) or not (unstarted or scheduler.queued):
             return None
-        inner = [key for key in islice(scheduler.client_comms, 200) if key.startswith(WORKER_CLIENT)]
-        wanted = (task for key in inner[:5] for task in islice(scheduler.clients[key].wants_what, 100))
-        child = next((task for task in wanted if task.state in ("queued", "processing", "waiting")), None)
-        if child is None:
+        if (child := self._pending_child()) is None:
             return None
         # The youngest too, since those are the likeliest to be children that are getting on.
         sample = [
@@ -130,7 +141,8 @@ class TaskHoldups:
                 stacks=self._sampler.look(suspects),
                 **about(self._scheduler, suspects[-1] if suspects else None),
             )
-            yield Sign(f"lock {name}", holdup, _grants_again(granted, name, before), before)
+            mark = before, self._progress_of_children()  # The holder may be waiting for those.
+            yield Sign(f"lock {name}", holdup, _grants_again(granted, name, before), mark)
 
 
 def _grants_again(granted: dict[Any, int], name: Any, before: int) -> Callable[[], bool]:

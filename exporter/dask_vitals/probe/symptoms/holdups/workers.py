@@ -103,10 +103,13 @@ class WorkerHoldups:
         if (task := next(iter(first.processing), None)) is None:
             return None
         transfer = first.metrics.get("transfer", {})
+        transfers = transfer.get("incoming_count", 0)
         holdup = Holdup(
             Shape.NOT_STARTED,
             tasks=len(first.processing),
-            transfers=transfer.get("incoming_count", 0),
+            transfers=transfers,
+            # A worker counts a cancelled fetch with its cancelled tasks.
+            cancelled=0 if transfers else first.metrics.get("task_counts", {}).get("cancelled", 0),
             **about(self._scheduler, task, [first]),
         )
         return Sign("not started", holdup, starts(task), (task.run_id, transfer.get("incoming_count_total")))
