@@ -97,10 +97,11 @@ def test_attaching_and_detaching_leaves_no_descriptor_and_no_probe(make_cluster)
 
 
 IN_PROCESS = """
-import asyncio
+import asyncio, logging
 from distributed import Client, Scheduler, Worker
 from tests.faults import leftovers
 from tests.harness.waiting import wait_for
+logging.getLogger("distributed.batched").setLevel("WARNING")  # It logs a traceback if a close overtakes a send.
 async def once():
     options = dict(host="127.0.0.1", dashboard_address="127.0.0.1:0")
     async with Scheduler(port=0, preload=["dask_vitals"], **options) as scheduler:

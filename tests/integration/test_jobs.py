@@ -59,16 +59,29 @@ def test_a_job_agrees_with_the_clocks_of_its_client_and_its_workers(cluster):
     assert min(job["scheduler_peak_bytes"], job["worker_peak_bytes"]) > 30 * MiB
 
 
-def test_two_clients_that_run_one_function_at_once_each_get_their_own_time(cluster):
-    work = {watched(cluster, "small"): [0.25] * 16, watched(cluster, "large"): [0.5] * 14}
+def two_at_once(cluster, *functions):
+    """The CPU time in each job's account, and that of its tasks."""
+    clients, amounts = [watched(cluster, name) for name in ("small", "large")], ([0.25] * 12, [0.5] * 10)
     with ThreadPoolExecutor(2) as pool:
-        times = list(pool.map(lambda client: timed(jobs.fetch, client, jobs.burn, work[client]), work))
-    for (client, amounts), seconds in zip(work.items(), times, strict=True):
+        times = list(pool.map(timed, [jobs.fetch] * 2, clients, functions, amounts))
+    for client, seconds, tasks in zip(clients, times, amounts, strict=True):
         (job,) = jobs_of(client)
-        assert job["tasks"] == len(amounts)
+        assert job["tasks"] == len(tasks)
         assert job["duration_seconds"] == pytest.approx(seconds, rel=0.05)
-        assert job["worker_seconds"]["cpu"] == pytest.approx(sum(amounts), rel=0.15)
         assert "worker_seconds" in job["estimated"]
+        yield job["worker_seconds"]["cpu"], sum(tasks)
+
+
+def test_two_clients_at_once_each_get_their_own_time(cluster):
+    for found, burnt in two_at_once(cluster, jobs.burn, lambda seconds: jobs.burn(seconds)):
+        assert found == pytest.approx(burnt, rel=0.15)
+
+
+def test_two_clients_that_run_one_function_share_its_time(cluster):
+    """Heartbeats sample whose task runs, which is coarse for a job this short. test_job_shares.py has long ones."""
+    found, burnt = zip(*two_at_once(cluster, jobs.burn, jobs.burn), strict=True)
+    assert sum(found) == pytest.approx(sum(burnt), rel=0.05)
+    assert found == pytest.approx(burnt, abs=0.15 * sum(burnt))
 
 
 def test_tasks_that_two_jobs_share_count_once(cluster):

@@ -116,7 +116,8 @@ class Groups:
         owners = claim.owners
         for book, share in _shares(owners):
             book.credit(group.prefix.name, tasks * share, seconds * share, moving * share / 1e6)
-            owners[book] = max(0.0, owners[book] - seconds * share)
+            # A job that was given more than was seen of it owes that to the others.
+            owners[book] = owners[book] - seconds * share if len(owners) > 1 else max(0.0, owners[book] - seconds)
             if claim.is_fresh and book is next(iter(owners)):
                 book.first_run = min(book.first_run, group.start - lead)
             elif book.first_run > since:
@@ -167,6 +168,6 @@ class Groups:
 
 def _shares(owners: dict[Book, float]) -> list[tuple[Book, float]]:
     """By what was seen running. With nothing seen, Dask runs the oldest job first."""
-    if len(owners) > 1 and (total := sum(owners.values())):
-        return [(book, seen / total) for book, seen in owners.items() if seen]
+    if len(owners) > 1 and (total := sum(max(0.0, seen) for seen in owners.values())):
+        return [(book, seen / total) for book, seen in owners.items() if seen > 0]
     return [(next((book for book in owners if book.computed is None), next(iter(owners))), 1.0)]
