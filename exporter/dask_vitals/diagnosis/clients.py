@@ -29,9 +29,10 @@ def diagnose(run: Run, wait: ClientWait) -> list[Incident]:
         advice = fixes.GENERAL_DATA
     elif not wait.graph_bytes and wait.serialising_seconds > wait.duration / 2:
         advice = "Most of that went to pickling the graph. Keep data out of it, and then see if it has too many tasks."
+    change = f"grew by {size(wait.growth_bytes)} to" if wait.growth_bytes > 0 else "stayed at"
     evidence = phrases.sentence(
-        f"{phrases.client(wait.client)} began at {clock(wait.started)}, and its own memory grew by "
-        f"{size(wait.growth_bytes)} to {size(wait.peak_bytes)}. The scheduler sees nothing of a graph until it is sent"
+        f"{phrases.client(wait.client)} began at {clock(wait.started)}, and its own memory {change} "
+        f"{size(wait.peak_bytes)}. The scheduler sees nothing of a graph until it is sent"
     )
     incident = Incident(
         kind=Kind.SLOW_CLIENT,

@@ -20,7 +20,7 @@ from dask_vitals.probe.taps.waiting import Waiting
 _BUSY_SHARE = 0.55
 _WINDOW_SECONDS = 4.0
 _REPORT_SECONDS = 2.0
-_LONG_BUILD_SECONDS = 2.0
+_LONG_WORK_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -65,11 +65,10 @@ class Overloads(Signal):
 
     def on_tick(self, tick: Tick) -> None:
         recent, busy = self._recent, self._busy_seconds()
-        # One long block, or one large graph, is an incident of another kind.
+        # One long block, or one large graph or upload, is an incident of another kind.
         blocked = max(self._heartbeat.lag(), tick.now - tick.since) >= self._run.stall_threshold
-        if blocked or any(
-            work.ended is None and tick.now - work.started > _LONG_BUILD_SECONDS and work.phase for work in tick.works
-        ):
+        lasting = (work for work in tick.works if work.ended is None and tick.now - work.started > _LONG_WORK_SECONDS)
+        if blocked or any(work.phase or work.notable for work in lasting):
             recent.clear()
         recent.append((tick.now, busy))
         while len(recent) > 2 and tick.now - recent[1][0] >= _WINDOW_SECONDS:
