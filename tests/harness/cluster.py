@@ -16,7 +16,7 @@ from distributed import Client
 from dask_vitals.observe.survey import survey
 from dask_vitals.recording import folder
 from dask_vitals.text import client_name
-from tests.harness.forking import ForkedWorker
+from tests.harness.forking import COLLECTIONS, DASK, Forked
 from tests.harness.metrics import Scrape
 from tests.harness.ports import free_port
 from tests.harness.waiting import wait_for
@@ -73,7 +73,7 @@ class Cluster:
         self.directory, self.port = Path(settings["directory"]), settings["port"]
         variables = {f"DASK_VITALS__{name.upper()}": value for name, value in settings.items()}
         self.env = clean_env(DASK_TEMPORARY_DIRECTORY=home, **variables, **(env or {}))
-        self._may_fork = not env  # Other variables may count only at a process's start.
+        self.may_fork = not env  # Other variables may count only at a process's start.
         self.address = f"tcp://127.0.0.1:{free_port()}"
         self.dashboard_port = free_port()
         self.processes, self.workers, self.clients = [], [], []
@@ -85,11 +85,17 @@ class Cluster:
         self.processes.append(process)
         return process
 
+    def fork(self, name, *arguments, imports=DASK):
+        if not self.may_fork:
+            return self.spawn(name, *arguments)
+        self.processes.append(Forked(imports, clean_env, arguments, self.env, self.home / f"{name}.log"))
+        return self.processes[-1]
+
     def start(self, workers=2, preload=("dask_vitals",), options=("--no-dashboard",), worker_options=()):
         started = self.log().count("Scheduler at")
         flags = [flag for name in preload for flag in ("--preload", name)]
         flags += ["--host", self.address, "--dashboard-address", f"127.0.0.1:{self.dashboard_port}", *options]
-        self.scheduler = self.spawn("scheduler", "-m", "dask", "scheduler", *flags)
+        self.scheduler = self.fork("scheduler", "-m", "dask", "scheduler", *flags)
         self.add_workers(workers, *worker_options)
         wait_for(lambda: self.log().count("Scheduler at") > started, what=self.log)
         wait_for(lambda: self.log().count("Register worker") >= workers, what=self.log)
@@ -107,12 +113,8 @@ class Cluster:
         options = options or ("--no-nanny", "--memory-limit", "0")
         common = ["--nthreads", "1", "--no-dashboard", "--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0"]
         for _ in range(count):
-            arguments = self.address, *common, *options
-            if "--no-nanny" in options and self._may_fork:
-                self.processes.append(ForkedWorker(arguments, self.env, self.home / "workers.log"))
-            else:
-                self.spawn("workers", "-m", "dask", "worker", *arguments)
-            self.workers.append(self.processes[-1])
+            arguments = "-m", "dask", "worker", self.address, *common, *options
+            self.workers.append(self.fork("workers", *arguments, imports=COLLECTIONS))
 
     def log(self, name="scheduler"):
         path = self.home / f"{name}.log"
@@ -129,14 +131,16 @@ class Cluster:
         """Start a user's program, which can read the scheduler's address from sys.argv[1]."""
         path = self.home / "program.py"
         path.write_text(source)
-        return self.spawn("program", path, self.address)
+        return self.fork("program", path, self.address)
 
     def run_script(self, source):
         assert self.script(source).wait(200) == 0, self.log("program")
         return self.log("program")
 
     def run_workload(self, name, scale=1.0):
-        process = self.spawn("workloads", ROOT / "tests/workloads.py", name, self.address, "--scale", scale)
+        process = self.fork(
+            "workloads", ROOT / "tests/workloads.py", name, self.address, "--scale", scale, imports=COLLECTIONS
+        )
         assert process.wait(200) == 0, self.log("workloads")
 
     def scrape(self, timeout=30):
@@ -190,6 +194,12 @@ class Cluster:
         with contextlib.suppress(psutil.Error):
             if exporter := self.exporter():
                 exporter.kill()
+
+
+def forget_peak(pid):
+    """A brief peak is sure to be seen only if it is the process's highest, which earlier tests must not decide."""
+    if psutil.LINUX:
+        Path(f"/proc/{pid}/clear_refs").write_text("5")
 
 
 class PeakMemory:

@@ -14,6 +14,7 @@ from pathlib import Path
 from dask_vitals.observe.fleet import Fleet
 from dask_vitals.probe import remote
 from tests.harness.cluster import Cluster, catch_up
+from tests.harness.forking import COLLECTIONS
 from tests.more_troubles import CASES
 
 
@@ -30,7 +31,7 @@ def run_case(name, home, until_sent=False, **settings):
             ("--dashboard",) if "overload/dashboard" in str(case.verdict) or "health" in name else ("--no-dashboard",)
         )
         cluster.start(options=options, worker_options=("--memory-limit", case.worker_memory))
-        workload = cluster.spawn("workload", "-m", "tests.more_troubles", name, cluster.address)
+        workload = cluster.fork("workload", "-m", "tests.more_troubles", name, cluster.address, imports=COLLECTIONS)
         with contextlib.closing(Fleet(lambda: [cluster.directory], read_only=True)) as fleet:
 
             def look():

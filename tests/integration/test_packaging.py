@@ -28,10 +28,8 @@ def installed(request, tmp_path_factory):
     else:
         pytest.skip("this is not a git checkout")
     subprocess.run([*UV, "venv", "--python", sys.executable, home / "venv"], check=True)
-    subprocess.run(
-        [*UV, "pip", "install", "--compile-bytecode", "--python", home / "venv/bin/python", source], check=True
-    )
-    env = clean_env(PYTHONPATH="", DASK_VITALS__DIRECTORY=home / "recordings", TMPDIR=home)
+    subprocess.run([*UV, "pip", "install", "--python", home / "venv/bin/python", source], check=True)
+    env = clean_env(PYTHONPATH="", PYTHONDONTWRITEBYTECODE="", DASK_VITALS__DIRECTORY=home / "recordings", TMPDIR=home)
     return home / "venv/bin", {"cwd": home, "env": env, "text": True}
 
 

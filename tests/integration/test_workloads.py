@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from tests.harness.cluster import PeakMemory
+from tests.harness.cluster import PeakMemory, forget_peak
 
 SCALE = float(os.environ.get("VITALS_TEST_SCALE", "0.4"))
 core = pytest.mark.core
@@ -45,6 +45,8 @@ def test_healthy_work_raises_nothing(cluster, name):
     ],
 )
 def test_a_spike_gets_its_cause_client_and_peak(cluster, name, cause):
+    forget_peak(cluster.scheduler.pid)
+    cluster.catch_up(0)
     since = time.time()
     with PeakMemory(cluster.scheduler.pid) as outside:
         cluster.run_workload(name, SCALE)
