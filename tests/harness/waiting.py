@@ -11,12 +11,14 @@ def wait_for(condition, seconds=120, what=None):
     """The first truthy result of ``condition``. A server or a series that is not there yet counts as false."""
     deadline, last = time.monotonic() + seconds, None
     while time.monotonic() < deadline:
+        began = time.thread_time()
         try:
             if last := condition():
                 return last
         except (OSError, MissingMetric) as error:
             last = error
-        time.sleep(0.05)
+        # A costly check must leave the cores to what it waits for.
+        time.sleep(min(0.5, 0.05 + 8 * (time.thread_time() - began)))
     raise AssertionError(f"waited {seconds} s for {what() if callable(what) else what or condition}; last: {last!r}")
 
 

@@ -28,16 +28,16 @@ PAIR = re.compile(r"Before:\n\n```python\n(.*?)```\n\nAfter:\n\n```python\n(.*?)
 
 
 def incident(kind, cause):
-    return lambda cluster, since, before: cause in [found.cause for found in cluster.incidents(kind, since=since)]
+    return lambda cluster, before: cause in [found.cause for found in cluster.incidents(kind)]
 
 
 def sent(kind, cause):
-    return lambda cluster, since, before: cause in [i.cause for i in cluster.incidents(kind, since=since) if i.is_sent]
+    return lambda cluster, before: cause in [i.cause for i in cluster.incidents(kind) if i.is_sent]
 
 
 def rise(metric, least, **labels):
     """For alerts that need minutes: the metric behind them."""
-    return lambda cluster, since, before: cluster.scrape()(metric, **labels) - before(metric, **labels) > least
+    return lambda cluster, before: cluster.scrape()(metric, **labels) - before(metric, **labels) > least
 
 
 # (alert, which pair on its page): (the trouble, settings, number of workers)
@@ -95,11 +95,11 @@ def test_before_provokes_and_after_does_not(make_cluster, alert, number):
     def run(code):
         names = {"client": client, "address": cluster.address, "Client": Client, "wait": wait, "folder": cluster.home}
         names |= {"dask": dask, "da": da, "np": np, "os": os, "time": time}
-        since, scrape = time.time() - 0.5, cluster.wait_for_metric("worker_threads_max", lambda _: True)
+        scrape = cluster.wait_for_metric("worker_threads_max", lambda _: True)
         with contextlib.suppress(*((MemoryError, KilledWorker) if code is before else ())):
             exec(compile(code, "runbook.py", "exec"), names)
         cluster.clients += names.get("clients", [])
-        return lambda: names and trouble(cluster, since, scrape)
+        return lambda: names and trouble(cluster, scrape)
 
     seen = run(after)
     cluster.catch_up(2.2)
