@@ -147,8 +147,7 @@ def test_the_demo_profile_gets_a_containers_incidents_to_slack(compose):
     compose("--profile", "demo", "up", "--detach", "demo")
     assert "Client `notebook` sent 320 MiB" in compose.wait_for("demo", "data inside a task graph")["text"]
     assert "Client `nightly-report` fetched 320 MiB" in compose.wait_for("demo", "a result download")["text"]
-    # With under a quarter of a core, the title rightly blames the machine.
-    assert "s in garbage collection" in compose.wait_for("demo", "froze")["text"]
+    assert "s in garbage collection" in compose.wait_for("demo", "in garbage collection")["text"]
     assert "<code>nightly-report</code>" in fetch(f"http://127.0.0.1:{compose.ports['VITALS_INBOX_PORT']}/")
     compose("--profile", "demo", "stop", "demo")
     wait_for(lambda: compose.query('dask_vitals_scheduler_state{dask_cluster="demo"} == 0'))

@@ -42,7 +42,10 @@ def test_the_demo_shows_three_verdicts_and_leaves_nothing_running(installed, req
     shown = subprocess.check_output([programs / "dask-vitals", "demo"], **options | {"env": env})
     verdicts, _, messages = shown.partition("What the Slack stand-in received")
     assert all(f"· {cause} ·" in verdicts for cause in ("graph_data", "result_gather", "gc"))
-    assert messages.count("demo: ") == 3 if with_stack else "apt install prometheus" in shown
+    # A busy machine may also freeze the scheduler in between, which is then rightly told.
+    titles = re.findall(r"demo: (.*)", messages)
+    planned = [title for title in titles if "froze" not in title or "garbage collection" in title]
+    assert len(planned) == 3 if with_stack else "apt install prometheus" in shown, shown
     left = [p for p in psutil.process_iter(["cmdline"]) if str(options["cwd"]) in " ".join(p.info["cmdline"] or ())]
     assert left == []
 

@@ -25,8 +25,8 @@ def fetch_results(client: Any) -> None:
 
 
 def _collect_for(seconds: float) -> None:
-    deadline = time.monotonic() + seconds
-    while time.monotonic() < deadline:
+    deadline = time.thread_time() + seconds  # By the wall clock, a busy machine would rightly get the blame.
+    while time.thread_time() < deadline:
         gc.collect()
 
 
@@ -40,10 +40,29 @@ class Mishap:
     client: str
     provoke: Callable[[Any], None]
     kind: Kind
+    words: str = ""  # In the headline. A busy machine can add incidents of its own.
 
 
 MISHAPS = (
-    Mishap("A notebook passes 320 MiB of random bytes to its tasks.", "notebook", embed_data, Kind.MEMORY_SPIKE),
-    Mishap("A report fetches 320 MiB of random bytes.", "nightly-report", fetch_results, Kind.MEMORY_SPIKE),
-    Mishap("The scheduler is made to run full collections for 4 s.", "admin", collect_garbage, Kind.STALL),
+    Mishap(
+        "A notebook passes 320 MiB of random bytes to its tasks.",
+        "notebook",
+        embed_data,
+        Kind.MEMORY_SPIKE,
+        "task graph",
+    ),
+    Mishap(
+        "A report fetches 320 MiB of random bytes.",
+        "nightly-report",
+        fetch_results,
+        Kind.MEMORY_SPIKE,
+        "result download",
+    ),
+    Mishap(
+        "The scheduler is made to run full collections for 4 s.",
+        "admin",
+        collect_garbage,
+        Kind.STALL,
+        "garbage collection",
+    ),
 )

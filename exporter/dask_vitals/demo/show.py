@@ -29,6 +29,10 @@ from dask_vitals.stack.processes import Processes
 _PAUSE_SECONDS = 110
 
 
+def _are_all_told(messages: list[Message]) -> bool:
+    return all(any(mishap.words in message.plain()[0] for message in messages) for mishap in MISHAPS)
+
+
 def once(console: Console, stop: threading.Event) -> None:
     with ExitStack() as cleanup:
         scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="dask-vitals-demo-")))
@@ -59,7 +63,9 @@ def once(console: Console, stop: threading.Event) -> None:
             seen, running = len(verdicts), background.submit(cluster.provoke, mishap)
             processes.wait_until(lambda: pump() and running.done(), "the workload")
             running.result()
-            processes.wait_until(lambda: pump() and mishap.kind in [v.kind for v in verdicts[seen:]], "a verdict")
+            processes.wait_until(
+                lambda: pump() and any(mishap.words in v.headline for v in verdicts[seen:]), "a verdict"
+            )
             for verdict in verdicts[seen:]:
                 console.print(terminal.render(verdict))
 
@@ -70,7 +76,7 @@ def once(console: Console, stop: threading.Event) -> None:
                 f"To see the Slack messages too, install Prometheus and Alertmanager. {native.HOW_TO_INSTALL}"
             )
             return
-        processes.wait_until(lambda: pump() and len(messages) >= len(MISHAPS), "the Slack messages", 45)
+        processes.wait_until(lambda: pump() and _are_all_told(messages), "the Slack messages", 45)
         console.rule("What the Slack stand-in received", align="left")
         for message in messages:
             title, text = message.plain()
