@@ -98,7 +98,7 @@ def test_death_while_frozen_keeps_the_stalls_cause(make_cluster):
     cluster = make_cluster(stall_threshold="1s").start(workers=0)
     client = cluster.client()
     client.loop.add_callback(client._run_on_scheduler, mischief.hold, 1, 60)
-    wait_for(lambda: cluster.incidents("stall"))
+    wait_for(lambda: [stall for stall in cluster.incidents("stall") if stall.cause == "handler"])
     kill(cluster)
     (death,) = cluster.incidents("death")
     assert death.cause == "handler"

@@ -56,7 +56,7 @@ def test_a_scheduler_starts_and_stops_on_a_folder_that_hangs(disk, make_cluster)
 
 
 def test_a_freeze_that_the_probe_does_not_confirm_is_withdrawn(make_cluster):
-    cluster = make_cluster(stall_threshold="1s").start(workers=0)
+    cluster = make_cluster(stall_threshold="4s").start(workers=0)
     client, gate = cluster.client(), cluster.home / "gate"
     cluster.wait_for_metric("scheduler_up")
     client.run_on_scheduler(faults.hold_the_watcher_until, str(gate))

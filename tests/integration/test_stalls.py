@@ -73,11 +73,19 @@ def test_a_large_submission_and_its_cancellation(make_cluster):
     cluster.wait_for_metric("handler_seconds_total", lambda seconds: seconds > 0.3, handler="cancel-keys")
 
 
+def stalls_from(cluster, function, *arguments, **options):
+    client = cluster.client()
+    client.run_on_scheduler(mischief.nothing)  # On a slow machine, a first client's imports are a stall.
+    cluster.catch_up()
+    since = time.time() - 0.5  # A stall counts from the timer that it made late.
+    client.run_on_scheduler(function, *arguments, **options)
+    return cluster.wait_for_incidents("stall", since=since)
+
+
 @pytest.mark.core
 def test_a_blocking_call_is_named_with_its_stack(cluster):
-    client, started = cluster.client(), time.time()
-    client.run_on_scheduler(mischief.hold, 1, 2)
-    (stall,) = cluster.wait_for_incidents("stall")
+    started = time.time()
+    (stall,) = stalls_from(cluster, mischief.hold, 1, 2)
     assert stall.cause == "handler"
     assert "run_on_scheduler" in stall.headline
     assert stall.stack[-1].endswith("in hold")
@@ -85,13 +93,11 @@ def test_a_blocking_call_is_named_with_its_stack(cluster):
 
 
 def test_a_call_that_holds_the_gil_is_not_taken_for_a_stopped_process(cluster):
-    cluster.client().run_on_scheduler(mischief.sleep_with_the_gil, 2)
-    assert [stall.cause for stall in cluster.wait_for_incidents("stall")] == ["handler"]
+    assert [stall.cause for stall in stalls_from(cluster, mischief.sleep_with_the_gil, 2)] == ["handler"]
 
 
 def test_a_block_outside_any_handler_is_unknown(cluster):
-    cluster.client().run_on_scheduler(mischief.block_soon, seconds=2)
-    assert [stall.cause for stall in cluster.wait_for_incidents("stall")] == ["unknown"]
+    assert [stall.cause for stall in stalls_from(cluster, mischief.block_soon, seconds=2)] == ["unknown"]
 
 
 def test_a_stopped_process_is_reported_while_stopped_and_counted_once(cluster):

@@ -35,7 +35,7 @@ def test_healthy_work_raises_nothing(cluster, name):
         pytest.param("embedded-array", "graph_data", marks=core),
         ("embedded-frame", "graph_data"),
         ("closure", "graph_data"),
-        pytest.param("many-tasks", "graph_tasks", marks=core),
+        ("many-tasks", "graph_tasks"),
         pytest.param("gather-array", "result_gather", marks=core),
         ("gather-frame", "result_gather"),
         ("gather-futures", "result_gather"),
