@@ -127,6 +127,12 @@ class Opaque:
         self.data = os.urandom(nbytes)
 
 
+class SlowToSend(Opaque):
+    def __reduce__(self):
+        time.sleep(4)
+        return bytes, (self.data,)
+
+
 class Cyclic(Opaque):
     def __init__(self, nbytes):
         super().__init__(nbytes)

@@ -11,7 +11,7 @@ import pytest
 
 import dask_vitals
 from dask_vitals.model import VitalsError
-from tests import jobs
+from tests import jobs, mischief
 from tests.harness.cluster import MiB, cli
 from tests.harness.waiting import wait_for
 
@@ -57,6 +57,15 @@ def test_a_job_agrees_with_the_clocks_of_its_client_and_its_workers(cluster):
     assert job["operations"][0]["name"] == "burn"
     assert min(job["bytes_in"], job["bytes_out"]) > 0
     assert min(job["scheduler_peak_bytes"], job["worker_peak_bytes"]) > 30 * MiB
+
+
+def test_a_long_download_is_part_of_its_job(cluster):
+    client = watched(cluster, "patient")
+    seconds = timed(lambda: client.submit(mischief.SlowToSend, 20 * MiB, pure=False).result())
+    (job,) = jobs_of(client)
+    assert job["duration_seconds"] == pytest.approx(seconds, rel=0.05)
+    assert job["phase_seconds"]["result_gather"] >= 4
+    assert job["bytes_out"] == pytest.approx(20 * MiB, rel=0.01)
 
 
 def two_at_once(cluster, *functions):

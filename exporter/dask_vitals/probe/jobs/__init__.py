@@ -145,7 +145,7 @@ class Jobs(Signal):
             if book := self._book_with(key, work.client) or next(sampled, None):
                 if work.ended is None:
                     self._downloads.append(download)
-                book.note_download(work.started, work.ended, work.nbytes or work.small_bytes)
+                book.note_download(work.started, work.ended, work.nbytes or work.small_bytes, monotonic())
             yield
 
     def _file(self, now: float) -> Walk:

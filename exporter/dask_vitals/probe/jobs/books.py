@@ -121,10 +121,10 @@ class Book:
         self.computed = max(self.last_built, min(now, max(since, self.last_stop) if exact else guess))
         self.ended = max(self.ended, self.computed)
 
-    def note_download(self, started: float, ended: float | None, nbytes: int) -> None:
+    def note_download(self, started: float, ended: float | None, nbytes: int, now: float) -> None:
         if self.computed is None or started - self.ended < _DOWNLOAD_PAUSE_SECONDS:
             if ended is None:
-                self.ended = max(self.ended, started)
+                self.ended = max(self.ended, now)  # Or the job would be filed before its result has arrived.
             else:
                 self.ended, self.gather = max(self.ended, ended), self.gather + ended - started
         self.bytes_out += 0 if ended is None else nbytes
