@@ -22,6 +22,16 @@ ADVICE = {
         "other graphs may load all their inputs at once and use more memory."
     )
 }
+_WHILE_HARMLESS = (
+    "Change nothing unless workers run short of memory. If they do, try `distributed.scheduler.worker-saturation: inf`."
+)
+
+
+def _does_harm(spell: Starvation) -> bool:
+    if spell.under_pressure:
+        return spell.starved_seconds >= _WITH_PRESSURE_SECONDS
+    # In ordinary graphs, many tasks become ready at once now and then, and those moments add up in a long job.
+    return spell.starved_seconds >= max(_PERSISTENT_SECONDS, spell.duration / 2)
 
 
 def diagnose(run: Run, spell: Starvation) -> list[Incident]:
@@ -32,7 +42,7 @@ def diagnose(run: Run, spell: Starvation) -> list[Incident]:
     )
     evidence += " A P2P shuffle was running." if spell.shuffling else ""
     evidence += " Workers were spilling or paused." if spell.under_pressure else ""
-    enough = _WITH_PRESSURE_SECONDS if spell.under_pressure else _PERSISTENT_SECONDS
+    harmful = _does_harm(spell)
     incident = Incident(
         kind=Kind.STARVATION,
         cause=Cause.PRIORITY_INVERSION,
@@ -41,8 +51,8 @@ def diagnose(run: Run, spell: Starvation) -> list[Incident]:
         duration_seconds=spell.duration,
         headline=f"queued {queued} tasks are shut out by {running}",
         evidence=evidence,
-        advice=ADVICE[Cause.PRIORITY_INVERSION],
-        severity=Severity.WARNING if spell.starved_seconds >= enough else Severity.INFO,
+        advice=ADVICE[Cause.PRIORITY_INVERSION] if harmful else _WHILE_HARMLESS,
+        severity=Severity.WARNING if harmful else Severity.INFO,
         key=str(spell.id),
         ongoing=spell.ongoing,
     )
@@ -53,6 +63,6 @@ DIAGNOSER = Diagnoser(
     Kind.STARVATION,
     ADVICE,
     (Alert("DaskQueueStarved", "Urgent tasks are shut out by less urgent ones.", "workers"),),
-    "It is sent from 30 s, or from 2 s if workers spill or pause.",
+    "It is sent from 30 s if the queue was shut out for half of the time, or from 2 s if workers spill or pause.",
     {Starvation: diagnose},
 )
