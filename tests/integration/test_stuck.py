@@ -1,5 +1,6 @@
 import time
 
+import dask_vitals
 from tests import mischief
 from tests.harness.cluster import cli
 from tests.harness.waiting import wait, wait_for
@@ -15,12 +16,23 @@ def test_pending_work_shows_at_once_and_stuck_work_says_when_it_moves_again(make
     assert patient.incidents() == []
 
     hasty.wait_for_metric("incident_message", cause="unmet_requirement")
-    assert "fault  Work is stuck" in cli("doctor", hasty.address, env=hasty.env).stdout
+    shown = cli("doctor", hasty.address, env=hasty.env).stdout
+    assert "fault  Work is stuck" in shown
+    assert '--resources "GPU=1"' in shown
     hasty.add_workers(1, "--no-nanny", "--resources", "GPU=1")
     assert futures[1].result() == 1
     (news,) = hasty.wait_for_metric("incident_message", severity="info").all("incident_message", severity="info")
     assert news.labels["headline"].startswith("work moves again")
     assert [incident["recovered"] for incident in hasty.explain()] == [True]
+
+
+def test_doctor_calls_an_unnamed_client_by_its_script(make_cluster):
+    cluster = make_cluster(stuck_threshold="1s").start(workers=1)
+    dask_vitals.watch(client := cluster.client(None))
+    future = client.submit(abs, -1, resources={"GPU": 1})
+    (stuck,) = wait_for(lambda: cluster.incidents("stuck"))
+    assert stuck.caller.replace("`", "'") in cli("doctor", cluster.address, env=cluster.env).stdout
+    assert future.status == "pending"
 
 
 def test_a_worker_that_freezes_when_asked_for_its_stack_holds_up_nothing(make_cluster):

@@ -49,8 +49,8 @@ def _tiny_tasks(job: Job) -> Finding | None:
     each = f"{mean * 1000:.2g} ms" if mean >= 1e-5 else "under 0.01 ms"
     return Finding(
         Flaw.TINY_TASKS,
-        f"Its {count(job.finished_tasks, 'task')} took {each} each, so about {span(overhead)} of its "
-        f"{span(job.duration)} went into handling them.",
+        f"Its {count(job.finished_tasks, 'task')} ran for {each} each, so about {span(overhead)} of its "
+        f"{span(job.duration)} went into Dask's own handling of them.",
         fixes.for_tasks(Contents(library=job.library), int(float(f"{max(2, factor):.1g}"))),
     )
 

@@ -30,13 +30,16 @@ def client(client_id: str | None) -> str:
     return f"client `{client_name(client_id)}`" if client_id else "an unidentified client"
 
 
-def with_caller(incident: Incident, callers: dict[str, str]) -> Incident:
+def naming_callers(text: str, callers: dict[str, str]) -> str:
     """A client without a name is called by its script, user and host, where those are known."""
-    evidence = incident.evidence
     for client_id, caller in callers.items():
         phrase, shown = client(client_id), _shown(caller)
-        evidence = evidence.replace(phrase, shown).replace(sentence(phrase)[:-1], shown)
-    caller = callers.get(incident.client or "", "")
+        text = text.replace(phrase, shown).replace(sentence(phrase)[:-1], shown)
+    return text
+
+
+def with_caller(incident: Incident, callers: dict[str, str]) -> Incident:
+    evidence, caller = naming_callers(incident.evidence, callers), callers.get(incident.client or "", "")
     return replace(incident, evidence=evidence, caller=_shown(caller) or None) if callers else incident
 
 

@@ -64,6 +64,8 @@ def _no_worker_fits(run: Run, holdup: Holdup) -> _Verdict | None:
     elif requirement.sort != "resource":
         evidence = f"Of {workers}, none fits."
         advice = "Correct `workers=`, or pass `allow_other_workers=True`. A worker that restarts gets a new address."
+    if requirement.sort == "resource" and requirement.name.isidentifier():
+        advice = ADVICE[Cause.UNMET_REQUIREMENT].replace("NAME=1", f"{requirement.name}={requirement.needed:.12g}")
     if holdup.scaling_up:
         evidence += " More workers have been requested."
     headline = f"{pending.tasks_of(holdup)} cannot run without {pending.wanted(requirement)}"

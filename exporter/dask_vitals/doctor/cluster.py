@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dask_vitals.client import link
-from dask_vitals.diagnosis import pending, stuck
+from dask_vitals.diagnosis import pending, phrases, stuck
 from dask_vitals.doctor.findings import Finding
 from dask_vitals.model import GiB, Run, Standstill, Status
 from dask_vitals.probe import remote
@@ -71,18 +71,18 @@ def check_pending(facts: ClusterFacts) -> Iterator[Finding]:
     """What is pending now, judged as if it had lasted. Only what has is a fault."""
     if not facts.probe or "pending" not in facts.probe:
         return
-    holdups = codec.decode(facts.probe["pending"], Status).pending.values()
+    status = codec.decode(facts.probe["pending"], Status)
+    holdups = status.pending.values()
     run = Run("", facts.probe["cluster"], "", 0.0, 0, 0, 0.0, stuck_threshold=facts.probe["stuck_threshold"])
     for holdup in holdups:
+        what = phrases.naming_callers(pending.describe(holdup), status.callers)
         verdicts = [i for i in stuck.diagnose(run, Standstill(0, 0.0, holdup.seconds, True, holdup)) if i.is_sent]
         if not verdicts:
-            yield Finding("ok", pending.describe(holdup))
+            yield Finding("ok", what)
         elif holdup.seconds < run.stuck_threshold:
-            yield Finding("advice", pending.describe(holdup), f"If it stays so: {verdicts[0].advice}")
+            yield Finding("advice", what, f"It may yet move. {verdicts[0].advice}")
         else:
-            yield Finding(
-                "fault", f"Work is stuck: {verdicts[0].headline}. {pending.describe(holdup)}", verdicts[0].advice
-            )
+            yield Finding("fault", f"Work is stuck: {verdicts[0].headline}. {what}", verdicts[0].advice)
     if not holdups:
         yield Finding("ok", "No work has been pending for more than a moment.")
 

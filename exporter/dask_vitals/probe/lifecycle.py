@@ -82,10 +82,10 @@ class Probe:
         self.run = run = _describe_run(scheduler, settings)
         self.hooks, self.pace = Hooks(), Pace()
         self._scheduler = scheduler
-        self._episodes = Episodes()
+        self.episodes = Episodes()
         self._stopping = threading.Event()
         self._warned_of = 0.0
-        self.scribe = Scribe(settings.directory, run, self._episodes, self.hooks.add("scribe", "reliably"))
+        self.scribe = Scribe(settings.directory, run, self.episodes, self.hooks.add("scribe", "reliably"))
         self._chores = Chores(settings, dashboard_host(scheduler), self.scribe, self.hooks, self._stopping)
         self._thread = threading.Thread(target=self._watch, name="dask-vitals", daemon=True)
         self._process = process.OwnProcess()
@@ -99,7 +99,7 @@ class Probe:
         run, scribe, own = self.run, self.scribe, self._process
         self.ledger = ledger = Ledger(own.rss, self._write_moment)
         self.signals = signals = Signals(
-            self._scheduler, run, self.settings, ledger, self._episodes, scribe, own, self.pace
+            self._scheduler, run, self.settings, ledger, self.episodes, scribe, own, self.pace
         )
         self._watcher = Watcher(run, scribe, own, ledger, signals.on_tick, signals.report, self._moment, self.pace)
         self._watcher_hook = self.hooks.add("watcher", "reliably")
@@ -151,7 +151,7 @@ class Probe:
             tick()
         self.signals.on_close()
         self._watcher.finish()
-        self._episodes.end_all()
+        self.episodes.end_all()
         self._unhook()
         if _probes.get(self._scheduler.id) is self:
             del _probes[self._scheduler.id]

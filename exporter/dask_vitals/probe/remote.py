@@ -31,12 +31,14 @@ async def _soon(condition: Callable[[], object]) -> None:
 
 def _description(scheduler: Any, probe: lifecycle.Probe, served: bool | None) -> dict[str, Any]:
     writer = probe.scribe.writer
+    pending, known = probe.signals.standstills.pending, probe.episodes.callers
+    callers = {client: known[client] for holdup in pending.values() if (client := holdup.client or "") in known}
     return {
         "cluster": probe.run.cluster,
         "run": probe.run.id,
         "recording": str(probe.scribe.path),
         "write_errors": writer.errors if writer else 0,
-        "pending": codec.encode(Status(0.0, pending=probe.signals.standstills.pending)),
+        "pending": codec.encode(Status(0.0, pending=pending, callers=callers)),
         "stuck_threshold": probe.run.stuck_threshold,
         "allowance": next((s.allowance() for s in probe.signals.all if isinstance(s, Guard) and s.hook.active), None),
         "disk_hangs": served is None,

@@ -34,7 +34,7 @@ USE_COLOURS: dict[str, str] = {
 }
 _CAVEATS = {
     WALL_SPLIT: "The split of wall time is an estimate, since its steps overlap, or another job ran the same function.",
-    WORKER_SPLIT: "The split of worker time is an estimate, since jobs overlapped or not all workers have reported.",
+    WORKER_SPLIT: "The split of worker time is an estimate, as when jobs overlap or heartbeats are still to come.",
     CLIENT_TIME: "The client's own time and line are missing, since it is not watched.",
 }
 Slice = tuple[str, float, float, str]  # words, seconds, share, colour
@@ -81,7 +81,8 @@ def operations(job: Job) -> str:
 
 
 def caveats(job: Job) -> str:
-    return " ".join(sentence for estimate, sentence in _CAVEATS.items() if estimate in job.estimated)
+    estimates = [estimate for estimate in job.estimated if estimate != WORKER_SPLIT or job.busy_seconds]
+    return " ".join(sentence for estimate, sentence in _CAVEATS.items() if estimate in estimates)
 
 
 def lines(account: Account) -> list[str]:
