@@ -6,10 +6,10 @@ import gc
 import os
 import sys
 import time
-import tracemalloc
-from collections import Counter
+from collections import Counter, defaultdict, deque
 from typing import Any
 
+_PLAIN = (dict, defaultdict, Counter, list, tuple, set, frozenset, deque, str, bytes, int, float)
 longest: dict[str, float] = {}
 pauses: list[float] = []
 _steps: Counter[str] = Counter()
@@ -113,11 +113,18 @@ def add_simulated_workers(dask_scheduler: Any, count: int) -> None:
         dask_scheduler.workers[address] = worker
 
 
-def probe_memory() -> int:
-    """Bytes that the probe's own code has allocated and not freed."""
+def probe_memory(dask_scheduler: Any) -> int:
+    """The bytes of the probe's own objects, and of the containers, text and numbers that they hold."""
     gc.collect()
-    own = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/dask_vitals/*")])
-    return sum(trace.size for trace in own.traces)
+    seen, total = set(map(id, vars(dask_scheduler).values())), 0
+    waiting = [found for found in gc.get_objects() if str(type(found).__module__).startswith("dask_vitals")]
+    while waiting:
+        found = waiting.pop()
+        if id(found) not in seen and (type(found) in _PLAIN or str(type(found).__module__).startswith("dask_vitals")):
+            seen.add(id(found))
+            total += sys.getsizeof(found)
+            waiting += gc.get_referents(found)
+    return total
 
 
 def count_steps() -> None:

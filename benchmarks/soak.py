@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import os
 import time
-import tracemalloc
 from collections.abc import Iterator
 from typing import Any
 
@@ -31,14 +30,14 @@ def _round(made: Any, number: int) -> None:
         if number % 10 == 0:
             client.submit(os.urandom, 150 * MB, pure=False).result()
         client.retire_workers(list(client.nthreads())[:1], close_workers=True)
-    time.sleep(3)
+    time.sleep(5)
     made.scrape()
 
 
 def run() -> Iterator[Row]:
     with cluster() as made:
+        made.may_fork = True  # Nothing is compared, and starting workers afresh would be most of the work.
         client = made.start(workers=1).client()
-        client.run_on_scheduler(tracemalloc.start)
         started, marks = time.monotonic(), list(range(5, MINUTES + 1, 5))
         for number in itertools.count():
             _round(made, number)
