@@ -21,7 +21,7 @@ def main(names: list[str]) -> None:
     for name in names or COST:
         print(f"Running {name}...", file=sys.stderr)
         for row in importlib.import_module(f"benchmarks.{name}").run():
-            print(f"  {row.measure}: {row.ours}", file=sys.stderr)
+            print(f"  {row.measure}:", row.ours, row.other, row.noise and f"noise: {row.noise}", file=sys.stderr)
             table.add_row(row.measure, row.ours, row.other, row.noise, row.target)
     Console(markup=False).print(table)
 
