@@ -65,6 +65,7 @@ if __name__ == "__main__":
     settles_at(4)
     client.retire_workers(list(client.nthreads())[:1])
     settles_at(3)
+    dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"})  # Or it gives up on workers that start slowly.
     client.restart()
     local.adapt(minimum=0, maximum=0, interval="100ms", wait_count=1)
     settles_at(0)
