@@ -82,8 +82,11 @@ wait(held)
 cluster.scale(0)
 until_no_workers()
 del held
-cluster.adapt(minimum_jobs=0, maximum_jobs=2, interval="200ms", wait_count=2)
+# Without a minimum, Dask keeps cancelling a job whose workers are slow to start.
+cluster.adapt(minimum_jobs=1, maximum_jobs=1, interval="200ms", wait_count=2)
+client.wait_for_workers(2)
 client.gather(client.map(time.sleep, [0.1] * 40, pure=False))
+cluster.adapt(minimum_jobs=0, maximum_jobs=2, interval="200ms", wait_count=2)
 until_no_workers()
 """
     jobqueue(cluster, "elastic", steps, processes=2)
