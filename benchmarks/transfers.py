@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.common import BARE, MB, PROBED, Row, against_bare, cluster
+from tests.harness.cluster import forget_peak
 from tests.harness.waiting import wait, wait_for
 
 ROUNDS = 60
@@ -27,7 +28,7 @@ def _once(kind: str, made: Any) -> tuple[float, int]:
     client, process = made.clients[0], Path(f"/proc/{made.scheduler.pid}")
     result = client.submit(np.ones, DATA.size if kind == "gather" else 1, "u1", pure=False)
     wait(result)
-    (process / "clear_refs").write_text("5")  # Resets the kernel's own record of the peak.
+    forget_peak(made.scheduler.pid)
     started = time.perf_counter()
     if kind == "graph":
         client.submit(len, DATA, key=f"graph-{random.random()}").result()

@@ -60,9 +60,10 @@ class Restarts:
                     ):
                         self._see(task, worker)
             yield None
-        repeated = [(task, self._cut_short(past)) for task, past in self._followed.items() if len(past.attempts) > 1]
         repeated = [
-            (task, attempts) for task, attempts in repeated if attempts and not self._followed[task].gets_further
+            (task, attempts)
+            for task, past in self._followed.items()
+            if len(past.attempts) > 1 and not past.gets_further and (attempts := self._cut_short(past))
         ]
         if repeated:
             task, attempts = min(repeated, key=lambda item: (-len(item[1]), self._followed[item[0]].began))
