@@ -77,19 +77,20 @@ def stalls_from(cluster, function, *arguments, **options):
     client = cluster.client()
     client.run_on_scheduler(mischief.nothing)  # On a slow machine, a first client's imports are a stall.
     cluster.catch_up()
-    since = time.time() - 0.5  # A stall counts from the timer that it made late.
+    started = time.time()
     client.run_on_scheduler(function, *arguments, **options)
-    return cluster.wait_for_incidents("stall", since=since)
+    stalls = cluster.wait_for_incidents("stall", since=started - 0.5)  # One counts from the timer that it made late.
+    assert all(stall.duration_seconds <= time.time() - started for stall in stalls)
+    return stalls
 
 
 @pytest.mark.core
 def test_a_blocking_call_is_named_with_its_stack(cluster):
-    started = time.time()
     (stall,) = stalls_from(cluster, mischief.hold, 1, 2)
     assert stall.cause == "handler"
     assert "run_on_scheduler" in stall.headline
     assert stall.stack[-1].endswith("in hold")
-    assert 1.8 <= stall.duration_seconds <= time.time() - started
+    assert stall.duration_seconds >= 1.8
 
 
 def test_a_call_that_holds_the_gil_is_not_taken_for_a_stopped_process(cluster):
