@@ -21,7 +21,7 @@ from alerts.build import (
     state,
     unless_told,
 )
-from dask_vitals.diagnosis.advice import ADVICE
+from dask_vitals.diagnosis.kinds import ADVICE
 
 _PERCENT = "{{ $value | humanizePercentage }}"
 _NUMBER = '{{ printf "%.0f" $value }}'

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from benchmarks.common import MB, Row, cluster, cpu_seconds
-from dask_vitals.model import MOMENT_SECONDS, Moment, Recording
+from dask_vitals.model import MOMENT_SECONDS, LiveState, Recording
 from dask_vitals.observe.survey import survey
 from dask_vitals.recording import layout
 from dask_vitals.recording.writer import Writer
@@ -25,7 +25,7 @@ def _measure(made: Any, real: Recording, writers: list[Writer]) -> tuple[float, 
     assert real.status
     while (elapsed := time.monotonic() - started) < WARM_UP + SECONDS:
         for writer in writers:
-            writer.write(layout.MOMENT, Moment(time.time(), 100 * MB))
+            writer.write(layout.MOMENT, LiveState(time.time(), 100 * MB))
             if elapsed >= status_due:
                 writer.write(layout.STATUS, replace(real.status, time=time.time()))
         status_due += elapsed >= status_due
@@ -33,7 +33,7 @@ def _measure(made: Any, real: Recording, writers: list[Writer]) -> tuple[float, 
             before = before or (cpu_seconds(exporter.pid), elapsed)
         began = time.monotonic()
         if before and elapsed >= scrape_due:
-            scrape_due = max(scrape_due, elapsed) + 1.85  # Checked once a Moment, so this averages 2 s.
+            scrape_due = max(scrape_due, elapsed) + 1.85  # Checked once a live state, so this averages 2 s.
             assert fetch(f"http://127.0.0.1:{made.port}/metrics").count("\ndask_vitals_tasks{") == 7 * (
                 len(writers) + 1
             )

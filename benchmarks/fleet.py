@@ -14,7 +14,7 @@ from typing import Any
 import psutil
 
 from benchmarks.common import MB, Row, cluster, cpu_seconds
-from dask_vitals.model import MOMENT_SECONDS, Moment, Status
+from dask_vitals.model import MOMENT_SECONDS, LiveState, Status
 from dask_vitals.recording import layout
 from tests.harness.metrics import fetch
 from tests.harness.ports import free_port
@@ -30,7 +30,7 @@ def _replay(runs: list[Any], status: Status, stop: threading.Event) -> None:
     while not stop.wait(MOMENT_SECONDS):
         turn += 1
         for number, run in enumerate(runs):
-            run.writer.write(layout.MOMENT, Moment(time.time(), 100 * MB + turn))
+            run.writer.write(layout.MOMENT, LiveState(time.time(), 100 * MB + turn))
             if (turn + number) % 3 == 0:
                 run.writer.write(layout.STATUS, replace(status, time=time.time()))
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from benchmarks.common import MB, Row, cluster
 from benchmarks.cpu import one_at_a_time
-from dask_vitals.model import PHASES, OpenEpisodes, OpenJobs, Pulse, Recording
+from dask_vitals.model import PHASES, OpenEpisodes, OpenJobs, Recording, TimelinePoint
 from dask_vitals.observe.survey import survey
 from dask_vitals.recording import layout
 from dask_vitals.recording.writer import Writer
@@ -34,7 +34,9 @@ def _write(directory: Path, real: Recording, number: int, rises: int, pulses: in
     for step in range(pulses):
         rss, held = chance.randrange(100 * MB, 200 * MB), chance.randrange(1000 * MB)
         phase = PHASES[step // 20 % len(PHASES)]
-        writer.write(layout.PULSES, Pulse(round(began + step, 2), rss, phase, chance.randrange(9999), 0.0, held, 0.5))
+        writer.write(
+            layout.PULSES, TimelinePoint(round(began + step, 2), rss, phase, chance.randrange(9999), 0.0, held, 0.5)
+        )
     for step in range(jobs):
         writer.write(layout.JOBS, replace(real.jobs[0], id=step, started=began + step * pulses / jobs))
     writer.write(layout.OPEN_JOBS, OpenJobs((), jobs))

@@ -43,7 +43,7 @@ def run_probe_timers(dask_scheduler: Any) -> None:
     if probe := _probe(dask_scheduler):
         for _ in probe.signals.jobs.walk():
             pass
-        probe.signals.heartbeat.due = time.monotonic() + 3600
+        probe.signals.loop_timer.due = time.monotonic() + 3600
         probe._watcher.tick()
 
 
@@ -64,7 +64,7 @@ def collection_times() -> tuple[float, float]:
 
 def time_probe(dask_scheduler: Any) -> None:
     """Track the longest CPU time of each of the probe's own entry points, less any collection inside it."""
-    from dask_vitals.probe.core import heartbeat, ledger, slicing
+    from dask_vitals.probe.core import ledger, loop_timer, slicing
 
     def timed(owner: Any, name: str) -> None:
         original = getattr(owner, name)
@@ -80,8 +80,8 @@ def time_probe(dask_scheduler: Any) -> None:
     # A thread that waits for the GIL wakes at this interval, which is CPU time without holding anything.
     sys.setswitchinterval(0.1)
     time_collections()
-    timed(heartbeat.Heartbeat, "_beat")
-    timed(slicing.Surveys, "_advance")
+    timed(loop_timer.LoopTimer, "_beat")
+    timed(slicing.Walks, "_advance")
     timed(ledger.Ledger, "mark")
     timed(_probe(dask_scheduler)._watcher, "tick")
 

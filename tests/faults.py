@@ -9,7 +9,9 @@ import time
 
 from distributed import Client
 
-from dask_vitals.probe import graphs, lifecycle, relief
+from dask_vitals.probe import lifecycle
+from dask_vitals.probe.remedies import relief
+from dask_vitals.probe.taps import graphs
 from dask_vitals.recording import folder
 from tests.mischief import kept, wait_until_there_is
 

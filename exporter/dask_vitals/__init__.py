@@ -7,9 +7,14 @@ from __future__ import annotations
 
 import importlib
 import logging
+import sys
 from typing import Any
 
+from dask_vitals import aliases
+
 __all__ = ["VitalsWarning", "dask_setup", "dask_teardown", "report", "unwatch", "watch"]
+
+sys.meta_path.insert(0, aliases.Importer())
 
 
 class VitalsWarning(UserWarning):

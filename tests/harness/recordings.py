@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 from dask_vitals.cli import main
 from dask_vitals.host import process
-from dask_vitals.model import Contribution, MiB, Moment, OpenEpisodes, Rise, Run, Status
+from dask_vitals.model import Contribution, LiveState, MemorySpike, MiB, OpenEpisodes, Run, Status
 from dask_vitals.recording import layout
 from dask_vitals.recording.writer import Writer
 from tests.harness.metrics import Metrics
@@ -29,7 +29,7 @@ def writer_in(directory, name="test", **facts):
 
 def rise(number):
     culprit = Contribution("scatter", number, f"client-{number}", 200 * MiB, 200 * MiB, 200 * MiB)
-    return Rise(number, float(number), 1.0, False, 100 * MiB, 300 * MiB, 200 * MiB, contributions=(culprit,))
+    return MemorySpike(number, float(number), 1.0, False, 100 * MiB, 300 * MiB, 200 * MiB, contributions=(culprit,))
 
 
 def closed_recording(directory, name="test", rises=5):
@@ -68,7 +68,7 @@ class WrittenRun:
         self.speak()
 
     def speak(self, now=None):
-        self.writer.write(layout.MOMENT, Moment(now or time.time(), 100 * MiB))
+        self.writer.write(layout.MOMENT, LiveState(now or time.time(), 100 * MiB))
         self.writer.write(layout.STATUS, Status(now or time.time()))
 
     def spike(self, client, started=None):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from dask_vitals.model import Moment, Pulse, Status
+from dask_vitals.model import LiveState, Status, TimelinePoint
 from dask_vitals.observe.survey import survey
 from dask_vitals.recording import folder, layout
 from tests.harness.cluster import MiB
@@ -18,10 +18,10 @@ from tests.harness.waiting import wait_for
 def _write_until_killed(directory, name, ready):
     writer = writer_in(directory, name)
     for number in range(10**9):
-        writer.write(layout.MOMENT, Moment(time.time(), number))
+        writer.write(layout.MOMENT, LiveState(time.time(), number))
         writer.write(layout.STATUS, Status(time.time(), values={f"value-{n}": number for n in range(500)}))
         writer.write(layout.EPISODES, rise(number))
-        writer.write(layout.PULSES, Pulse(time.time(), number, "idle", 0, 0.0))
+        writer.write(layout.PULSES, TimelinePoint(time.time(), number, "idle", 0, 0.0))
         if number == 0:
             os.write(ready, b"!")
 

@@ -1,6 +1,6 @@
 """Short ways to state what the probe would have recorded."""
 
-from dask_vitals.model import Contribution, GiB, MiB, Rise, Run
+from dask_vitals.model import Contribution, GiB, MemorySpike, MiB, Run
 
 RUN = Run("id", "test", "tcp://scheduler", 0, memory_limit=8 * GiB, spike_threshold=128 * MiB, stall_threshold=3)
 
@@ -21,4 +21,6 @@ def moved(source, client, size, grew, **more):
 
 
 def rose(by, *contributions, base=100, **more):
-    return Rise(1, 100.0, 2.0, False, base * MiB, (base + by) * MiB, by * MiB, contributions=contributions, **more)
+    return MemorySpike(
+        1, 100.0, 2.0, False, base * MiB, (base + by) * MiB, by * MiB, contributions=contributions, **more
+    )

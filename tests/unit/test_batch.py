@@ -6,8 +6,8 @@ import pytest
 
 from dask_vitals.diagnosis import diagnose, workers
 from dask_vitals.host import slurm
-from dask_vitals.model import Interruption, MiB, Moment, Recording, Sighting, Status, Witness
-from dask_vitals.probe.symptoms.interruptions import Look, will_be_cut_short
+from dask_vitals.model import DeathRecord, Interruption, Liveness, LiveState, MiB, Recording, Status
+from dask_vitals.probe.symptoms.interruptions import ProgressSample, will_be_cut_short
 from dask_vitals.probe.taps.retirements import Retirements
 from tests.unit.facts import RUN
 from tests.unit.test_workers import left
@@ -34,7 +34,7 @@ def test_squeues_lines():
 )
 def test_a_warning_comes_only_for_work_that_will_not_finish(left_seconds, unfinished, per_second, watched, warns):
     now = 3600 - left_seconds
-    looks = deque([Look(now - watched, 0, 0), Look(now, unfinished, per_second * watched)])
+    looks = deque([ProgressSample(now - watched, 0, 0), ProgressSample(now, unfinished, per_second * watched)])
     assert will_be_cut_short(looks, 0, 3600) is warns
 
 
@@ -50,7 +50,7 @@ def test_a_warning_comes_only_for_work_that_will_not_finish(left_seconds, unfini
 )
 def test_a_stop_is_a_walltime_only_at_that_time(stopped, time, walltime, expected):
     end = Interruption(1, time, 0.0, False, 500, stopped, walltime)
-    [found] = diagnose(Recording(JOB, Status(time, closed=True), episodes=(end,)), Sighting(False))
+    [found] = diagnose(Recording(JOB, Status(time, closed=True), episodes=(end,)), Liveness(False))
     assert f"{found.kind} {found.cause} {found.severity}" == f"interrupted {expected}"
     assert ("SLURM job 4711" in found.evidence) is (found.cause == "walltime")
 
@@ -58,16 +58,16 @@ def test_a_stop_is_a_walltime_only_at_that_time(stopped, time, walltime, expecte
 @pytest.mark.parametrize(
     ("time", "tasks", "sighting", "expected"),
     [
-        (1010, 500, Sighting(False), "interrupted critical"),
-        (1010, 500, Sighting(True, unheard=130), "interrupted critical"),
-        (1010, 0, Sighting(False), "interrupted info"),
-        (900, 500, Sighting(False), "death critical"),
-        (1010, 500, Sighting(False, witness=Witness(1011, oom_killed=True)), "oom_kill critical"),
+        (1010, 500, Liveness(False), "interrupted critical"),
+        (1010, 500, Liveness(True, unheard=130), "interrupted critical"),
+        (1010, 0, Liveness(False), "interrupted info"),
+        (900, 500, Liveness(False), "death critical"),
+        (1010, 500, Liveness(False, witness=DeathRecord(1011, oom_killed=True)), "oom_kill critical"),
     ],
 )
 def test_a_walltime_explains_a_death_unless_something_else_does(time, tasks, sighting, expected):
     status = Status(time, values={"walltime_timestamp_seconds": 1000}, tables={"tasks": {"queued": tasks}})
-    [found] = diagnose(Recording(JOB, status, Moment(time, 100 * MiB)), sighting)
+    [found] = diagnose(Recording(JOB, status, LiveState(time, 100 * MiB)), sighting)
     assert f"{found.kind} {found.severity}" == expected
 
 

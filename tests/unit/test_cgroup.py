@@ -5,7 +5,7 @@ import time
 import pytest
 
 from dask_vitals.host import cgroup, process
-from dask_vitals.model import GiB, Moment, Run, Status
+from dask_vitals.model import GiB, LiveState, Run, Status
 from dask_vitals.observe.run import ObservedRun
 from dask_vitals.recording import layout
 from dask_vitals.recording.writer import Writer
@@ -59,7 +59,7 @@ def test_oom_kill_needs_evidence(job, tmp_path, watched, kills, rss, kind):
     own, counter = job
     run = Run("id", "test", "", time.time() - 9, 2 * GiB, GiB, 3.0, boot_id=process.boot_id(), cgroup=own)
     writer = Writer(tmp_path / "recordings", run, pytest.fail)
-    writer.write(layout.MOMENT, Moment(time.time() - 1, rss))
+    writer.write(layout.MOMENT, LiveState(time.time() - 1, rss))
     writer.write(layout.STATUS, Status(time.time() - 1, oom_kills=cgroup.oom_kills(counter)))
     observed = ObservedRun(writer.path, patience=60)
     if watched:

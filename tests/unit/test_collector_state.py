@@ -7,7 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from dask_vitals.probe import census, stacks
+from dask_vitals.probe.core import stacks
+from dask_vitals.probe.tables import census
 
 
 @pytest.fixture(autouse=True)
@@ -41,11 +42,11 @@ def test_a_free_threaded_census_counts_each_object_once(free_threaded, monkeypat
 
 
 def test_relief_stands_down_on_free_threaded_python(free_threaded, monkeypatch, caplog):
-    from dask_vitals.probe.relief import Relief
+    from dask_vitals.probe.remedies.relief import Relief
 
     monkeypatch.setattr(gc, "freeze", pytest.fail)
-    monkeypatch.setattr("dask_vitals.probe.relief.logger.propagate", True)
-    monkeypatch.setattr("dask_vitals.probe.relief.logger.handlers", [caplog.handler])
+    monkeypatch.setattr("dask_vitals.probe.remedies.relief.logger.propagate", True)
+    monkeypatch.setattr("dask_vitals.probe.remedies.relief.logger.handlers", [caplog.handler])
     relief = Relief(SimpleNamespace(tasks=range(10**6)), SimpleNamespace(shared_process=False), SimpleNamespace())
     relief._on_collection("stop", {"generation": 1})
     relief.on_beat(0.0)

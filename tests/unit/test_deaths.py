@@ -1,7 +1,7 @@
 import pytest
 
 from dask_vitals.diagnosis import diagnose
-from dask_vitals.model import Activity, MiB, Moment, Recording, Share, Sighting, Stall, Status, Witness
+from dask_vitals.model import Activity, DeathRecord, Liveness, LiveState, MiB, Recording, Share, Stall, Status
 from tests.unit.facts import RUN
 
 
@@ -16,9 +16,11 @@ def death(rss, *activities, oom=False, held=None, tasks=0, episodes=(), shared=F
     }
     status, moment = (
         Status(100.0, shared_process=shared, tables=tables),
-        Moment(100.0, rss * MiB, activities=activities),
+        LiveState(100.0, rss * MiB, activities=activities),
     )
-    found = diagnose(Recording(RUN, status, moment, episodes=episodes), Sighting(False, witness=Witness(101.0, oom)))
+    found = diagnose(
+        Recording(RUN, status, moment, episodes=episodes), Liveness(False, witness=DeathRecord(101.0, oom))
+    )
     (last,) = [incident for incident in found if incident.kind != "stall"]
     return last.kind, last.cause, last.client, last.severity
 
@@ -59,4 +61,4 @@ def test_a_script_with_a_local_cluster_is_sent_only_if_memory_was_short():
 
 @pytest.mark.parametrize("status", [None, Status(100.0, closed=True)])
 def test_no_death_without_a_status_that_was_left_open(status):
-    assert diagnose(Recording(RUN, status), Sighting(False)) == []
+    assert diagnose(Recording(RUN, status), Liveness(False)) == []

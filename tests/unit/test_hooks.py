@@ -2,9 +2,9 @@ import threading
 
 import pytest
 
-from dask_vitals.model import MiB, Moment, Status
+from dask_vitals.model import LiveState, MiB, Status
 from dask_vitals.observe.survey import survey
-from dask_vitals.probe.core import hooks, scribe
+from dask_vitals.probe.core import hooks, writer_thread
 from dask_vitals.probe.core.episodes import Episodes
 from dask_vitals.recording import files, layout
 from dask_vitals.recording.writer import Writer
@@ -37,7 +37,7 @@ def test_rare_errors_never_switch_a_hook_off_and_removal_is_final(monkeypatch):
 def test_a_hung_disk_is_waited_for_once_and_again_only_after_it_has_recovered(tmp_path, monkeypatch):
     well, waits, write_at = threading.Event(), [], files.write_at
     monkeypatch.setattr(files, "write_at", lambda *arguments: well.wait() and write_at(*arguments))
-    monkeypatch.setattr(scribe, "_QUICK_SECONDS", 60)  # Any write that returns is quick, on any machine.
+    monkeypatch.setattr(writer_thread, "_QUICK_SECONDS", 60)  # Any write that returns is quick, on any machine.
 
     class Lock:
         def acquire(self, timeout=None):
@@ -47,11 +47,11 @@ def test_a_hung_disk_is_waited_for_once_and_again_only_after_it_has_recovered(tm
         def release(self):
             pass
 
-    writing = scribe.Scribe(tmp_path, run_named(), Episodes(), hooks.Hook("scribe", ""))
+    writing = writer_thread.WriterThread(tmp_path, run_named(), Episodes(), hooks.Hook("scribe", ""))
     writing.start()
-    monkeypatch.setattr(scribe, "threading", type("Threading", (), vars(threading) | {"Lock": Lock}))
+    monkeypatch.setattr(writer_thread, "threading", type("Threading", (), vars(threading) | {"Lock": Lock}))
     for number in range(100):
-        writing.write_now(layout.MOMENT, Moment(1.0, number))
+        writing.write_now(layout.MOMENT, LiveState(1.0, number))
     assert waits == [pytest.approx(0.04)]
     well.set()
     wait_for(lambda: [r for r, _ in survey(tmp_path).runs if r.moment and r.moment.rss == 99 and writing._patience])

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from dask_vitals.probe.jobs.books import Book
-from dask_vitals.probe.jobs.groups import Claim, Groups
+from dask_vitals.probe.jobs.groups import Groups, GroupTotals
+from dask_vitals.probe.jobs.totals import JobTotals
 from dask_vitals.probe.taps.submissions import Submission
 
 HEARTBEAT = 0.5
@@ -26,8 +26,8 @@ class Group:
 @pytest.mark.parametrize("seed", range(3))
 def test_the_job_with_the_shorter_tasks_gets_its_share(seed):
     chance, group, submission = random.Random(seed), Group(), Submission({"client": "c", "keys": ()}, 0)
-    small, large = (Book(number, "c", None, submission, 0) for number in range(2))
-    claim, events, burnt = Claim(group, small, True), [], Counter()
+    small, large = (JobTotals(number, "c", None, submission, 0) for number in range(2))
+    claim, events, burnt = GroupTotals(group, small, True), [], Counter()
     claim.owners[large] = 0.0
     for _ in range(2):
         now, beat = 0.0, chance.random() * HEARTBEAT

@@ -9,7 +9,7 @@ from dask._task_spec import DataNode, Task
 
 from dask_vitals.diagnosis import clients, fixes
 from dask_vitals.model import ClientWait, MiB
-from dask_vitals.probe.core.looking import in_graph
+from dask_vitals.probe.core.graph_inspector import in_graph
 from dask_vitals.probe.core.weighing import weigh
 from tests.unit.facts import RUN
 

@@ -14,7 +14,7 @@ def overloads_while(**work):
         scheduler=None,
         run=SimpleNamespace(stall_threshold=3.0, stuck_threshold=6.0),
         episodes=SimpleNamespace(new_id=lambda: 1, put=put.append),
-        heartbeat=SimpleNamespace(lag=lambda: 0.0),
+        loop_timer=SimpleNamespace(lag=lambda: 0.0),
         waiting=SimpleNamespace(is_measured=True, busy_seconds=lambda: clock.now, pages={}),
         handlers=SimpleNamespace(timers={"task-finished": timer}, polls={}),
         progress=SimpleNamespace(largest=None),

@@ -12,7 +12,7 @@ import pytest
 
 from dask_vitals.metrics import service
 from dask_vitals.metrics.collector import FleetCollector
-from dask_vitals.model import MiB, Moment, OpenEpisodes, Status, VitalsError
+from dask_vitals.model import LiveState, MiB, OpenEpisodes, Status, VitalsError
 from dask_vitals.observe.fleet import Fleet
 from dask_vitals.observe.survey import survey
 from dask_vitals.recording import codec, files, folder, layout
@@ -62,7 +62,7 @@ def test_a_death_does_not_count_old_spikes_again(tmp_path):
     writer = writer_in(tmp_path)
     writer.write(layout.EPISODES, rise(1))
     writer.write(layout.OPEN, OpenEpisodes(ended=1))
-    writer.write(layout.MOMENT, Moment(time.time() - 5, MiB))
+    writer.write(layout.MOMENT, LiveState(time.time() - 5, MiB))
     writer.write(layout.STATUS, Status(time.time() - 5))
     collector = FleetCollector(Fleet(lambda: [tmp_path]))
     assert metrics_of(collector)("incidents_total") == 1

@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
 from dask_vitals.metrics.collector import FleetCollector
-from dask_vitals.model import Contribution, Episode, OpenEpisodes, Pulse, Rise, Run, Status, VitalsError
+from dask_vitals.model import Contribution, Episode, MemorySpike, OpenEpisodes, Run, Status, TimelinePoint, VitalsError
 from dask_vitals.observe.fleet import Fleet
 from dask_vitals.observe.survey import survey
 from dask_vitals.recording import codec, folder, layout
@@ -44,7 +44,7 @@ def test_it_stays_within_16_mib_and_keeps_incidents_when_samples_roll_off(tmp_pa
     writer.write(layout.EPISODES, rise(1))
     written = layout.PULSES.cell_count * 2 + 7
     for number in range(written):
-        writer.write(layout.PULSES, Pulse(1.8e9 + number, 2**40, "graph_receive", 10**8, 12345.67))
+        writer.write(layout.PULSES, TimelinePoint(1.8e9 + number, 2**40, "graph_receive", 10**8, 12345.67))
     ((recording, incidents),) = survey(writer.path, timeline=True).runs
     assert writer.path.stat().st_size <= layout.PULSES.end <= 16 * MiB
     assert [pulse.time - 1.8e9 for pulse in recording.pulses] == list(
@@ -69,7 +69,7 @@ def test_a_follower_gets_each_episode_once_across_the_rings_end(tmp_path):
 @properties
 @given(client=st.text(max_size=200), subject=st.text(max_size=80), nbytes=st.integers(0, 2**50))
 def test_records_survive_any_name(client, subject, nbytes):
-    record = Rise(
+    record = MemorySpike(
         1, 2.5, 1.0, True, 0, nbytes, nbytes, contributions=(Contribution("graph", 1.0, client, subject=subject),) * 6
     )
     assert codec.decode(codec.encode(record, layout.EPISODES.cell_size), Episode) == record

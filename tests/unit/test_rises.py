@@ -6,7 +6,7 @@ from dask_vitals.model import MiB
 from dask_vitals.probe.core.ledger import Ledger
 from dask_vitals.probe.core.signal import Step
 from dask_vitals.probe.symptoms.growth import Growth
-from dask_vitals.probe.symptoms.rises import Rises
+from dask_vitals.probe.symptoms.spikes import SpikeDetector
 from tests.unit.facts import Episodes
 
 
@@ -55,7 +55,7 @@ def rises(*ticks, seconds=0.5):
     """Each tick is the MiB in use, and then the work that ended in it. Gives each rise's growth and clients."""
     ticks = [(tick, []) if isinstance(tick, int) else (tick[0], works(*tick[1:])) for tick in ticks]
     episodes, growth, before = Episodes(), Growth(), 100 * MiB
-    cutter = Rises(episodes, 128 * MiB, before, 0.0)
+    cutter = SpikeDetector(episodes, 128 * MiB, before, 0.0)
     for number, (level, snapshots) in enumerate(ticks, 1):
         step, now, before = Step(before, max(before, level * MiB), level * MiB), number * seconds, level * MiB
         cutter.tick(now, now - seconds, step, *growth.share(snapshots, step.high - step.before, now))

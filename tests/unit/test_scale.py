@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from dask_vitals.diagnosis import diagnose
-from dask_vitals.model import MiB, Pulse, Recording, Sighting, Status
+from dask_vitals.model import Liveness, MiB, Recording, Status, TimelinePoint
 from dask_vitals.observe.fleet import Fleet
 from dask_vitals.report import html
 from dask_vitals.report.thinning import thinned
@@ -31,7 +31,7 @@ def test_a_live_run_comes_first_and_ended_ones_hold_no_descriptor(tmp_path):
 
 def test_thinning_keeps_the_extremes_and_the_top_of_each_spike():
     chance = random.Random(0)
-    pulses = [Pulse(float(second), chance.randrange(MiB), "idle", 0, 0.0) for second in range(20_000)]
+    pulses = [TimelinePoint(float(second), chance.randrange(MiB), "idle", 0, 0.0) for second in range(20_000)]
     peaks = {5000: {"rss": 9 * MiB}, 5003: {"rss": 8 * MiB}, 5004: {"lag": 7.0}, 5005: {"tasks": 9}, 9: {"busy": 1.0}}
     for second, figures in peaks.items():
         pulses[second] = replace(pulses[second], **figures)
@@ -43,7 +43,7 @@ def test_thinning_keeps_the_extremes_and_the_top_of_each_spike():
 
 def test_a_page_keeps_under_its_limit_and_says_what_it_left_out(tmp_path):
     recording = Recording(run_named(), Status(0.0, closed=True), episodes=(rise(1),))
-    [spike] = diagnose(recording, Sighting(False))
+    [spike] = diagnose(recording, Liveness(False))
     incidents = [replace(spike, evidence="<" * 2000) for _ in range(1500)]
     html.write(tmp_path / "page.html", [(recording, [*incidents, replace(spike, headline="worst", peak_bytes=2**40)])])
     page = (tmp_path / "page.html").read_text()

@@ -4,7 +4,7 @@ import pytest
 
 from dask_vitals.diagnosis import diagnose, stalls
 from dask_vitals.host import process
-from dask_vitals.model import Activity, Collection, Moment, Recording, Share, Sighting, Stall, Status
+from dask_vitals.model import Activity, Collection, Liveness, LiveState, Recording, Share, Stall, Status
 from tests.harness.waiting import wait_for
 from tests.unit.facts import RUN
 
@@ -40,26 +40,26 @@ def test_what_the_probe_wrote(record, cause, severity):
 
 
 SILENCES = {
-    "too short": ({}, Sighting(True, 2.0), None),
-    "in a collection": ({"collection": Collection(100.1, 2, True)}, Sighting(True, 8.0, cpu_seconds=9), "gc"),
-    "after a collection": ({"collection": Collection(90.0, 2, False)}, Sighting(True, 8.0, cpu_seconds=9), "unknown"),
+    "too short": ({}, Liveness(True, 2.0), None),
+    "in a collection": ({"collection": Collection(100.1, 2, True)}, Liveness(True, 8.0, cpu_seconds=9), "gc"),
+    "after a collection": ({"collection": Collection(90.0, 2, False)}, Liveness(True, 8.0, cpu_seconds=9), "unknown"),
     "in a graph": (
-        {"moment": Moment(100.0, 1, activities=(GRAPH,))},
-        Sighting(True, 8.0, cpu_seconds=9),
+        {"moment": LiveState(100.0, 1, activities=(GRAPH,))},
+        Liveness(True, 8.0, cpu_seconds=9),
         "graph_build",
     ),
     "stopped in a collection": (
         {"collection": Collection(100.1, 2, True)},
-        Sighting(True, 8.0, True, 1),
+        Liveness(True, 8.0, True, 1),
         "not_running",
     ),
-    "from a container": ({}, Sighting(True, 8.0), "unknown"),
+    "from a container": ({}, Liveness(True, 8.0), "unknown"),
 }
 
 
 @pytest.mark.parametrize(("written", "sighting", "cause"), SILENCES.values(), ids=SILENCES)
 def test_what_silence_suggests(written, sighting, cause):
-    found = diagnose(Recording(RUN, Status(100.0), **{"moment": Moment(100.0, 1)} | written), sighting)
+    found = diagnose(Recording(RUN, Status(100.0), **{"moment": LiveState(100.0, 1)} | written), sighting)
     assert [(i.cause, i.ongoing, i.confirmed) for i in found] == ([(cause, True, False)] if cause else [])
 
 

@@ -5,14 +5,14 @@ from dataclasses import replace
 import pytest
 
 from dask_vitals.diagnosis import pending, stuck
-from dask_vitals.model import Footprint, Holdup, MiB, Peers, Requirement, Shape, Standstill, TaskStacks
+from dask_vitals.model import Footprint, MiB, Peers, PendingWork, Requirement, Shape, StuckEpisode, TaskStacks
 from dask_vitals.observe.board import Board
 from tests.unit.facts import RUN
 
 
 def held(shape, seconds=130, **facts):
     facts = {"tasks": 5, "prefix": "load", "workers": ("w1",), "workers_involved": 1, "workers_total": 4} | facts
-    return Holdup(shape, seconds, **facts)
+    return PendingWork(shape, seconds, **facts)
 
 
 def paused(managed=0, unmanaged=820, carried=700, steps=12, sent=0.1, running=0):
@@ -105,7 +105,7 @@ CASES = {
 
 
 def judge(holdup, ongoing=True, moved=False):
-    return stuck.diagnose(RUN, Standstill(1, 100.0, holdup.seconds, ongoing, holdup, moved))
+    return stuck.diagnose(RUN, StuckEpisode(1, 100.0, holdup.seconds, ongoing, holdup, moved))
 
 
 @pytest.mark.parametrize(("holdup", "cause", "words"), CASES.values(), ids=CASES)

@@ -14,7 +14,7 @@ import click
 from dask_vitals.cli.common import NO_RECORDINGS, load_settings
 
 if TYPE_CHECKING:
-    from dask_vitals.observe.survey import Findings
+    from dask_vitals.observe.survey import SurveyResult
 
 _QUIET_SECONDS = 1.0
 
@@ -72,9 +72,9 @@ def _with_progress(files: Sequence[Any]) -> Iterator[Any]:
 
 def read(
     path: Path | str | None, clusters: tuple[str, ...], since: float | None, until: float | None, **wanted: Any
-) -> tuple[Findings, str]:
+) -> tuple[SurveyResult, str]:
     """The findings, whose problems have been printed, and what to say if they hold no run."""
-    from dask_vitals.observe.survey import Choice, Findings, survey
+    from dask_vitals.observe.survey import Choice, SurveyResult, survey
     from dask_vitals.text import count, printable, without_login
 
     choice = Choice(clusters, -math.inf if since is None else since, math.inf if until is None else until)
@@ -82,7 +82,7 @@ def read(
         raise click.UsageError("--since is later than --until. Swap them.")
     path = path or load_settings().directory
     missing = isinstance(path, Path) and not path.exists()
-    findings = Findings() if missing else survey(path, choice=choice, progress=_with_progress, **wanted)
+    findings = SurveyResult() if missing else survey(path, choice=choice, progress=_with_progress, **wanted)
     for problem in findings.problems:
         click.echo(printable(problem, 1000), err=True)
     place = path if isinstance(path, Path) else without_login(path)

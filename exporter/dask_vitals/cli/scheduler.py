@@ -86,11 +86,11 @@ def doctor(address: str | None, **tls: str | None) -> None:
     """Check a set-up from the scheduler to Slack. Exits with 1 on a fault."""
     from dask_vitals import settings
     from dask_vitals.doctor.checkup import checkup
-    from dask_vitals.doctor.findings import Finding
+    from dask_vitals.doctor.findings import CheckResult
     from dask_vitals.text import printable
 
     loaded, problems = settings.load()
-    findings = [Finding("fault", "A setting is wrong.", problem) for problem in problems]
+    findings = [CheckResult("fault", "A setting is wrong.", problem) for problem in problems]
     findings += checkup(address, tls, loaded)
     for finding in findings:
         level = click.style(

@@ -10,14 +10,14 @@ import click
 from dask_vitals.cli.common import load_settings, log_to_terminal, stop_on_signals
 
 if TYPE_CHECKING:
-    from dask_vitals.stack.inbox import Message
+    from dask_vitals.stack.inbox import ReceivedMessage
 
 
 def _default_data_folder() -> Path:
     return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share", "dask-vitals")
 
 
-def _show(message: Message) -> None:
+def _show(message: ReceivedMessage) -> None:
     from dask_vitals.text import printable
 
     click.echo("\n".join(printable(line, 1000) for line in ["", *"\n".join(message.plain()).splitlines()]))

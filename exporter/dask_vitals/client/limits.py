@@ -9,7 +9,7 @@ from typing import Any
 from dask_vitals.client.calls import own_origin
 from dask_vitals.diagnosis import fixes, objects
 from dask_vitals.model import Cause, Contents, MiB, Refusal
-from dask_vitals.probe.core.looking import in_expression
+from dask_vitals.probe.core.graph_inspector import in_expression
 from dask_vitals.probe.core.sizes import frame_bytes
 from dask_vitals.text import size
 

@@ -11,7 +11,7 @@ from time import monotonic
 
 from dask_vitals import VitalsWarning
 from dask_vitals.diagnosis import diagnose
-from dask_vitals.model import Episode, Incident, Kind, Recording, Run, Sighting
+from dask_vitals.model import Episode, Incident, Kind, Liveness, Recording, Run
 from dask_vitals.observe.board import Board
 from dask_vitals.recording import codec
 from dask_vitals.text import printable
@@ -74,7 +74,7 @@ class News:
             with contextlib.suppress(codec.UnknownRecord):
                 episode = codec.decode(self._arrived.popleft(), Episode)
                 latest[episode.id] = episode
-        found = diagnose(Recording(self._run, episodes=tuple(latest.values())), Sighting(alive=True))
+        found = diagnose(Recording(self._run, episodes=tuple(latest.values())), Liveness(alive=True))
         judged, now = frozenset(map(str, latest)), monotonic()
         self._board.update(found, now, None, [], ended=now if closing else None, judged=judged)
         offers = self._board.outbox.offers

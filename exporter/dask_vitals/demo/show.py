@@ -22,21 +22,21 @@ from dask_vitals.report import terminal
 from dask_vitals.settings import Settings
 from dask_vitals.stack import native
 from dask_vitals.stack.environment import DEFAULT_PORTS, Environment
-from dask_vitals.stack.inbox import Message
+from dask_vitals.stack.inbox import ReceivedMessage
 from dask_vitals.stack.processes import Processes
 
 # Three mishaps take longer than the demo's repeat window, so that each is a new message.
 _PAUSE_SECONDS = 110
 
 
-def _are_all_told(messages: list[Message]) -> bool:
+def _are_all_told(messages: list[ReceivedMessage]) -> bool:
     return all(any(mishap.words in message.plain()[0] for message in messages) for mishap in MISHAPS)
 
 
 def once(console: Console, stop: threading.Event) -> None:
     with ExitStack() as cleanup:
         scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="dask-vitals-demo-")))
-        recordings, messages = scratch / "recordings", list[Message]()
+        recordings, messages = scratch / "recordings", list[ReceivedMessage]()
         stack = None
         if all(native.find_programs()):
             console.print("Starting Prometheus, Alertmanager and a stand-in for Slack.")

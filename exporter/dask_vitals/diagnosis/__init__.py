@@ -10,12 +10,12 @@ from functools import partial
 
 from dask_vitals.diagnosis import deaths, interruptions, phrases, stalls
 from dask_vitals.diagnosis.kinds import KINDS
-from dask_vitals.model import Episode, Incident, Recording, Sighting, Stall, identity
+from dask_vitals.model import Episode, Incident, Liveness, Recording, Stall, identity
 
 _DIAGNOSERS = {episode: judge for diagnoser in KINDS.values() for episode, judge in diagnoser.episodes.items()}
 
 
-def diagnose(recording: Recording, sighting: Sighting, earlier: tuple[Episode, ...] = ()) -> list[Incident]:
+def diagnose(recording: Recording, sighting: Liveness, earlier: tuple[Episode, ...] = ()) -> list[Incident]:
     """The recording's incidents, oldest first. ``earlier`` episodes were judged before, and only explain a death."""
     episodes = stalls.with_silence(recording, sighting)
     # The status says whether it closed, so without one that is unknown.

@@ -13,11 +13,11 @@ from dask_vitals.model import (
     Contents,
     Incident,
     Kind,
+    Liveness,
+    MemorySpike,
     Recording,
-    Rise,
     Run,
     Severity,
-    Sighting,
     Source,
     Stage,
     Stall,
@@ -60,7 +60,7 @@ _FILLERS = spikes.TITLES | {
 
 
 @dataclass(frozen=True)
-class Push:
+class MemorySuspect:
     """Work that was taking memory at the end."""
 
     cause: Cause
@@ -77,7 +77,7 @@ class Push:
         return _DOING[self.cause].format(amount=size(self.payload), tasks=tasks, who=phrases.client(self.client))
 
 
-def _push_of(activity: Activity, peak: int, shared_process: bool) -> Push | None:
+def _suspect_of(activity: Activity, peak: int, shared_process: bool) -> MemorySuspect | None:
     cause, weight = spikes.CAUSES.get(activity.source), activity.payload_bytes
     if activity.source == Source.GRAPH:
         grown = peak - activity.rss_before if activity.rss_before and not shared_process else 0
@@ -89,7 +89,7 @@ def _push_of(activity: Activity, peak: int, shared_process: bool) -> Push | None
     if cause is None:
         return None
     rss_before = activity.rss_before or peak
-    return Push(
+    return MemorySuspect(
         cause,
         weight,
         rss_before,
@@ -101,16 +101,16 @@ def _push_of(activity: Activity, peak: int, shared_process: bool) -> Push | None
     )
 
 
-def _pushes(recording: Recording, peak: int, shared_process: bool, short_of_memory: bool) -> list[Push]:
+def _suspects(recording: Recording, peak: int, shared_process: bool, short_of_memory: bool) -> list[MemorySuspect]:
     activities = recording.moment.activities if recording.moment else ()
-    pushes = [push for activity in activities if (push := _push_of(activity, peak, shared_process))]
+    suspects = [suspect for activity in activities if (suspect := _suspect_of(activity, peak, shared_process))]
     for rise in recording.episodes:
-        if isinstance(rise, Rise) and rise.ongoing and (short_of_memory or not rise.settled):
+        if isinstance(rise, MemorySpike) and rise.ongoing and (short_of_memory or not rise.settled):
             for found in spikes.culprits(recording.run, rise)[0]:
                 facts = found.facts
                 before = rise.baseline_bytes
-                pushes.append(
-                    Push(
+                suspects.append(
+                    MemorySuspect(
                         found.cause,
                         found.weight,
                         before,
@@ -121,7 +121,7 @@ def _pushes(recording: Recording, peak: int, shared_process: bool, short_of_memo
                         facts.contents,
                     )
                 )
-    return pushes
+    return suspects
 
 
 def _holders(recording: Recording, rss: int) -> dict[Cause, float]:
@@ -131,7 +131,7 @@ def _holders(recording: Recording, rss: int) -> dict[Cause, float]:
     held[Cause.GRAPH_TASKS] = tasks * costs.BYTES_PER_TASK
     # Data in a graph stays for as long as its tasks do, so it counts only if memory never came down since.
     low = rss
-    for rise in sorted((e for e in recording.episodes if isinstance(e, Rise)), key=lambda e: -e.started):
+    for rise in sorted((e for e in recording.episodes if isinstance(e, MemorySpike)), key=lambda e: -e.started):
         if tasks and not rise.ongoing and low >= rise.baseline_bytes + rise.growth_bytes / 2:
             found = spikes.culprits(recording.run, rise)[0]
             held[Cause.GRAPH_DATA] = held.get(Cause.GRAPH_DATA, 0) + sum(
@@ -141,32 +141,32 @@ def _holders(recording: Recording, rss: int) -> dict[Cause, float]:
     return held
 
 
-def diagnose(recording: Recording, sighting: Sighting) -> Incident:
+def diagnose(recording: Recording, sighting: Liveness) -> Incident:
     run, moment, witness = recording.run, recording.moment, sighting.witness
     oom = witness is not None and witness.oom_killed
     shared = recording.status is not None and recording.status.shared_process
     peak = max(moment.rss if moment else 0, witness.rss if witness else 0)
     short_of_memory = oom or peak >= spikes.CRITICAL_SHARE * run.memory_limit
-    push = max(_pushes(recording, peak, shared, short_of_memory), key=lambda push: push.weight, default=None)
-    before = min(push.rss_before, peak) if push else peak
+    suspect = max(_suspects(recording, peak, shared, short_of_memory), key=lambda suspect: suspect.weight, default=None)
+    before = min(suspect.rss_before, peak) if suspect else peak
     holder, held = max(_holders(recording, before).items(), key=lambda item: item[1])
     stall = next((e for e in recording.episodes if isinstance(e, Stall) and e.ongoing), None)
     frozen = stalls.diagnose(run, stall)[0] if stall else None
 
     big_enough = min(run.spike_threshold, spikes.SENT_SHARE * run.memory_limit)
     # With memory to spare, being busy when someone killed it is no fault.
-    short_of_memory |= push is not None and before + costs.WORST_COPIES * push.weight > run.memory_limit
-    blamed = push if push and short_of_memory and push.weight >= max(big_enough, before / 3) else None
+    short_of_memory |= suspect is not None and before + costs.WORST_COPIES * suspect.weight > run.memory_limit
+    blamed = suspect if suspect and short_of_memory and suspect.weight >= max(big_enough, before / 3) else None
     if short_of_memory and held >= peak / 2 and (blamed is None or (held > blamed.weight and holder != blamed.cause)):
         cause, blamed = holder, None
     else:
         cause = blamed.cause if blamed else frozen.cause if frozen and not oom else Cause.UNKNOWN
 
     died = recording.last_heard + (witness.silence if witness else 0.0)
-    evidence = f"At {clock(died)} it was {_doing(recording, push)}"
+    evidence = f"At {clock(died)} it was {_doing(recording, suspect)}"
     evidence += f", and had been frozen for {span(frozen.duration_seconds)}." if frozen else "."
     evidence += f" It used {size(peak)} when last measured ({phrases.of_limit(peak, run)})"
-    evidence += f", and {size(before)} before that began." if push and before < peak else "."
+    evidence += f", and {size(before)} before that began." if suspect and before < peak else "."
     if blamed:
         evidence += spikes.particulars(blamed.cause, blamed.contents, blamed.tasks)
     if held >= before / 4:
@@ -209,7 +209,7 @@ def diagnose(recording: Recording, sighting: Sighting) -> Incident:
     )
 
 
-def _advice(run: Run, cause: Cause, oom: bool, blamed: Push | None, frozen: Incident | None) -> str:
+def _advice(run: Run, cause: Cause, oom: bool, blamed: MemorySuspect | None, frozen: Incident | None) -> str:
     if blamed is not None and cause == Cause.GRAPH_TASKS and blamed.tasks:
         needed = fixes.rounded_up(blamed.rss_before + costs.to_hold_tasks(blamed.tasks))
         return f"{spikes.fewer_tasks(run, blamed.contents, blamed.tasks)} As it is, the scheduler needs about {needed}."
@@ -224,7 +224,7 @@ def diagnose_silence(recording: Recording, seconds: float) -> Incident:
     """For a scheduler on another machine whose lock cannot be seen from here."""
     run, rss = recording.run, recording.moment.rss if recording.moment else 0
     shared = recording.status is not None and recording.status.shared_process
-    push = max(_pushes(recording, rss, shared, False), key=lambda push: push.weight, default=None)
+    suspect = max(_suspects(recording, rss, shared, False), key=lambda suspect: suspect.weight, default=None)
     return Incident(
         kind=Kind.SILENCE,
         cause=Cause.UNKNOWN,
@@ -233,7 +233,7 @@ def diagnose_silence(recording: Recording, seconds: float) -> Incident:
         duration_seconds=round(seconds, 3),
         headline=f"the scheduler has written nothing for {span(seconds)}, so it is frozen, cut off or gone",
         evidence=(
-            f"At {clock(recording.last_heard)} it was {_doing(recording, push)}, and used {size(rss)} "
+            f"At {clock(recording.last_heard)} it was {_doing(recording, suspect)}, and used {size(rss)} "
             f"({phrases.of_limit(rss, run)}). Its process and its lock cannot be seen from here."
         ),
         advice=_SILENCE_ADVICE[Cause.UNKNOWN],
@@ -245,9 +245,9 @@ def diagnose_silence(recording: Recording, seconds: float) -> Incident:
     )
 
 
-def _doing(recording: Recording, push: Push | None) -> str:
-    if push is not None:
-        return push.describe()
+def _doing(recording: Recording, suspect: MemorySuspect | None) -> str:
+    if suspect is not None:
+        return suspect.describe()
     if recording.collection is not None and recording.collection.running:
         return "collecting garbage"
     for activity in recording.moment.activities if recording.moment else ():

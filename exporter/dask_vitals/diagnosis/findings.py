@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 
 from dask_vitals.diagnosis import fixes
-from dask_vitals.model import WORKER_SPLIT, Contents, Finding, Flaw, Job, Library, MiB, Outcome, Part, Use
+from dask_vitals.model import WORKER_SPLIT, Contents, Finding, FindingCause, Job, Library, MiB, Outcome, Part, Use
 from dask_vitals.text import code, count, size, span
 
 LEAST_GAIN_SECONDS = 1.5
@@ -48,7 +48,7 @@ def _tiny_tasks(job: Job) -> Finding | None:
     factor = min(fixes.times_fewer(_GOOD_TASK_SECONDS * 1e6, mean * 1e6), job.finished_tasks // (4 * job.threads), 1000)
     each = f"{mean * 1000:.2g} ms" if mean >= 1e-5 else "under 0.01 ms"
     return Finding(
-        Flaw.TINY_TASKS,
+        FindingCause.TINY_TASKS,
         f"Its {count(job.finished_tasks, 'task')} ran for {each} each, so about {span(overhead)} of its "
         f"{span(job.duration)} went into Dask's own handling of them.",
         fixes.for_tasks(Contents(library=job.library), int(float(f"{max(2, factor):.1g}"))),
@@ -62,7 +62,7 @@ def _skew(job: Job) -> Finding | None:
         usual = (operation.seconds - operation.longest) / (operation.tasks - 1)
         if operation.longest >= 4 * usual and _matters(job, min(_spare_seconds(job), operation.longest - usual)):
             return Finding(
-                Flaw.SKEW,
+                FindingCause.SKEW,
                 f"One {code(operation.name)} task ran for {span(operation.longest)}, and the other "
                 f"{operation.tasks - 1:,} for {span(max(usual, 0.001))} each. Threads stood idle while it finished.",
                 _EVEN_OUT.get(job.library, "Split the largest input into several tasks, about as large as the rest."),
@@ -78,7 +78,7 @@ def _spill(job: Job) -> Finding | None:
     needed = job.worker_held / _SPILL_TARGET
     more = f'`memory_limit="{fixes.rounded_up(needed)}"`' if needed > job.worker_limit else "a higher `memory_limit`"
     return Finding(
-        Flaw.SPILL,
+        FindingCause.SPILL,
         f"Workers {limit}wrote {size(job.spilled_bytes)} to disk, and spent {span(seconds)} writing and reading it. "
         f"The fullest held {size(job.worker_held)}, in memory and on disk.",
         f"Give each worker {more}, or add workers, or keep less at once by reducing or writing before you `persist`.",
@@ -89,7 +89,7 @@ def _transfer(job: Job) -> Finding | None:
     moving = job.uses.get(Use.TRANSFER, 0.0)
     if _matters(job, moving / job.threads):
         return Finding(
-            Flaw.TRANSFER,
+            FindingCause.TRANSFER,
             f"Threads waited {span(moving)} for data from other workers, and ran tasks for {span(job.busy_seconds)}.",
             "Use fewer workers with a higher `threads_per_worker`, since threads share data without copying it. "
             "Or reduce the data before you combine it.",
@@ -97,13 +97,13 @@ def _transfer(job: Job) -> Finding | None:
     if job.bytes_out >= 16 * MiB and _matters(job, seconds := job.parts.get(Part.RESULT_GATHER, 0.0)):
         general = "Return less, or write it from the workers, or connect with `Client(direct_to_workers=True)`."
         return Finding(
-            Flaw.TRANSFER,
+            FindingCause.TRANSFER,
             f"Fetching {size(job.bytes_out)} of results took {span(seconds)} of its {span(job.duration)}.",
             fixes.for_result(Contents(library=job.library), general),
         )
     if job.bytes_in >= 16 * MiB and _matters(job, seconds := job.parts.get(Part.GRAPH_RECEIVE, 0.0)):
         return Finding(
-            Flaw.TRANSFER,
+            FindingCause.TRANSFER,
             f"Sending its graph of {size(job.bytes_in)} took {span(seconds)} of its {span(job.duration)}.",
             fixes.for_data(Contents(library=job.library)),
         )
@@ -121,7 +121,7 @@ def _not_on_cpu(job: Job) -> Finding | None:
     used = f"Its tasks were on a CPU for {share:.0%} of their {span(job.busy_seconds)}"
     if threads_each >= 2 and 0.6 <= per_worker <= 1.2 and share < 0.6:
         return Finding(
-            Flaw.NOT_ON_CPU,
+            FindingCause.NOT_ON_CPU,
             f"{used}. Each worker used {per_worker:.1f} of a core with {threads_each:.0f} threads, as when they "
             "take turns at the GIL.",
             f"Use processes instead of threads: `n_workers={min(job.threads, job.cores or job.threads)}, "
@@ -130,7 +130,7 @@ def _not_on_cpu(job: Job) -> Finding | None:
     if share < 0.15 and per_worker < 0.4:
         factor = min(8, math.ceil(job.finished_tasks / job.threads), int(0.8 / max(per_worker, 0.01)))
         return Finding(
-            Flaw.NOT_ON_CPU,
+            FindingCause.NOT_ON_CPU,
             f"{used}, so they mostly waited, as for a disk, a network or a lock. All threads were taken meanwhile.",
             f"Run more at once, with `threads_per_worker={math.ceil(threads_each * factor)}`, if what they wait for "
             "can take it.",
@@ -158,9 +158,9 @@ def _idle_workers(job: Job) -> Finding | None:
         wider = "submit all the tasks before you wait for any, and let fewer depend on one another"
     summary = f"On average {mean:.1f} of {job.threads:,} threads had a task, so the graph is too narrow for them."
     if enough is None:
-        return Finding(Flaw.IDLE_WORKERS, summary, f"To use the idle threads, {wider}.")
+        return Finding(FindingCause.IDLE_WORKERS, summary, f"To use the idle threads, {wider}.")
     return Finding(
-        Flaw.IDLE_WORKERS,
+        FindingCause.IDLE_WORKERS,
         f"{summary} {count(enough, 'worker')} would have done as well as {job.workers:,}.",
         f"Set `n_workers={enough}`, or use `cluster.adapt()`. To finish sooner instead, {wider}.",
     )

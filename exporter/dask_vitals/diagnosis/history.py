@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from statistics import median
 
 from dask_vitals.diagnosis.findings import LEAST_GAIN_SECONDS, findings
-from dask_vitals.model import PART_WORDS, USE_WORDS, Account, Finding, Flaw, Job, Outcome, Part, Use
+from dask_vitals.model import PART_WORDS, USE_WORDS, Finding, FindingCause, Job, JobReport, Outcome, Part, Use
 from dask_vitals.text import code, count, given_name, size, span
 
 _RUNS_COMPARED = 10
@@ -61,7 +61,7 @@ def _slower(job: Job, earlier: Sequence[Job]) -> Finding | None:
     why, advice = _why_computing(job, usual) if part == Part.COMPUTE else ("", _ADVICE[part])
     same = "from this line" if job.site else "of the same operations"
     return Finding(
-        Flaw.SLOWER_THAN_USUAL,
+        FindingCause.SLOWER_THAN_USUAL,
         f"It took {span(job.duration)}, against {span(middle)} in {count(len(earlier), 'earlier run')} {same}. "
         f"What grew is {PART_WORDS[part]}, from {span(usual.parts.get(part, 0.0))} to "
         f"{span(job.parts.get(part, 0.0))}. {why}".strip(),
@@ -73,7 +73,7 @@ class History:
     def __init__(self) -> None:
         self._earlier: dict[tuple[object, ...], list[Job]] = {}
 
-    def account(self, run: str, cluster: str, job: Job) -> Account:
+    def account(self, run: str, cluster: str, job: Job) -> JobReport:
         found = list(findings(job))
         if job.state == Outcome.FINISHED and job.operations:
             known = self._earlier.pop(line := _line(job), [])
@@ -83,10 +83,10 @@ class History:
             self._earlier[line] = sorted([*known, job], key=lambda run: run.started)[-_RUNS_COMPARED:]
             if len(self._earlier) > _MOST_LINES:
                 del self._earlier[next(iter(self._earlier))]
-        return Account(run, cluster, job, tuple(found))
+        return JobReport(run, cluster, job, tuple(found))
 
 
-def accounts(jobs: Iterable[tuple[str, str, Job]]) -> list[Account]:
+def accounts(jobs: Iterable[tuple[str, str, Job]]) -> list[JobReport]:
     """Each job comes after the id of its run and the name of its cluster."""
     history = History()
     return [history.account(*entry) for entry in sorted(jobs, key=lambda entry: entry[2].started)]

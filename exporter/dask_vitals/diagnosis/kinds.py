@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 from dask_vitals.diagnosis import (
     clients,
     deaths,
@@ -36,3 +39,4 @@ KINDS = {
         clients.DIAGNOSER,
     )
 }
+ADVICE: dict[Any, Mapping[Any, str]] = {kind: diagnoser.advice for kind, diagnoser in KINDS.items()}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dask_vitals.diagnosis import phrases, spikes
 from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser
-from dask_vitals.model import HOLDERS, Cause, Climb, Incident, Kind, Run, Severity, costs
+from dask_vitals.model import HOLDERS, Cause, Incident, Kind, MemoryLeak, Run, Severity, costs
 from dask_vitals.text import clock, size, span
 
 _PATIENCE_WITHOUT_A_HOLDER = 480.0
@@ -29,7 +29,7 @@ ADVICE = {
 }
 
 
-def diagnose(run: Run, climb: Climb) -> list[Incident]:
+def diagnose(run: Run, climb: MemoryLeak) -> list[Incident]:
     first, last = climb.first, climb.last
     growth = last.rss - first.rss
     if growth <= 0 or climb.duration <= 0:
@@ -79,5 +79,5 @@ DIAGNOSER = Diagnoser(
     ADVICE,
     (Alert("DaskSchedulerMemoryLeak", "The scheduler's lowest memory keeps rising.", "scheduler", slow=True),),
     "It is sent if the limit is under a week away.",
-    {Climb: diagnose},
+    {MemoryLeak: diagnose},
 )

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dask_vitals.model import Contents, Library, Role, Thing
+from dask_vitals.model import Contents, Library, ObjectSummary, Role
 from dask_vitals.text import code, printable, size
 
 _KNOWN = {"numpy.ndarray": "NumPy array", "pandas.DataFrame": "pandas DataFrame", "pandas.Series": "pandas Series"}
 
 
-def _noun(thing: Thing) -> str:
+def _noun(thing: ObjectSummary) -> str:
     noun = _KNOWN.get(thing.type or "") or (f"{code(thing.type)} object" if thing.type else "object")
     return f"{printable(thing.dtype, 20)} {noun}" if thing.dtype else noun
 
@@ -17,7 +17,7 @@ def _one(noun: str) -> str:
     return f"{'an' if noun.startswith(('int', 'o')) else 'a'} {noun}"
 
 
-def _shape(thing: Thing) -> str:
+def _shape(thing: ObjectSummary) -> str:
     if not thing.shape:
         return ""
     if thing.type in _KNOWN or thing.dtype:
@@ -25,7 +25,7 @@ def _shape(thing: Thing) -> str:
     return f"{thing.shape[0]:,} items"
 
 
-def describe(thing: Thing) -> str:
+def describe(thing: ObjectSummary) -> str:
     noun, shape, pieces = _noun(thing), _shape(thing), thing.count or 1
     amount = f" of {size(thing.bytes)}" if thing.bytes else ""
     if pieces == 1:
@@ -39,7 +39,7 @@ def describe(thing: Thing) -> str:
     return text + (f", under the name {code(thing.name)}" if thing.name else "")
 
 
-def _placed(thing: Thing) -> str:
+def _placed(thing: ObjectSummary) -> str:
     task = code(thing.task) if thing.task else "a task"
     where = {
         Role.ARGUMENT: f", passed as an argument to {task}",

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from dask_vitals.diagnosis import phrases
-from dask_vitals.model import Holdup, Requirement, Shape
+from dask_vitals.model import PendingWork, Requirement, Shape
 from dask_vitals.text import code, count, span
 
 
-def tasks_of(holdup: Holdup) -> str:
+def tasks_of(holdup: PendingWork) -> str:
     return count(holdup.tasks, f"{code(holdup.prefix)} task" if holdup.prefix else "task")
 
 
-def workers_of(holdup: Holdup) -> str:
+def workers_of(holdup: PendingWork) -> str:
     named = ", ".join(code(name, 80) for name in holdup.workers)
     more = holdup.workers_involved - len(holdup.workers)
     return f"worker{'s' * (holdup.workers_involved > 1)} {named}{f' and {more:,} more' if more > 0 else ''}"
@@ -26,7 +26,7 @@ def wanted(requirement: Requirement) -> str:
     return f"the worker {name}" if requirement.sort == "worker" else f"a worker on the host {name}"
 
 
-def describe(holdup: Holdup) -> str:
+def describe(holdup: PendingWork) -> str:
     tasks = tasks_of(holdup)
     match holdup.shape:
         case Shape.NO_WORKER_FITS:

@@ -14,13 +14,13 @@ from dask_vitals.model import (
     Contribution,
     Incident,
     Kind,
+    MemorySpike,
     MiB,
-    Rise,
+    ObjectSummary,
     Run,
     Severity,
     Source,
     Stage,
-    Thing,
     costs,
 )
 from dask_vitals.text import clock, code, count, size, span
@@ -167,7 +167,7 @@ def _together(suspects: list[Suspect]) -> Suspect:
     return Suspect(lead.cause, total, facts, len(suspects))
 
 
-def culprits(run: Run, rise: Rise) -> tuple[list[Suspect], int]:
+def culprits(run: Run, rise: MemorySpike) -> tuple[list[Suspect], int]:
     """Those who account for the rise, and the growth that is left as a spike of unknown cause."""
     suspects = [s for facts in rise.contributions if (s := _suspect(facts, rise.shared_process))]
     # Data on its way out to the workers belongs to the client that brought it.
@@ -188,7 +188,7 @@ def culprits(run: Run, rise: Rise) -> tuple[list[Suspect], int]:
     return [], 0 if rise.shared_process else rise.growth_bytes
 
 
-def diagnose(run: Run, rise: Rise) -> list[Incident]:
+def diagnose(run: Run, rise: MemorySpike) -> list[Incident]:
     found, unexplained = culprits(run, rise)
     only = len(found) + bool(unexplained) == 1
     if only and found and _is_only_logged(rise, found[0]):
@@ -203,14 +203,14 @@ def diagnose(run: Run, rise: Rise) -> list[Incident]:
     return incidents
 
 
-def _is_only_logged(rise: Rise, suspect: Suspect) -> bool:
+def _is_only_logged(rise: MemorySpike, suspect: Suspect) -> bool:
     """Many small graphs whose tasks are long gone, so that only Dask's log of sent messages holds their data."""
     facts = suspect.facts
     gone = facts.messages > 10 and rise.tasks_gained < (facts.tasks or 0) / 2
     return suspect.cause == Cause.GRAPH_DATA and gone and rise.logged_bytes > suspect.accounted / 2
 
 
-def _kept_messages(run: Run, rise: Rise, suspect: Suspect) -> Incident:
+def _kept_messages(run: Run, rise: MemorySpike, suspect: Suspect) -> Incident:
     return Incident(
         kind=Kind.MEMORY_LEAK,
         cause=Cause.MESSAGE_LOG,
@@ -241,7 +241,7 @@ def _severity(run: Run, growth: int, peak: int) -> Severity:
     return Severity.CRITICAL if peak >= CRITICAL_SHARE * run.memory_limit else Severity.WARNING
 
 
-def _incident(run: Run, rise: Rise, suspect: Suspect | None, growth: int, only: bool = False) -> Incident:
+def _incident(run: Run, rise: MemorySpike, suspect: Suspect | None, growth: int, only: bool = False) -> Incident:
     cause = suspect.cause if suspect else Cause.UNKNOWN
     facts = suspect.facts if suspect else Contribution("", rise.started)
     peak = f"{size(rise.peak_bytes)} ({phrases.of_limit(rise.peak_bytes, run)})"
@@ -329,7 +329,7 @@ def particulars(cause: str, contents: Contents | None, tasks: int | None) -> str
     return objects.in_a_graph(contents) + waited
 
 
-def things_of(cause: str, contents: Contents | None, payload: int) -> tuple[Thing, ...]:
+def things_of(cause: str, contents: Contents | None, payload: int) -> tuple[ObjectSummary, ...]:
     """A transfer's objects are not weighed, since they stay pickled. Their size is the transfer's."""
     things = contents.things if contents and cause not in (Cause.GRAPH_TASKS, Cause.GRAPH_SHAPE) else ()
     return tuple(replace(thing, bytes=thing.bytes or payload) for thing in things)
@@ -350,7 +350,7 @@ def fewer_tasks(run: Run, contents: Contents | None, tasks: int, growth: int = 0
     return fixes.for_tasks(contents, factor)
 
 
-def _advice(run: Run, rise: Rise, suspect: Suspect | None, growth: int) -> str:
+def _advice(run: Run, rise: MemorySpike, suspect: Suspect | None, growth: int) -> str:
     if suspect is None:
         return ADVICE[Cause.UNKNOWN]
     facts, advice = suspect.facts, advice_for(suspect.cause, suspect.facts.contents)
@@ -364,7 +364,7 @@ def _advice(run: Run, rise: Rise, suspect: Suspect | None, growth: int) -> str:
     return advice
 
 
-def _no_evidence(rise: Rise, growth: int) -> str:
+def _no_evidence(rise: MemorySpike, growth: int) -> str:
     evidence = (
         f"Memory rose by {size(growth)} at {clock(rise.started)}. No one graph, result or upload accounts for that."
     )
@@ -395,5 +395,5 @@ DIAGNOSER = Diagnoser(
         Alert("DaskSchedulerMemorySpike", "The scheduler's memory jumped for another reason.", "scheduler"),
     ),
     "It is sent from `vitals.send-threshold`.",
-    {Rise: diagnose},
+    {MemorySpike: diagnose},
 )

@@ -17,14 +17,14 @@ from dask_vitals.model import (
     Episode,
     Incident,
     Kind,
+    Liveness,
+    LiveState,
     MiB,
-    Moment,
     Place,
     Recording,
     Run,
     Severity,
     Share,
-    Sighting,
     Source,
     Stage,
     Stall,
@@ -32,7 +32,7 @@ from dask_vitals.model import (
 from dask_vitals.text import clock, code, count, span
 
 CRITICAL_SECONDS = 30.0
-# A silence this long is no mere delay between two Moments.
+# A silence this long is no mere delay between two live states.
 SILENT_SECONDS = MOMENT_SECONDS + 0.2
 _FAULTS_PER_SECOND_WHEN_SWAPPING = 50
 _INFERRED = 0  # The id of a stall that the probe has not written.
@@ -83,7 +83,7 @@ _TITLES: dict[str, str] = {
 }
 
 
-def silent_shares(recording: Recording, sighting: Sighting) -> tuple[Share, ...]:
+def silent_shares(recording: Recording, sighting: Liveness) -> tuple[Share, ...]:
     """Where the time has gone since the probe fell silent, going by what it wrote just before."""
     moment, collection, seconds = recording.moment, recording.collection, sighting.silence
     if moment is None or seconds < SILENT_SECONDS:
@@ -107,14 +107,14 @@ def silent_shares(recording: Recording, sighting: Sighting) -> tuple[Share, ...]
     return Share(Place.GC, collecting), rest
 
 
-def lag(moment: Moment | None, silence: float) -> float:
+def lag(moment: LiveState | None, silence: float) -> float:
     """The event loop's lag now. It errs low, since the loop may have run for part of a silence."""
     if moment is None:
         return 0.0
     return moment.lag + max(0.0, silence - MOMENT_SECONDS - 0.1)
 
 
-def with_silence(recording: Recording, sighting: Sighting) -> tuple[Episode, ...]:
+def with_silence(recording: Recording, sighting: Liveness) -> tuple[Episode, ...]:
     """The episodes, with the stall that the probe cannot write because it is frozen too."""
     moment, shares = recording.moment, silent_shares(recording, sighting)
     duration = lag(moment, sighting.silence)

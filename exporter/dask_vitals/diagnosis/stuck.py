@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from dask_vitals.diagnosis import footprints, pending, phrases
 from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser
-from dask_vitals.model import Cause, Holdup, Incident, Kind, Run, Severity, Shape, Standstill
+from dask_vitals.model import Cause, Incident, Kind, PendingWork, Run, Severity, Shape, StuckEpisode
 from dask_vitals.text import clock, code, count, size, span
 
 _LEAST_PEERS = 3
@@ -53,7 +53,7 @@ class _Verdict:
     advice: str = ""
 
 
-def _no_worker_fits(run: Run, holdup: Holdup) -> _Verdict | None:
+def _no_worker_fits(run: Run, holdup: PendingWork) -> _Verdict | None:
     if (requirement := holdup.requirement) is None:
         return None
     workers = count(holdup.workers_total, "worker")
@@ -72,7 +72,7 @@ def _no_worker_fits(run: Run, holdup: Holdup) -> _Verdict | None:
     return _Verdict(Cause.UNMET_REQUIREMENT, headline, evidence, not holdup.scaling_up, advice)
 
 
-def _silent(run: Run, holdup: Holdup) -> _Verdict:
+def _silent(run: Run, holdup: PendingWork) -> _Verdict:
     waiting = [pending.tasks_of(holdup)] if holdup.tasks else []
     if holdup.requests:
         copying = not {"replicate", "gather"}.isdisjoint(holdup.requests)
@@ -88,7 +88,7 @@ def _silent(run: Run, holdup: Holdup) -> _Verdict:
     return _Verdict(Cause.SILENT_WORKER, headline, evidence, bool(waiting) and not dask_acts_first)
 
 
-def _paused(run: Run, holdup: Holdup) -> _Verdict | None:
+def _paused(run: Run, holdup: PendingWork) -> _Verdict | None:
     if (memory := holdup.footprint) is None:
         return None
     paused = f"{holdup.workers_involved:,} of {count(holdup.workers_total, 'worker')} paused for good"
@@ -108,7 +108,7 @@ def _paused(run: Run, holdup: Holdup) -> _Verdict | None:
     return _Verdict(Cause.UNKNOWN, paused, evidence, sent, advice)
 
 
-def _long_task(run: Run, holdup: Holdup) -> _Verdict | None:
+def _long_task(run: Run, holdup: PendingWork) -> _Verdict | None:
     peers, stacks = holdup.peers, holdup.stacks
     if peers is None or peers.done < _LEAST_PEERS:
         return None
@@ -135,7 +135,7 @@ def _long_task(run: Run, holdup: Holdup) -> _Verdict | None:
     return _Verdict(Cause.STRAGGLER, headline, evidence, sent, advice)
 
 
-def _children(run: Run, holdup: Holdup) -> _Verdict | None:
+def _children(run: Run, holdup: PendingWork) -> _Verdict | None:
     stacks = holdup.stacks
     if stacks is None or stacks.in_futures < stacks.asked or stacks.asked < min(holdup.running, 4):
         return None
@@ -146,7 +146,7 @@ def _children(run: Run, holdup: Holdup) -> _Verdict | None:
     return _Verdict(Cause.DEADLOCK, f"{code(holdup.prefix or '?')} tasks wait for their own children", evidence)
 
 
-def _lock(run: Run, holdup: Holdup) -> _Verdict | None:
+def _lock(run: Run, holdup: PendingWork) -> _Verdict | None:
     stacks = holdup.stacks
     if stacks is None or not stacks.in_locks or stacks.in_locks + stacks.in_futures < stacks.asked:
         return None  # No task waits, or one that may hold it is still at work.
@@ -161,7 +161,7 @@ def _lock(run: Run, holdup: Holdup) -> _Verdict | None:
     return _Verdict(Cause.DEADLOCK, headline, evidence, advice=advice)
 
 
-def _restarts(run: Run, holdup: Holdup) -> _Verdict:
+def _restarts(run: Run, holdup: PendingWork) -> _Verdict:
     headline = f"{pending.tasks_of(holdup)} started again and again"
     evidence = f"One was cut short {count(holdup.restarts, 'time')}, and none of them has finished."
     if holdup.workers_left * 2 > holdup.restarts:
@@ -173,7 +173,7 @@ def _restarts(run: Run, holdup: Holdup) -> _Verdict:
     return _Verdict(Cause.RESTART_LOOP, headline, f"{evidence} Its workers stayed.", holdup.restarts >= 4, advice)
 
 
-def _not_started(run: Run, holdup: Holdup) -> _Verdict:
+def _not_started(run: Run, holdup: PendingWork) -> _Verdict:
     headline = f"{pending.tasks_of(holdup)} did not start"
     if holdup.cancelled:
         evidence = phrases.sentence(
@@ -188,14 +188,14 @@ def _not_started(run: Run, holdup: Holdup) -> _Verdict:
     return _Verdict(Cause.UNKNOWN, headline, evidence, sent)
 
 
-def _gather(run: Run, holdup: Holdup) -> _Verdict:
+def _gather(run: Run, holdup: PendingWork) -> _Verdict:
     what = f"a download of {code(holdup.prefix)}" if holdup.prefix else "a download"
     advice = "Check that the scheduler can reach the workers' own ports, and read their logs."
     sent = holdup.seconds >= _IN_DOUBT * run.stuck_threshold  # A worker may just be pickling a large result.
     return _Verdict(Cause.UNKNOWN, f"{what} got no reply", "Every worker still sends its heartbeats.", sent, advice)
 
 
-_JUDGES: dict[str, Callable[[Run, Holdup], _Verdict | None]] = {
+_JUDGES: dict[str, Callable[[Run, PendingWork], _Verdict | None]] = {
     Shape.NO_WORKER_FITS: _no_worker_fits,
     Shape.SILENT_WORKER: _silent,
     Shape.PAUSED_WORKERS: _paused,
@@ -208,7 +208,7 @@ _JUDGES: dict[str, Callable[[Run, Holdup], _Verdict | None]] = {
 }
 
 
-def diagnose(run: Run, standstill: Standstill) -> list[Incident]:
+def diagnose(run: Run, standstill: StuckEpisode) -> list[Incident]:
     holdup = standstill.holdup
     verdict = _JUDGES[holdup.shape](run, holdup) if holdup.shape in _JUDGES else None
     if verdict is None:
@@ -240,5 +240,5 @@ DIAGNOSER = Diagnoser(
     ADVICE,
     (Alert("DaskWorkStuck", "Work has stood still, or moves again after that.", "workers", slow=True),),
     "It is sent after `vitals.stuck-threshold`, if the evidence shows that the work is more than slow.",
-    {Standstill: diagnose},
+    {StuckEpisode: diagnose},
 )

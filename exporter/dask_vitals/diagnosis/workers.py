@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 
-from dask_vitals.diagnosis import failures, fixes, footprints, phrases
+from dask_vitals.diagnosis import fixes, footprints, phrases
 from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser
 from dask_vitals.model import Cause, Departures, Ending, Incident, Kind, MiB, Removal, Run, Severity, costs
 from dask_vitals.text import clock, code, count, size, span
@@ -267,8 +267,6 @@ def diagnose(run: Run, loss: Departures) -> list[Incident]:
     )
     return [incident]
 
-
-diagnose_failures = failures.diagnose  # Its released name.
 
 _MEMORY_CAUSES = (Cause.MEMORY_ALL_TASKS, Cause.MEMORY_SKEWED_TASK, *footprints.ADVICE, Cause.RESULT_GATHER)
 DIAGNOSER = Diagnoser(

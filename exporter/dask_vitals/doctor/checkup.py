@@ -9,15 +9,15 @@ import dask.config
 
 from dask_vitals.client import link
 from dask_vitals.doctor import cluster, grafana, machine, pipeline
-from dask_vitals.doctor.findings import Finding
+from dask_vitals.doctor.findings import CheckResult
 from dask_vitals.model import VitalsError
-from dask_vitals.observe.survey import Findings, survey
+from dask_vitals.observe.survey import SurveyResult, survey
 from dask_vitals.settings import Settings
 from dask_vitals.stack.environment import Environment
 from dask_vitals.text import clock, printable
 
 _RECENT_SECONDS = 600
-_NO_SCHEDULER = Finding(
+_NO_SCHEDULER = CheckResult(
     "fault",
     "No distributed scheduler was found. Without a Client, Dask uses its threaded or synchronous scheduler, "
     "which runs inside your program and cannot be watched.",
@@ -26,31 +26,31 @@ _NO_SCHEDULER = Finding(
 )
 
 
-def _no_scheduler(recorded: Findings) -> Finding:
+def _no_scheduler(recorded: SurveyResult) -> CheckResult:
     last = max((recording for recording, _ in recorded.runs), key=lambda recording: recording.last_heard, default=None)
     if last is None or time.time() - last.last_heard > _RECENT_SECONDS:
         return _NO_SCHEDULER
-    return Finding(
+    return CheckResult(
         "fault",
         f"No scheduler is running. Cluster {printable(last.run.cluster)} ended at {clock(last.last_heard)}.",
         "Run this while the cluster is up. `dask-vitals explain` shows what was recorded.",
     )
 
 
-def checkup(address: str | None, tls: dict[str, str | None], settings: Settings) -> Iterator[Finding]:
+def checkup(address: str | None, tls: dict[str, str | None], settings: Settings) -> Iterator[CheckResult]:
     environment = Environment.load()
     address = address or dask.config.get("scheduler-address", None)
-    recorded = survey(settings.directory) if not address and settings.directory.is_dir() else Findings()
+    recorded = survey(settings.directory) if not address and settings.directory.is_dir() else SurveyResult()
     addresses = [address] if address else [run.address for run in recorded.alive]
     for problem in recorded.problems:
-        yield Finding("advice", problem.wrong, problem.fix)
+        yield CheckResult("advice", problem.wrong, problem.fix)
     if not addresses:
         yield _no_scheduler(recorded)
         yield from pipeline.check_scraping(environment, "", None)
     probes = []
     for found in addresses:
         if found.startswith("inproc://"):
-            yield Finding(
+            yield CheckResult(
                 "advice",
                 f"{found} can be reached only from its own process.",
                 "Use processes=True to check it.",
@@ -59,7 +59,7 @@ def checkup(address: str | None, tls: dict[str, str | None], settings: Settings)
         try:
             facts = link.with_scheduler(found, tls, cluster.gather_facts)
         except VitalsError as error:
-            yield Finding("fault", error.problem.wrong, error.problem.fix)
+            yield CheckResult("fault", error.problem.wrong, error.problem.fix)
             continue
         probes += [facts.probe] if facts.probe else []
         yield from cluster.check_probe(facts, found)

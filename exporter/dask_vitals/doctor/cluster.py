@@ -11,8 +11,8 @@ from typing import Any
 
 from dask_vitals.client import link
 from dask_vitals.diagnosis import pending, phrases, stuck
-from dask_vitals.doctor.findings import Finding
-from dask_vitals.model import GiB, Run, Standstill, Status
+from dask_vitals.doctor.findings import CheckResult
+from dask_vitals.model import GiB, Run, Status, StuckEpisode
 from dask_vitals.probe import remote
 from dask_vitals.recording import codec
 from dask_vitals.text import count, size
@@ -44,30 +44,30 @@ async def gather_facts(scheduler: Any) -> ClusterFacts:
     return facts
 
 
-def check_probe(facts: ClusterFacts, address: str) -> Iterator[Finding]:
+def check_probe(facts: ClusterFacts, address: str) -> Iterator[CheckResult]:
     if facts.probe is None:
         install = "" if facts.installed else "Install dask-vitals in the scheduler's Python. "
         fix = f"{install}Run `dask-vitals attach {address}`, or start the scheduler with --preload dask_vitals."
-        yield Finding("fault", "The probe is not loaded in the scheduler.", fix)
+        yield CheckResult("fault", "The probe is not loaded in the scheduler.", fix)
         return
-    yield Finding("ok", f"The probe records cluster {facts.probe['cluster']} to {facts.probe['recording']}.")
+    yield CheckResult("ok", f"The probe records cluster {facts.probe['cluster']} to {facts.probe['recording']}.")
     fixes = facts.probe.get("setting_fixes") or dict.fromkeys(facts.probe.get("ignored_settings", ()), "Mend it.")
     for wrong, fix in fixes.items():
-        yield Finding("fault", f"On the scheduler, {wrong}", f"{fix} Then restart it.")
+        yield CheckResult("fault", f"On the scheduler, {wrong}", f"{fix} Then restart it.")
     if errors := facts.probe.get("write_errors"):
         text = f"{count(errors, 'write')} to the recording failed, so incidents may be missing."
-        yield Finding("fault", text, "Free some space on its disk, or set vitals.directory to another folder.")
+        yield CheckResult("fault", text, "Free some space on its disk, or set vitals.directory to another folder.")
     if facts.probe.get("disk_hangs"):
         text = "The recording's disk does not answer. The scheduler is not held up, but nothing is reported meanwhile."
-        yield Finding("fault", text, "Mend that file system, or set vitals.directory to a local disk.")
+        yield CheckResult("fault", text, "Mend that file system, or set vitals.directory to a local disk.")
     for name, provides in facts.probe["hooks_off"].items():
         fix = "See the scheduler's log. Upgrade dask-vitals if Dask was upgraded."
-        yield Finding("fault", f"The {name} hook is off, so it does not report {provides}.", fix)
+        yield CheckResult("fault", f"The {name} hook is off, so it does not report {provides}.", fix)
     if not facts.probe["hooks_off"]:
-        yield Finding("ok", "All hooks are active.")
+        yield CheckResult("ok", "All hooks are active.")
 
 
-def check_pending(facts: ClusterFacts) -> Iterator[Finding]:
+def check_pending(facts: ClusterFacts) -> Iterator[CheckResult]:
     """What is pending now, judged as if it had lasted. Only what has is a fault."""
     if not facts.probe or "pending" not in facts.probe:
         return
@@ -76,30 +76,34 @@ def check_pending(facts: ClusterFacts) -> Iterator[Finding]:
     run = Run("", facts.probe["cluster"], "", 0.0, 0, 0, 0.0, stuck_threshold=facts.probe["stuck_threshold"])
     for holdup in holdups:
         what = phrases.naming_callers(pending.describe(holdup), status.callers)
-        verdicts = [i for i in stuck.diagnose(run, Standstill(0, 0.0, holdup.seconds, True, holdup)) if i.is_sent]
+        verdicts = [i for i in stuck.diagnose(run, StuckEpisode(0, 0.0, holdup.seconds, True, holdup)) if i.is_sent]
         if not verdicts:
-            yield Finding("ok", what)
+            yield CheckResult("ok", what)
         elif holdup.seconds < run.stuck_threshold:
-            yield Finding("advice", what, f"It may yet move. {verdicts[0].advice}")
+            yield CheckResult("advice", what, f"It may yet move. {verdicts[0].advice}")
         else:
-            yield Finding("fault", f"Work is stuck: {verdicts[0].headline}. {what}", verdicts[0].advice)
+            yield CheckResult("fault", f"Work is stuck: {verdicts[0].headline}. {what}", verdicts[0].advice)
     if not holdups:
-        yield Finding("ok", "No work has been pending for more than a moment.")
+        yield CheckResult("ok", "No work has been pending for more than a moment.")
 
 
-def check_workers(facts: ClusterFacts) -> Iterator[Finding]:
+def check_workers(facts: ClusterFacts) -> Iterator[CheckResult]:
     workers = list(facts.workers.values())
     if not workers:
-        yield Finding("advice", "No workers are connected, so their shape was not checked.", "Start some.")
+        yield CheckResult("advice", "No workers are connected, so their shape was not checked.", "Start some.")
         return
     findings = []
     if (threads := max(worker["nthreads"] for worker in workers)) >= _MANY_THREADS:
         text = f"A worker has {threads} threads, which share one GIL and one memory limit."
-        findings.append(Finding("advice", text, "Use more workers with 2 to 8 threads each: --nworkers, --nthreads."))
+        findings.append(
+            CheckResult("advice", text, "Use more workers with 2 to 8 threads each: --nworkers, --nthreads.")
+        )
     shares = [worker["memory_limit"] / worker["nthreads"] for worker in workers if worker["memory_limit"]]
     if shares and min(shares) < _LITTLE_PER_THREAD:
         text = f"A worker has only {size(min(shares))} of memory per thread; one task can need several partitions."
-        findings.append(Finding("advice", text, "Use fewer threads or a higher --memory-limit; aim at 4 GiB a thread."))
+        findings.append(
+            CheckResult("advice", text, "Use fewer threads or a higher --memory-limit; aim at 4 GiB a thread.")
+        )
     limits: defaultdict[str, int] = defaultdict(int)
     for worker in workers:
         limits[worker["host"]] += worker["memory_limit"] or 0
@@ -109,5 +113,7 @@ def check_workers(facts: ClusterFacts) -> Iterator[Finding]:
                 f"Worker memory limits on {host} add up to {size(limits[host])}, more than the host's {size(memory)}."
             )
             fix = "Lower --memory-limit or run fewer workers there, unless only one at a time ever needs that much."
-            findings.append(Finding("advice", text, fix))
-    yield from findings or [Finding("ok", f"Threads and memory are in proportion on {count(len(workers), 'worker')}.")]
+            findings.append(CheckResult("advice", text, fix))
+    yield from findings or [
+        CheckResult("ok", f"Threads and memory are in proportion on {count(len(workers), 'worker')}.")
+    ]

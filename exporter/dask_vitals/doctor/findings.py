@@ -5,7 +5,7 @@ from typing import Literal
 
 
 @dataclass(frozen=True)
-class Finding:
+class CheckResult:
     """Only a fault makes ``doctor`` fail."""
 
     level: Literal["ok", "advice", "fault"]

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from dask_vitals.assets import asset
-from dask_vitals.doctor.findings import Finding
+from dask_vitals.doctor.findings import CheckResult
 from dask_vitals.stack.processes import direct
 
 _LOG = "Read Grafana's log: `docker compose logs grafana`, or grafana.log in the --data-dir of `up`."
@@ -25,26 +25,26 @@ def _get(url: str) -> tuple[int, Any]:
         return 0, None
 
 
-def check(grafana: str) -> Iterator[Finding]:
+def check(grafana: str) -> Iterator[CheckResult]:
     status, health = _get(f"{grafana}/api/health")
     if status in (0, 404):
-        yield Finding("ok", f"No Grafana answers at {grafana}. Messages do not need one.")
+        yield CheckResult("ok", f"No Grafana answers at {grafana}. Messages do not need one.")
         return
     if not isinstance(health, dict) or health.get("database") != "ok":
-        yield Finding("fault", f"Grafana at {grafana} is not healthy.", _LOG)
+        yield CheckResult("fault", f"Grafana at {grafana} is not healthy.", _LOG)
         return
     status, found = _get(f"{grafana}/api/search?tag=dask-vitals")
     if status in (401, 403):
-        yield Finding(
+        yield CheckResult(
             "ok", "Grafana is healthy. It asks for a login, so its data source and dashboards were not checked."
         )
         return
     findings = []
     if _get(f"{grafana}/api/datasources/proxy/uid/prometheus/api/v1/query?query=1")[0] != 200:
         fix = f"Behind a proxy, Grafana's NO_PROXY must hold Prometheus's host. {_LOG}"
-        findings.append(Finding("fault", "Grafana's data source does not reach Prometheus.", fix))
+        findings.append(CheckResult("fault", "Grafana's data source does not reach Prometheus.", fix))
     loaded = {board.get("uid") for board in found if isinstance(board, dict)} if isinstance(found, list) else set()
     shipped = (f"dask-vitals-{path.stem}" for path in sorted(asset("dashboards/json").glob("*.json")))
     if missing := [uid for uid in shipped if uid not in loaded]:
-        findings.append(Finding("fault", f"Grafana lacks the dashboards {', '.join(missing)}.", _LOG))
-    yield from findings or [Finding("ok", "Grafana is healthy, reaches Prometheus and has every dashboard.")]
+        findings.append(CheckResult("fault", f"Grafana lacks the dashboards {', '.join(missing)}.", _LOG))
+    yield from findings or [CheckResult("ok", "Grafana is healthy, reaches Prometheus and has every dashboard.")]

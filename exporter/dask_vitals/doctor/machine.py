@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from dask_vitals.doctor.findings import Finding
+from dask_vitals.doctor.findings import CheckResult
 from dask_vitals.settings import Settings
 from dask_vitals.stack.environment import Environment
 from dask_vitals.text import printable
@@ -25,35 +25,39 @@ def _is_docker_desktop() -> bool:
     return b"Docker Desktop" in asked.stdout
 
 
-def check_docker(environment: Environment, probes: list[dict[str, Any]]) -> Iterator[Finding]:
+def check_docker(environment: Environment, probes: list[dict[str, Any]]) -> Iterator[CheckResult]:
     if not _is_docker_desktop():
         return
     port = environment.port("VITALS_HOST_PORT", Settings.port)
     text = f"On Docker Desktop the stack may not see the recordings, so it also looks for an exporter on port {port}."
     if all(probe["served"] and probe["exporter_port"] == port for probe in probes):
-        yield Finding("ok", f"{text} If Docker refuses the mount, set VITALS_RECORDINGS=./targets.")
+        yield CheckResult("ok", f"{text} If Docker refuses the mount, set VITALS_RECORDINGS=./targets.")
     else:
         fix = "Leave vitals.spawn-exporter on, and set VITALS_HOST_PORT to vitals.port."
-        yield Finding("advice", f"{text} There is none.", fix)
+        yield CheckResult("advice", f"{text} There is none.", fix)
 
 
-def check_checkout(checkout: Path = Path()) -> Iterator[Finding]:
+def check_checkout(checkout: Path = Path()) -> Iterator[CheckResult]:
     rules = checkout / "alerts/rules.yml"
     if not (rules.is_file() and (checkout / "docker-compose.yml").is_file()):
         return
     if not rules.stat().st_mode & stat.S_IROTH:
-        yield Finding("ok", "This checkout was made under a strict umask. Compose gives its services a readable copy.")
+        yield CheckResult(
+            "ok", "This checkout was made under a strict umask. Compose gives its services a readable copy."
+        )
     if _SELINUX.is_file() and _SELINUX.read_text().strip() == "1":
-        yield Finding("ok", "SELinux is enforcing. Compose turns labels off for the two services that read the host.")
+        yield CheckResult(
+            "ok", "SELinux is enforcing. Compose turns labels off for the two services that read the host."
+        )
 
 
-def check_proxy(environment: Environment, alertmanager_has_one: bool) -> Iterator[Finding]:
+def check_proxy(environment: Environment, alertmanager_has_one: bool) -> Iterator[CheckResult]:
     proxies = {name: url for name, url in environment.proxies().items() if name.lower() != "no_proxy"}
     if alertmanager_has_one:
-        yield Finding("ok", "Alertmanager reaches the webhook through a proxy.")
+        yield CheckResult("ok", "Alertmanager reaches the webhook through a proxy.")
     elif proxies:
         name, url = next(iter(proxies.items()))
-        yield Finding(
+        yield CheckResult(
             "advice",
             f"{name} is {printable(re.sub(r'[^/]*@', '', url), 100)} here, but Alertmanager uses no proxy.",
             "Unless NO_PROXY covers the webhook, put that setting in .env and restart the stack.",

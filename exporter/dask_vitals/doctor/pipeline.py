@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from dask_vitals.doctor import machine
-from dask_vitals.doctor.findings import Finding
+from dask_vitals.doctor.findings import CheckResult
 from dask_vitals.model import VitalsError
 from dask_vitals.stack import delivery
 from dask_vitals.stack.environment import Environment
@@ -44,45 +44,47 @@ def _is_of(labels: dict[str, str], probe: dict[str, Any]) -> bool:
     return bool(labels.get("dask_cluster") == probe["cluster"])
 
 
-def check_scraping(environment: Environment, host: str, probe: dict[str, Any] | None) -> Iterator[Finding]:
+def check_scraping(environment: Environment, host: str, probe: dict[str, Any] | None) -> Iterator[CheckResult]:
     prometheus = environment.local_url("PROMETHEUS_PORT")
     clusters = _query(prometheus, "dask_vitals_run_up == 1 or on (instance) dask_vitals_scheduler_up == 1")
     scraped = bool(probe and any(_is_of(row["metric"], probe) for row in clusters or ()))
     if probe:
         where = f"{host}:{probe['exporter_port']}"
         if probe["served"] and _exporter_answers(host, probe):
-            yield Finding("ok", f"The exporter answers at {where}.")
+            yield CheckResult("ok", f"The exporter answers at {where}.")
         elif scraped:
-            yield Finding("ok", "An exporter reads the scheduler's recording.")
+            yield CheckResult("ok", "An exporter reads the scheduler's recording.")
         elif probe["served"]:
             text = f"The exporter runs on {probe['exporter_host']} but does not answer from here at {where}."
-            yield Finding(
+            yield CheckResult(
                 "fault", text, "Set vitals.host to an address that this machine can reach, and open the port."
             )
         else:
             fix = "Look in the scheduler's log for a busy port, or run `dask-vitals serve` on its machine."
-            yield Finding("fault", "No exporter serves the scheduler's folder.", fix)
+            yield CheckResult("fault", "No exporter serves the scheduler's folder.", fix)
     if clusters is None:
-        yield Finding("fault", f"Prometheus does not answer at {prometheus}.", _START.format("PROMETHEUS_PORT"))
+        yield CheckResult("fault", f"Prometheus does not answer at {prometheus}.", _START.format("PROMETHEUS_PORT"))
     elif probe and not scraped:
         fix = f"If the scheduler is on another machine, add {where} to VITALS_TARGETS. A new one takes some seconds."
-        yield Finding("fault", f"Prometheus is not scraping cluster {probe['cluster']}.", fix)
+        yield CheckResult("fault", f"Prometheus is not scraping cluster {probe['cluster']}.", fix)
     else:
-        yield Finding("ok", f"Prometheus at {prometheus} is {'scraping it' if probe else 'running'}.")
+        yield CheckResult("ok", f"Prometheus at {prometheus} is {'scraping it' if probe else 'running'}.")
 
 
-def check_slack(environment: Environment) -> Finding:
+def check_slack(environment: Environment) -> CheckResult:
     alertmanager = environment.local_url("ALERTMANAGER_PORT")
     try:
         configured = delivery.has_webhook(alertmanager)
     except VitalsError:
-        return Finding("fault", f"Alertmanager does not answer at {alertmanager}.", _START.format("ALERTMANAGER_PORT"))
+        return CheckResult(
+            "fault", f"Alertmanager does not answer at {alertmanager}.", _START.format("ALERTMANAGER_PORT")
+        )
     if configured:
-        return Finding("ok", "Alertmanager has a Slack webhook. `dask-vitals test-alert` tries it.")
-    return Finding("advice", "Slack is not configured.", "Set SLACK_WEBHOOK_URL in .env, then restart the stack.")
+        return CheckResult("ok", "Alertmanager has a Slack webhook. `dask-vitals test-alert` tries it.")
+    return CheckResult("advice", "Slack is not configured.", "Set SLACK_WEBHOOK_URL in .env, then restart the stack.")
 
 
-def check_route_to_slack(environment: Environment) -> Iterator[Finding]:
+def check_route_to_slack(environment: Environment) -> Iterator[CheckResult]:
     alertmanager = environment.local_url("ALERTMANAGER_PORT")
     with contextlib.suppress(VitalsError):  # check_slack has said so.
         if delivery.has_webhook(alertmanager):

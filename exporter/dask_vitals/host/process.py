@@ -112,7 +112,7 @@ def run_queue_seconds(native_id: int) -> float:
 
 
 @dataclass(frozen=True)
-class Glance:
+class ProcessStats:
     rss: int
     cpu_seconds: float
     stopped: bool
@@ -134,7 +134,7 @@ class OtherProcess:
             except (psutil.Error, OverflowError):
                 pass
 
-    def glance(self) -> Glance | None:
+    def glance(self) -> ProcessStats | None:
         if self._process is None:
             return None
         try:
@@ -150,7 +150,7 @@ class OtherProcess:
         loop, writer = self._sleeps_in(self._run.loop_thread), self._sleeps_in(self._run.writer_thread)
         # A frozen loop never waits for events, and leaves the writing thread waiting for a lock, not a disk.
         muted = "poll" in loop or (writer not in ("", "0", loop) and "futex" not in writer)
-        return Glance(rss, times.user + times.system, stopped, muted and not stopped, "futex" in loop)
+        return ProcessStats(rss, times.user + times.system, stopped, muted and not stopped, "futex" in loop)
 
     def _sleeps_in(self, thread: int) -> str:
         """The kernel function, on Linux."""

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 from prometheus_client.core import GaugeMetricFamily, Metric, Sample
 from prometheus_client.registry import Collector
 
-from dask_vitals.diagnosis.advice import ADVICE
+from dask_vitals.diagnosis.kinds import ADVICE
 from dask_vitals.metrics import catalog
 from dask_vitals.metrics.catalog import CATALOG, CLUSTER_LABEL, PREFIX
 from dask_vitals.metrics.jobs import JOB_SERIES, job_numbers

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from dask_vitals.model.holdups import Footprint, Holdup
+from dask_vitals.model.objects import Contents
+from dask_vitals.model.pending import Footprint, PendingWork
 from dask_vitals.model.records import Activity
-from dask_vitals.model.things import Contents
 
 EPISODE_TYPES: dict[str, type[Episode]] = {}
 
@@ -58,7 +58,7 @@ class Contribution:
 
 
 @dataclass(frozen=True)
-class Rise(Episode, tag="Rise"):
+class MemorySpike(Episode, tag="Rise"):
     baseline_bytes: int
     peak_bytes: int
     growth_bytes: int
@@ -104,7 +104,7 @@ class Floor:
 
 
 @dataclass(frozen=True)
-class Climb(Episode, tag="Climb"):
+class MemoryLeak(Episode, tag="Climb"):
     first: Floor
     last: Floor
     shared_process: bool = False
@@ -174,8 +174,8 @@ class Rejection(Episode, tag="Rejection"):
 
 
 @dataclass(frozen=True)
-class Standstill(Episode, tag="Standstill"):
-    holdup: Holdup
+class StuckEpisode(Episode, tag="Standstill"):
+    holdup: PendingWork
     moved: bool = False  # It ended because the work went on, and not because it was given up.
 
 

@@ -6,29 +6,29 @@ from dataclasses import dataclass
 
 from dask_vitals.model.episodes import Episode
 from dask_vitals.model.jobs import Job
-from dask_vitals.model.records import Collection, Moment, Pulse, Run, Status
+from dask_vitals.model.records import Collection, LiveState, Run, Status, TimelinePoint
 
 
 @dataclass(frozen=True)
-class Witness:
+class DeathRecord:
     """What an exporter saw of a death. Kept beside the recording."""
 
     noticed: float
     oom_killed: bool = False
     rss: int = 0
-    silence: float = 0.0  # How long the scheduler lived on after its last Moment.
+    silence: float = 0.0  # How long the scheduler lived on after its last live state.
     last_heard: float = 0.0  # If the recording has moved on from this, there was no death.
 
 
 @dataclass(frozen=True)
-class Sighting:
+class Liveness:
     """The scheduler as seen from outside, now."""
 
     alive: bool
-    silence: float = 0.0  # Seconds since its last Moment.
+    silence: float = 0.0  # Seconds since its last live state.
     stopped: bool = False
     cpu_seconds: float | None = None
-    witness: Witness | None = None
+    witness: DeathRecord | None = None
     unheard: float = 0.0  # A long silence in which nothing shows whether it lives.
     loop_waits_for_gil: bool = False
 
@@ -37,10 +37,10 @@ class Sighting:
 class Recording:
     run: Run
     status: Status | None = None
-    moment: Moment | None = None
+    moment: LiveState | None = None
     collection: Collection | None = None
     episodes: tuple[Episode, ...] = ()
-    pulses: tuple[Pulse, ...] = ()
+    pulses: tuple[TimelinePoint, ...] = ()
     jobs: tuple[Job, ...] = ()
 
     @property

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from dataclasses import dataclass, field
 
-from dask_vitals.model.things import Thing
+from dask_vitals.model.objects import ObjectSummary
 from dask_vitals.model.vocabulary import Cause, Kind, Severity
 
 
@@ -38,7 +38,7 @@ class Incident:
     confirmed: bool = True  # False while it is only inferred from the probe's silence.
     call: float | None = None  # When the submission behind it began.
     recovered: bool = False  # What stood still moves again, which is worth a message too.
-    objects: tuple[Thing, ...] = ()
+    objects: tuple[ObjectSummary, ...] = ()
     caller: str | None = None  # The script, user and host of a client that has no name.
     id: str = ""  # The same for every reader of the recording.
     labels: dict[str, str] = field(default_factory=dict, hash=False)  # Whose scheduler it was.

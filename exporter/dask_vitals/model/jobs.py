@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from dask_vitals.model.vocabulary import Flaw, Part, Use
+from dask_vitals.model.vocabulary import FindingCause, Part, Use
 
 
 @dataclass(frozen=True)
@@ -64,13 +64,13 @@ class OpenJobs:
 
 @dataclass(frozen=True)
 class Finding:
-    cause: Flaw
+    cause: FindingCause
     summary: str
     advice: str
 
 
 @dataclass(frozen=True)
-class Account:
+class JobReport:
     """A job with its diagnosis."""
 
     run: str

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from dask_vitals.model.holdups import Holdup
 from dask_vitals.model.labels import MOST_LABELS, is_free_label
 from dask_vitals.model.measures import REPEAT_WINDOW_SECONDS, STUCK_SECONDS
-from dask_vitals.model.things import Contents
+from dask_vitals.model.objects import Contents
+from dask_vitals.model.pending import PendingWork
 from dask_vitals.model.vocabulary import STEP_PHASES
 
 
@@ -74,7 +74,7 @@ class Activity:
 
 
 @dataclass(frozen=True)
-class Moment:
+class LiveState:
     time: float
     rss: int
     lag: float = 0.0
@@ -93,7 +93,7 @@ class Collection:
 
 
 @dataclass(frozen=True)
-class Pulse:
+class TimelinePoint:
     """One point of the timeline."""
 
     time: float
@@ -122,5 +122,5 @@ class Status:
     values: dict[str, float] = field(default_factory=dict)
     tables: dict[str, dict[str, float]] = field(default_factory=dict)
     histograms: dict[str, dict[str, Histogram]] = field(default_factory=dict)
-    pending: dict[str, Holdup] = field(default_factory=dict)
+    pending: dict[str, PendingWork] = field(default_factory=dict)
     callers: dict[str, str] = field(default_factory=dict)  # As in an episode, for the work under way.

@@ -208,7 +208,7 @@ class Use(Word):
     IDLE = auto()
 
 
-class Flaw(Word):
+class FindingCause(Word):
     """The cause of a finding about a job."""
 
     TINY_TASKS = auto()

@@ -12,10 +12,11 @@ from pathlib import Path
 
 from dask_vitals.diagnosis.history import History
 from dask_vitals.model import MOMENT_SECONDS, Incident, VitalsError
-from dask_vitals.observe.board import EXPIRY_SECONDS, Board
+from dask_vitals.observe.board import Board
 from dask_vitals.observe.clock import SteadyClock
 from dask_vitals.observe.joblog import JobLog
 from dask_vitals.observe.names import Life, names
+from dask_vitals.observe.outbox import EXPIRY_SECONDS
 from dask_vitals.observe.run import ObservedRun
 from dask_vitals.recording import folder
 from dask_vitals.text import printable

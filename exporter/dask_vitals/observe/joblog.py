@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict, deque
 
 from dask_vitals.diagnosis.history import History
-from dask_vitals.model import Account, Outcome
+from dask_vitals.model import JobReport, Outcome
 from dask_vitals.observe.run import ObservedRun, cut_short
 
 MOST_LISTED = 5
@@ -17,7 +17,7 @@ class JobLog:
         self.states: Counter[str] = Counter()
         self.parts: defaultdict[str, float] = defaultdict(float)
         self.uses: defaultdict[str, float] = defaultdict(float)
-        self.latest: deque[Account] = deque(maxlen=MOST_LISTED)
+        self.latest: deque[JobReport] = deque(maxlen=MOST_LISTED)
         self.running = self.findings = 0
         self._counted: dict[int, None] = {}
         self._status: object = None
@@ -35,7 +35,7 @@ class JobLog:
             if job.id not in self._counted:
                 self._count(history.account(observed.run.id, cluster, job))
 
-    def _count(self, account: Account) -> None:
+    def _count(self, account: JobReport) -> None:
         job = account.job
         self._counted[job.id] = None
         if len(self._counted) > 2000:  # More than a recording holds, should it be read again.

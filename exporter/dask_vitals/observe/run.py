@@ -11,7 +11,7 @@ from pathlib import Path
 from dask_vitals.diagnosis import diagnose
 from dask_vitals.diagnosis.stalls import SILENT_SECONDS
 from dask_vitals.host import cgroup, process
-from dask_vitals.model import Incident, Job, Outcome, Recording, Rise, Sighting, Witness
+from dask_vitals.model import DeathRecord, Incident, Job, Liveness, MemorySpike, Outcome, Recording
 from dask_vitals.recording import folder
 from dask_vitals.recording.reader import Reader
 
@@ -38,7 +38,7 @@ class ObservedRun:
         self.reader = Reader(path)
         self.run = self.reader.run
         self.recording = Recording(self.run)
-        self.sighting = Sighting(alive=True)
+        self.sighting = Liveness(alive=True)
         self.rss = 0
         self.judged: frozenset[str] = frozenset()  # The ids of the episodes that the last poll diagnosed.
         self.suspensions: list[tuple[float, float]] = []
@@ -56,7 +56,7 @@ class ObservedRun:
         self._silence = self._first_age = 0.0
         self._excused = 0.0  # The part of that silence in which the loop was seen to be well.
         self._silence_alive: float | None = None  # The silence when it was last known to live.
-        self._ended_rises: list[Rise] = []
+        self._ended_rises: list[MemorySpike] = []
         self._diagnosed: object = None
 
     @property
@@ -82,7 +82,7 @@ class ObservedRun:
             self.recording = replace(again, episodes=tuple(ended.values()), pulses=self.recording.pulses)
         if self.over and not self.recording.closed:
             witness = self._witness()
-            self.sighting = Sighting(alive=False, silence=witness.silence, witness=witness)
+            self.sighting = Liveness(alive=False, silence=witness.silence, witness=witness)
         return self._diagnose()
 
     def all_jobs(self) -> tuple[Job, ...]:
@@ -105,7 +105,7 @@ class ObservedRun:
         self._diagnosed, self.judged = state, frozenset(str(episode.id) for episode in recording.episodes)
         # A death may be due to memory that earlier rises left behind.
         earlier = tuple(self._ended_rises) if sighting.witness else ()
-        self._ended_rises += [e for e in recording.episodes if isinstance(e, Rise) and not e.ongoing]
+        self._ended_rises += [e for e in recording.episodes if isinstance(e, MemorySpike) and not e.ongoing]
         del self._ended_rises[:-_RISES_KEPT]
         return diagnose(recording, sighting, earlier)
 
@@ -123,47 +123,47 @@ class ObservedRun:
             self._silence = self._excused = 0.0
         self._polled = now, wall
 
-    def _look(self) -> Sighting:
+    def _look(self) -> Liveness:
         if self.recording.closed:
-            return Sighting(alive=False)
+            return Liveness(alive=False)
         if self.is_snapshot:
-            return Sighting(alive=True)
+            return Liveness(alive=True)
         moment, silent = self.recording.moment, self._silence >= SILENT_SECONDS
         self._watch_oom_counter(hurry=self._silence > 0)
         if not silent and self._silence_alive is not None:
             self.rss = moment.rss if moment else 0
             self._silence_alive = 0.0
-            return Sighting(alive=True, silence=self._silence)
+            return Liveness(alive=True, silence=self._silence)
         locked = self.reader.is_locked()
-        glance = self._process.glance()
+        stats = self._process.glance()
         self._lock_was_seen |= bool(locked)
-        if locked or glance is not None:  # On some file systems, one path to a file does not show another's lock.
+        if locked or stats is not None:  # On some file systems, one path to a file does not show another's lock.
             self._silence_alive = self._silence
-        elif self._silence_alive is not None and self.reader.was_replaced() and self._process_may_live(glance):
-            return Sighting(alive=True)  # Its file was deleted, and the lock has moved to a new one.
+        elif self._silence_alive is not None and self.reader.was_replaced() and self._process_may_live(stats):
+            return Liveness(alive=True)  # Its file was deleted, and the lock has moved to a new one.
         elif self._same_kernel and locked is not None:
             if not self._should_wait_for_witness():
-                return Sighting(alive=False)
-            return Sighting(alive=True)
+                return Liveness(alive=False)
+            return Liveness(alive=True)
         elif silent and self._known_witness():
-            return Sighting(alive=False)
+            return Liveness(alive=False)
         elif self._silence > self._patience:
-            return Sighting(alive=False) if self._is_surely_gone() else Sighting(alive=True, unheard=self._silence)
+            return Liveness(alive=False) if self._is_surely_gone() else Liveness(alive=True, unheard=self._silence)
         # A dying process is seen with its memory already gone.
-        self.rss = glance.rss if glance and glance.rss else self.rss or (moment.rss if moment else 0)
+        self.rss = stats.rss if stats and stats.rss else self.rss or (moment.rss if moment else 0)
         if not self._same_kernel:
             # A shared file system may hold writes back, so only the probe's own word makes a stall.
-            return Sighting(alive=True)
-        if glance is None:
-            return Sighting(alive=True, silence=self._silence)
-        if glance.only_muted:
+            return Liveness(alive=True)
+        if stats is None:
+            return Liveness(alive=True, silence=self._silence)
+        if stats.only_muted:
             self._excused = self._silence
-        return Sighting(
+        return Liveness(
             True,
             self._silence - self._excused,
-            glance.stopped,
-            glance.cpu_seconds,
-            loop_waits_for_gil=glance.loop_waits_for_gil,
+            stats.stopped,
+            stats.cpu_seconds,
+            loop_waits_for_gil=stats.loop_waits_for_gil,
         )
 
     def _is_surely_gone(self) -> bool:
@@ -173,8 +173,8 @@ class ObservedRun:
         long_ago = min(self._first_age, self._silence) > _PRESUMED_DEAD_SECONDS
         return self._lock_was_seen or self._final or rebooted or within_sight or long_ago
 
-    def _process_may_live(self, glance: process.Glance | None) -> bool:
-        return glance is not None or self.run.pid_namespace != process.pid_namespace()
+    def _process_may_live(self, stats: process.ProcessStats | None) -> bool:
+        return stats is not None or self.run.pid_namespace != process.pid_namespace()
 
     def _should_wait_for_witness(self) -> bool:
         """From a container we cannot see the cgroup, but the scheduler's own exporter may."""
@@ -202,18 +202,18 @@ class ObservedRun:
         wanted = moment.rss + sum(a.payload_bytes for a in moment.activities) if moment else 0
         return wanted >= 0.7 * self.run.memory_limit
 
-    def _known_witness(self) -> Witness | None:
+    def _known_witness(self) -> DeathRecord | None:
         path, heard = self.reader.path, self.recording.last_heard
         for place in dict.fromkeys((folder.witness_path(path), folder.witness_path(path, self._witness_folder))):
             if (known := folder.read_witness(place)) and (known.last_heard or known.noticed) >= heard:
                 return known
         return None
 
-    def _witness(self) -> Witness:
+    def _witness(self) -> DeathRecord:
         if known := self._known_witness():
             return known
         path, silence = self.reader.path, max(0.0, (self._silence_alive or 0.0) - self._excused)
-        witness = Witness(time.time(), self._was_oom_killed(), self.rss, silence, self.recording.last_heard)
+        witness = DeathRecord(time.time(), self._was_oom_killed(), self.rss, silence, self.recording.last_heard)
         if self._witness_folder is not None:
             with contextlib.suppress(OSError):
                 folder.write_witness(folder.witness_path(path, self._witness_folder), witness)

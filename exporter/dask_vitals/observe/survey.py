@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from dask_vitals.diagnosis.history import accounts
-from dask_vitals.model import Account, Incident, Problem, Recording, Run, VitalsError
+from dask_vitals.model import Incident, JobReport, Problem, Recording, Run, VitalsError
 from dask_vitals.observe.run import ObservedRun
 from dask_vitals.recording import archive, folder
 from dask_vitals.text import clock, without_login
@@ -38,7 +38,7 @@ EVERYTHING = Choice()
 
 
 @dataclass
-class Findings:
+class SurveyResult:
     runs: list[tuple[Recording, list[Incident]]] = field(default_factory=list)
     alive: list[Run] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
@@ -49,7 +49,7 @@ class Findings:
         return sorted((incident for _, found in self.runs for incident in found), key=lambda i: i.started)
 
     @property
-    def accounts(self) -> list[Account]:
+    def accounts(self) -> list[JobReport]:
         return accounts((found.run.id, found.run.cluster, job) for found, _ in self.runs for job in found.jobs)
 
 
@@ -60,12 +60,12 @@ def survey(
     choice: Choice = EVERYTHING,
     progress: Callable[[Sequence[Any]], Iterable[Any]] = iter,
     reduce: Callable[[Recording, int], Recording] = lambda recording, _: recording,
-) -> Findings:
+) -> SurveyResult:
     """One file, or every recording in a folder or at a URL. A bad file becomes a problem and spoils no other.
 
     ``reduce`` gets each recording and the number of files, so that many timelines need not be held whole.
     """
-    findings, url = Findings(), path if isinstance(path, str) and archive.is_url(path) else None
+    findings, url = SurveyResult(), path if isinstance(path, str) and archive.is_url(path) else None
     files = archive.listing(url) if url else _listing(Path(path))
 
     def read(file: Path) -> None:
@@ -93,7 +93,7 @@ def _listing(path: Path) -> list[Path]:
         raise VitalsError(f"Cannot list {path}: {error.strerror}. Run as the scheduler's user.") from None
 
 
-def _read_remote(url: str, file: str, read: Callable[[Path], None], findings: Findings) -> None:
+def _read_remote(url: str, file: str, read: Callable[[Path], None], findings: SurveyResult) -> None:
     known = len(findings.problems)
     with tempfile.TemporaryDirectory() as scratch:
         try:
@@ -104,7 +104,7 @@ def _read_remote(url: str, file: str, read: Callable[[Path], None], findings: Fi
     findings.problems[known:] = [Problem(p.wrong.replace(scratch, place), p.fix) for p in findings.problems[known:]]
 
 
-def _read(file: Path, timeline: bool, jobs: bool, choice: Choice, findings: Findings) -> None:
+def _read(file: Path, timeline: bool, jobs: bool, choice: Choice, findings: SurveyResult) -> None:
     observed = ObservedRun(file, _PATIENCE_SECONDS, copies_are_final=True)
     try:
         if not (choice.has_cluster(observed.run.cluster) and observed.run.started <= choice.until):
@@ -117,8 +117,8 @@ def _read(file: Path, timeline: bool, jobs: bool, choice: Choice, findings: Find
             findings.passed_over += 1
             return
         if timeline:
-            pulses = observed.reader.read_timeline()
-            recording = replace(recording, pulses=tuple(p for p in pulses if choice.overlaps(p.time, p.time)))
+            points = observed.reader.read_timeline()
+            recording = replace(recording, pulses=tuple(p for p in points if choice.overlaps(p.time, p.time)))
         if jobs:
             chosen = (job for job in observed.all_jobs() if choice.overlaps(job.started, job.started + job.duration))
             recording = replace(recording, jobs=tuple(chosen))

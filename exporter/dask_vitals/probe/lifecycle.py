@@ -19,15 +19,15 @@ import psutil
 
 from dask_vitals import settings as configuration
 from dask_vitals.host import cgroup, owner, process
-from dask_vitals.model import Activity, Moment, Problem, Run, VitalsError
+from dask_vitals.model import Activity, LiveState, Problem, Run, VitalsError
 from dask_vitals.probe.core.episodes import Episodes
 from dask_vitals.probe.core.hooks import Hooks, logger
 from dask_vitals.probe.core.ledger import Ledger
 from dask_vitals.probe.core.pace import Pace
-from dask_vitals.probe.core.scribe import Scribe
 from dask_vitals.probe.core.watcher import Watcher
+from dask_vitals.probe.core.writer_thread import WriterThread
 from dask_vitals.probe.signals import Signals
-from dask_vitals.probe.spawn import Chores, dashboard_host
+from dask_vitals.probe.spawn import HousekeepingThread, dashboard_host
 from dask_vitals.recording import layout
 from dask_vitals.settings import Settings
 from dask_vitals.text import printable, size
@@ -74,7 +74,7 @@ def _describe_run(scheduler: Any, settings: Settings) -> Run:
 
 
 class Probe:
-    """Three threads: the watcher measures, the scribe writes, and chores are whatever else may block."""
+    """Three threads: one measures, one writes, and one does whatever else may block."""
 
     def __init__(self, scheduler: Any, settings: Settings) -> None:
         self.settings = settings
@@ -85,8 +85,10 @@ class Probe:
         self.episodes = Episodes()
         self._stopping = threading.Event()
         self._warned_of = 0.0
-        self.scribe = Scribe(settings.directory, run, self.episodes, self.hooks.add("scribe", "reliably"))
-        self._chores = Chores(settings, dashboard_host(scheduler), self.scribe, self.hooks, self._stopping)
+        self.writer_thread = WriterThread(settings.directory, run, self.episodes, self.hooks.add("scribe", "reliably"))
+        self._housekeeping = HousekeepingThread(
+            settings, dashboard_host(scheduler), self.writer_thread, self.hooks, self._stopping
+        )
         self._thread = threading.Thread(target=self._watch, name="dask-vitals", daemon=True)
         self._process = process.OwnProcess()
         try:
@@ -96,37 +98,39 @@ class Probe:
             raise
 
     def _assemble(self) -> None:
-        run, scribe, own = self.run, self.scribe, self._process
+        run, writer_thread, own = self.run, self.writer_thread, self._process
         self.ledger = ledger = Ledger(own.rss, self._write_moment)
         self.signals = signals = Signals(
-            self._scheduler, run, self.settings, ledger, self.episodes, scribe, own, self.pace
+            self._scheduler, run, self.settings, ledger, self.episodes, writer_thread, own, self.pace
         )
-        self._watcher = Watcher(run, scribe, own, ledger, signals.on_tick, signals.report, self._moment, self.pace)
+        self._watcher = Watcher(
+            run, writer_thread, own, ledger, signals.on_tick, signals.report, self._moment, self.pace
+        )
         self._watcher_hook = self.hooks.add("watcher", "reliably")
         signals.install(self.hooks)
         self._watcher.tick()
-        scribe.start()
-        scribe.wait()
-        if scribe.failure:
-            raise VitalsError(scribe.failure)
+        writer_thread.start()
+        writer_thread.wait()
+        if writer_thread.failure:
+            raise VitalsError(writer_thread.failure)
         self._thread.start()
-        self._chores.start()
+        self._housekeeping.start()
 
     @property
     def is_running(self) -> bool:
-        return any(thread.is_alive() for thread in (self._thread, self.scribe)) or (
-            self._chores.is_alive() and not self._chores.exit_wait
+        return any(thread.is_alive() for thread in (self._thread, self.writer_thread)) or (
+            self._housekeeping.is_alive() and not self._housekeeping.exit_wait
         )
 
-    def _moment(self, rss: int) -> Moment:
+    def _moment(self, rss: int) -> LiveState:
         activities = self.ledger.activities() if self.ledger.open else ()
         if activities and activities[0].rss_before:
             self._warn_if_oversized(activities[0])
-        lag, next_stall = self.signals.heartbeat.lag(), self.signals.stalls.number
-        return Moment(time.time(), rss, lag, time.process_time(), activities, next_stall)
+        lag, next_stall = self.signals.loop_timer.lag(), self.signals.stalls.number
+        return LiveState(time.time(), rss, lag, time.process_time(), activities, next_stall)
 
     def _write_moment(self, rss: int) -> None:
-        self.scribe.write_now(layout.MOMENT, self._moment(rss))
+        self.writer_thread.write_now(layout.MOMENT, self._moment(rss))
 
     def _warn_if_oversized(self, activity: Activity) -> None:
         """One line in the log, since that may be all that survives."""
@@ -144,8 +148,8 @@ class Probe:
     def _watch(self) -> None:
         tick = self._watcher_hook.always(lambda: self._watcher.tick())  # Silence would read as a freeze.
         while not self._stopping.wait(self.pace.tick_seconds) and not self._scheduler_is_gone():
-            if self.scribe.failure:  # The disk was slow to say so.
-                logger.warning("dask-vitals is off, and Dask carries on. %s", self.scribe.failure)
+            if self.writer_thread.failure:  # The disk was slow to say so.
+                logger.warning("dask-vitals is off, and Dask carries on. %s", self.writer_thread.failure)
                 break
             self.hooks.retry(monotonic())
             tick()
@@ -158,7 +162,7 @@ class Probe:
 
     def _scheduler_is_gone(self) -> bool:
         # An attached probe is no preload, so nobody calls its teardown.
-        return self._scheduler.status.name in ("closing", "closed") or self.signals.heartbeat.loop_is_gone()
+        return self._scheduler.status.name in ("closing", "closed") or self.signals.loop_timer.loop_is_gone()
 
     def stop(self) -> None:
         self._stopping.set()
@@ -168,14 +172,14 @@ class Probe:
         self._stopping.set()
         self.hooks.remove()
         self._process.close()
-        self.scribe.close()
+        self.writer_thread.close()
 
     def abandon(self) -> None:
         """In a forked child, which has none of the threads."""
         self.hooks.remove()
         self._process.close()
-        if self.scribe.writer is not None:
-            self.scribe.writer.close()
+        if self.writer_thread.writer is not None:
+            self.writer_thread.writer.close()
 
 
 def probe_of(scheduler: Any) -> Probe | None:
@@ -193,7 +197,7 @@ def start(scheduler: Any, cluster: str | None = None) -> Probe:
         logger.warning("dask-vitals: %s It is ignored.", problem)
     probe = _probes[scheduler.id] = Probe(scheduler, settings)
     probe.ignored_settings = problems
-    logger.info("dask-vitals: recording cluster %s to %s", probe.run.cluster, probe.scribe.path)
+    logger.info("dask-vitals: recording cluster %s to %s", probe.run.cluster, probe.writer_thread.path)
     return probe
 
 
@@ -211,9 +215,9 @@ def _stop_all() -> None:
         _probes.popitem()[1].stop()
     deadline = monotonic() + _FAREWELL_SECONDS
     for thread in threading.enumerate():
-        if isinstance(thread, Scribe):  # Without its last word, the run would read as a death.
+        if isinstance(thread, WriterThread):  # Without its last word, the run would read as a death.
             thread.join(max(0.0, deadline - monotonic()))
-        elif isinstance(thread, Chores) and thread.exit_wait:
+        elif isinstance(thread, HousekeepingThread) and thread.exit_wait:
             thread.join(max(0.0, deadline + thread.exit_wait - monotonic()))
 
 

@@ -30,13 +30,13 @@ async def _soon(condition: Callable[[], object]) -> None:
 
 
 def _description(scheduler: Any, probe: lifecycle.Probe, served: bool | None) -> dict[str, Any]:
-    writer = probe.scribe.writer
-    pending, known = probe.signals.standstills.pending, probe.episodes.callers
+    writer = probe.writer_thread.writer
+    pending, known = probe.signals.stuck.pending, probe.episodes.callers
     callers = {client: known[client] for holdup in pending.values() if (client := holdup.client or "") in known}
     return {
         "cluster": probe.run.cluster,
         "run": probe.run.id,
-        "recording": str(probe.scribe.path),
+        "recording": str(probe.writer_thread.path),
         "write_errors": writer.errors if writer else 0,
         "pending": codec.encode(Status(0.0, pending=pending, callers=callers)),
         "stuck_threshold": probe.run.stuck_threshold,
@@ -68,9 +68,9 @@ async def attach(dask_scheduler: Any, cluster: str | None = None) -> dict[str, A
         probe = lifecycle.start(dask_scheduler, cluster)
     except VitalsError as error:
         return str(error)
-    await _soon(lambda: probe.scribe.writer or probe.scribe.failure)
-    if probe.scribe.writer is None:
-        return probe.scribe.failure or _description(dask_scheduler, probe, None)
+    await _soon(lambda: probe.writer_thread.writer or probe.writer_thread.failure)
+    if probe.writer_thread.writer is None:
+        return probe.writer_thread.failure or _description(dask_scheduler, probe, None)
     return await describe(dask_scheduler)
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from dask_vitals.host.network import listen_problem
 from dask_vitals.probe.core.hooks import Hooks, logger
-from dask_vitals.probe.core.scribe import Scribe
+from dask_vitals.probe.core.writer_thread import WriterThread
 from dask_vitals.recording import files, folder
 from dask_vitals.settings import Settings
 from dask_vitals.text import printable
@@ -105,10 +105,12 @@ class Spawner:
         logger.info("dask-vitals: starting an exporter on %s, port %d", self._host, settings.port)
 
 
-class Chores(threading.Thread):
-    def __init__(self, settings: Settings, host: str, scribe: Scribe, hooks: Hooks, stopping: threading.Event) -> None:
+class HousekeepingThread(threading.Thread):
+    def __init__(
+        self, settings: Settings, host: str, writer_thread: WriterThread, hooks: Hooks, stopping: threading.Event
+    ) -> None:
         super().__init__(name="dask-vitals-chores", daemon=True)
-        self._settings, self._scribe, self._stopping = settings, scribe, stopping
+        self._settings, self._writer_thread, self._stopping = settings, writer_thread, stopping
         self.exit_wait = (
             _EXIT_WAIT_SECONDS * bool(settings.outlets) if settings.exit_wait is None else settings.exit_wait
         )
@@ -117,7 +119,7 @@ class Chores(threading.Thread):
             self._spawn = hooks.add("spawn", "through an exporter of its own").safe(Spawner(settings, host).tick)
 
     def run(self) -> None:
-        while self._scribe.writer is None:  # Until then the folder has not been checked.
+        while self._writer_thread.writer is None:  # Until then the folder has not been checked.
             if self._stopping.wait(0.02):
                 return
         if self._spawn:
@@ -133,7 +135,7 @@ class Chores(threading.Thread):
 
     def _wait_for_the_last_word(self) -> None:
         """The exit of a container or a job kills the exporter, so the exit waits for this thread."""
-        marker, deadline = folder.waiting_path(self._scribe.path), monotonic() + self.exit_wait
+        marker, deadline = folder.waiting_path(self._writer_thread.path), monotonic() + self.exit_wait
         marker.touch()
         if self._spawn:  # The exporter may have been another job's, and have ended with that.
             self._spawn(monotonic() + _CHECK_SECONDS)

@@ -9,7 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-from dask_vitals.model import VitalsError, Witness, identity
+from dask_vitals.model import DeathRecord, VitalsError, identity
 from dask_vitals.recording import codec, files, layout
 
 EXPORTER_LOCK = "exporter.lock"
@@ -110,15 +110,15 @@ def witness_path(recording: Path, directory: Path | None = None) -> Path:
     return (directory or recording.parent) / (recording.stem + _WITNESS_SUFFIX)
 
 
-def read_witness(path: Path) -> Witness | None:
+def read_witness(path: Path) -> DeathRecord | None:
     try:
         with open(files.open_file(path), "rb") as file:
-            return codec.decode(file.read(4096), Witness)
+            return codec.decode(file.read(4096), DeathRecord)
     except (OSError, ValueError):
         return None
 
 
-def write_witness(path: Path, witness: Witness) -> None:
+def write_witness(path: Path, witness: DeathRecord) -> None:
     with open(files.open_file(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), "wb") as file:
         file.write(codec.encode(witness))
 

@@ -12,15 +12,15 @@ from dask_vitals.model import (
     Collection,
     Episode,
     Job,
+    LiveState,
     MiB,
-    Moment,
     OpenEpisodes,
     OpenJobs,
     Problem,
-    Pulse,
     Recording,
     Run,
     Status,
+    TimelinePoint,
     VitalsError,
 )
 from dask_vitals.recording import codec, files, layout
@@ -116,14 +116,14 @@ class Reader:
         return Recording(
             run=self.run,
             status=status,
-            moment=self._latest(layout.MOMENT, Moment),
+            moment=self._latest(layout.MOMENT, LiveState),
             collection=self._latest(layout.COLLECTION, Collection),
             episodes=(*ended, *still_open),
             pulses=self.read_timeline() if timeline else (),
         )
 
-    def read_timeline(self) -> tuple[Pulse, ...]:
-        return tuple(self._scan(layout.PULSES, Pulse)[0])
+    def read_timeline(self) -> tuple[TimelinePoint, ...]:
+        return tuple(self._scan(layout.PULSES, TimelinePoint)[0])
 
     def read_jobs(self) -> tuple[list[Job], tuple[Job, ...]]:
         """The jobs that have ended since the last call, and the open ones. Older recordings have neither."""

@@ -1,4 +1,4 @@
-"""Writes a recording. Every call may wait for the disk, so in a scheduler only the scribe makes them."""
+"""Writes a recording. Every call may wait for the disk, so in a scheduler only the writer thread makes them."""
 
 from __future__ import annotations
 

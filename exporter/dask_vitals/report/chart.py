@@ -7,7 +7,7 @@ from html import escape
 from itertools import groupby
 from typing import Any
 
-from dask_vitals.model import PART_WORDS, PHASE_COLOURS, Account, GiB, Incident, MiB, Pulse, Recording
+from dask_vitals.model import PART_WORDS, PHASE_COLOURS, GiB, Incident, JobReport, MiB, Recording, TimelinePoint
 from dask_vitals.report import jobs
 from dask_vitals.text import clock, printable
 
@@ -21,13 +21,13 @@ def _utc(time: float) -> str:
     return clock(time, "%Y-%m-%d %H:%M:%S.%f")[:-4]
 
 
-def _phase_traces(pulses: Sequence[Pulse], unit: int) -> list[dict[str, Any]]:
-    """A pulse gives the highest memory since the one before, so each is drawn back to that one."""
+def _phase_traces(points: Sequence[TimelinePoint], unit: int) -> list[dict[str, Any]]:
+    """A point gives the highest memory since the one before, so each is drawn back to that one."""
     outlines: dict[str, list[tuple[float, float]]] = {}
-    previous = pulses[0]
-    for phase, stretch in groupby(pulses, key=lambda pulse: pulse.phase):
+    previous = points[0]
+    for phase, stretch in groupby(points, key=lambda point: point.phase):
         points, first = outlines.setdefault(phase, []), next(stretch)
-        # A quiet timeline has few pulses, and a phase begins only just before its first.
+        # A quiet timeline has few points, and a phase begins only just before its first.
         start = max(previous.time, first.time - 0.15)
         share = (start - previous.time) / max(first.time - previous.time, 0.001)
         level = previous.rss + (first.rss - previous.rss) * share
@@ -52,7 +52,7 @@ def _phase_traces(pulses: Sequence[Pulse], unit: int) -> list[dict[str, Any]]:
     ]
 
 
-def _job_bars(accounts: Sequence[Account]) -> tuple[dict[str, Any], int]:
+def _job_bars(accounts: Sequence[JobReport]) -> tuple[dict[str, Any], int]:
     """Jobs that overlap get lanes of their own. Plotly reads labels as HTML, so names are escaped."""
     lane_ends: list[float] = []
     lanes = []
@@ -94,15 +94,15 @@ def _axes(rows: Sequence[tuple[str, str, int]]) -> dict[str, Any]:
 
 
 def figure(
-    recording: Recording, incidents: Sequence[Incident], accounts: Sequence[Account] = ()
+    recording: Recording, incidents: Sequence[Incident], accounts: Sequence[JobReport] = ()
 ) -> dict[str, Any] | None:
     """A Plotly figure."""
-    pulses, limit = recording.pulses, recording.run.memory_limit
-    if not pulses:
+    points, limit = recording.pulses, recording.run.memory_limit
+    if not points:
         return None
-    peak, worker_peak = max(pulse.rss for pulse in pulses), max(pulse.worker_rss for pulse in pulses)
+    peak, worker_peak = max(point.rss for point in points), max(point.worker_rss for point in points)
     (unit, unit_name), (worker_unit, worker_unit_name) = _unit(peak), _unit(worker_peak)
-    times = [_utc(pulse.time) for pulse in pulses]
+    times = [_utc(point.time) for point in points]
 
     def line(name: str, axis: str, values: list[float], form: str, shape: str = "linear") -> dict[str, Any]:
         style = {"mode": "lines", "line": {"color": "#333", "width": 1.2, "shape": shape}, "showlegend": False}
@@ -111,20 +111,20 @@ def figure(
         return {"name": name, "x": times, "y": values, "yaxis": axis, "hovertemplate": hover, **style}
 
     traces = [
-        *_phase_traces(pulses, unit),
-        line("memory", "y", [round(p.rss / unit, 3) for p in pulses], f"%{{y:,.4~r}} {unit_name}, %{{text}}")
-        | {"text": [escape(PART_WORDS.get(pulse.phase, pulse.phase)) for pulse in pulses]},
-        line("tasks", "y2", [p.tasks for p in pulses], "%{y:,}", "hv"),
-        line("lag", "y3", [p.lag for p in pulses], "%{y} s"),
+        *_phase_traces(points, unit),
+        line("memory", "y", [round(p.rss / unit, 3) for p in points], f"%{{y:,.4~r}} {unit_name}, %{{text}}")
+        | {"text": [escape(PART_WORDS.get(point.phase, point.phase)) for point in points]},
+        line("tasks", "y2", [p.tasks for p in points], "%{y:,}", "hv"),
+        line("lag", "y3", [p.lag for p in points], "%{y} s"),
     ]
     rows = [("yaxis", f"scheduler's<br>memory, {unit_name}", 220)]
     if worker_peak:
-        held = [round(pulse.worker_rss / worker_unit, 2) for pulse in pulses]
+        held = [round(point.worker_rss / worker_unit, 2) for point in points]
         traces.append(line("workers' memory", "y4", held, f"%{{y:,.4~r}} {worker_unit_name}"))
-        traces.append(line("threads in use", "y5", [round(p.busy * 100) for p in pulses], "%{y}%", "hv"))
+        traces.append(line("threads in use", "y5", [round(p.busy * 100) for p in points], "%{y}%", "hv"))
         rows += [("yaxis4", f"workers'<br>memory, {worker_unit_name}", 80), ("yaxis5", "threads<br>in use, %", 60)]
     rows += [("yaxis2", "tasks", 60), ("yaxis3", "scheduler<br>blocked, s", 60)]
-    if shown := [account for account in accounts if account.job.started + account.job.duration >= pulses[0].time]:
+    if shown := [account for account in accounts if account.job.started + account.job.duration >= points[0].time]:
         bars, lanes = _job_bars(shown)
         traces.append(bars)
         rows.insert(0, ("yaxis6", "jobs", 26 * lanes))
@@ -141,7 +141,7 @@ def figure(
         "annotations": [
             {"x": _utc(incident.started), "text": f" {number} ", "font": {"color": "#fff"}, **badge}
             for number, incident in enumerate(incidents, 1)
-            if incident.started >= pulses[0].time - 1
+            if incident.started >= points[0].time - 1
         ],
     }
     if shown:

@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from dask_vitals.model import Account, Incident, identity
+from dask_vitals.model import Incident, JobReport, identity
 
 FIELDS = (
     *("kind", "cause", "cluster", "started", "duration_seconds", "client", "payload_bytes", "tasks"),
@@ -23,7 +23,7 @@ def as_json(incidents: Iterable[Incident], indent: int | None = 2) -> str:
     return json.dumps({"incidents": rows}, indent=indent)
 
 
-def job_row(account: Account) -> dict[str, Any]:
+def job_row(account: JobReport) -> dict[str, Any]:
     job = account.job
     return {
         "id": identity(account.run, job.id),
@@ -49,5 +49,5 @@ def job_row(account: Account) -> dict[str, Any]:
     }
 
 
-def jobs_as_json(accounts: Iterable[Account]) -> str:
+def jobs_as_json(accounts: Iterable[JobReport]) -> str:
     return json.dumps({"jobs": [job_row(account) for account in accounts]}, indent=2)

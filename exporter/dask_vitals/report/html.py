@@ -13,7 +13,7 @@ from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
 from dask_vitals.diagnosis.history import accounts
-from dask_vitals.model import SEVERITY_RANKS, Account, Incident, Recording, VitalsError
+from dask_vitals.model import SEVERITY_RANKS, Incident, JobReport, Recording, VitalsError
 from dask_vitals.report import templates
 from dask_vitals.report.chart import figure
 from dask_vitals.report.thinning import MOST_CHARTS, thinned
@@ -27,7 +27,7 @@ Runs = Sequence[tuple[Recording, Sequence[Incident]]]
 class Section:
     recording: Recording
     incidents: list[Incident]
-    accounts: list[Account]
+    accounts: list[JobReport]
     figure: dict[str, Any] | None
     peak: int
 
@@ -36,11 +36,11 @@ def _gravity(incident: Incident) -> tuple[int, int, float]:
     return SEVERITY_RANKS[incident.severity], incident.peak_bytes or 0, incident.started
 
 
-def _sections(runs: Runs, found: list[Account], share: float) -> list[Section]:
+def _sections(runs: Runs, found: list[JobReport], share: float) -> list[Section]:
     """The gravest incidents, the jobs with findings and the longest, and charts for the runs that had the worst."""
     every = (incident for _, incidents in runs for incident in incidents)
     shown = set(map(id, heapq.nlargest(int(_MOST_INCIDENTS * share), every, key=_gravity)))
-    jobs: defaultdict[str, list[Account]] = defaultdict(list)
+    jobs: defaultdict[str, list[JobReport]] = defaultdict(list)
     chosen = heapq.nlargest(int(_MOST_JOBS * share), found, key=lambda a: (bool(a.findings), a.job.duration))
     for account in sorted(chosen, key=lambda account: account.job.started):
         jobs[account.run].append(account)
@@ -53,7 +53,7 @@ def _sections(runs: Runs, found: list[Account], share: float) -> list[Section]:
     return sorted(sections, key=lambda section: -section.recording.run.started)
 
 
-def _render(runs: Runs, found: list[Account], share: float) -> bytes:
+def _render(runs: Runs, found: list[JobReport], share: float) -> bytes:
     sections = _sections(runs, found, share)
     left_out = {
         "run": len(runs) - len(sections),

@@ -14,8 +14,8 @@ from dask_vitals.model import (
     USE_WORDS,
     WALL_SPLIT,
     WORKER_SPLIT,
-    Account,
     Job,
+    JobReport,
     Part,
     Use,
 )
@@ -63,7 +63,7 @@ def title(job: Job) -> str:
     return f"{name(job)}: {printable(job.state)}, {span(job.duration)}, {count(job.tasks, 'task')}{calls}"
 
 
-def facts(account: Account) -> str:
+def facts(account: JobReport) -> str:
     job = account.job
     limit = f" of {size(job.worker_limit)}" if job.worker_limit else ""
     parts = [
@@ -85,7 +85,7 @@ def caveats(job: Job) -> str:
     return " ".join(sentence for estimate, sentence in _CAVEATS.items() if estimate in estimates)
 
 
-def lines(account: Account) -> list[str]:
+def lines(account: JobReport) -> list[str]:
     job = account.job
     rows = {
         "Wall time": ", ".join(f"{words} {span(seconds)}" for words, seconds, *_ in wall_time(job)),
@@ -97,7 +97,7 @@ def lines(account: Account) -> list[str]:
     return [title(job), f"  {facts(account)}", *(f"  {key}: {text}" for key, text in rows.items() if text), *found]
 
 
-def table(accounts: Sequence[Account]) -> Table:
+def table(accounts: Sequence[JobReport]) -> Table:
     grid = Table(box=None, header_style="bold", pad_edge=False)
     for heading in ("Started, UTC", "Cluster", "Client", "Job", "State", "Time", "Tasks", "CPU", "Findings"):
         grid.add_column(heading, justify="right" if heading in ("Time", "Tasks", "CPU") else "left", overflow="fold")

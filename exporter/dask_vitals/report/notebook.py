@@ -7,10 +7,10 @@ import contextlib
 from dataclasses import dataclass
 from typing import Any
 
-from dask_vitals import settings
+from dask_vitals import model, settings
 from dask_vitals.client import link, watching
 from dask_vitals.diagnosis.history import accounts
-from dask_vitals.model import Account, Job, VitalsError
+from dask_vitals.model import Job, VitalsError
 from dask_vitals.observe.survey import survey
 from dask_vitals.probe import remote
 from dask_vitals.recording import codec
@@ -18,8 +18,8 @@ from dask_vitals.report import data, jobs, templates
 
 
 @dataclass(frozen=True, repr=False)
-class JobReport:
-    accounts: tuple[Account, ...]
+class RecentJobs:
+    accounts: tuple[model.JobReport, ...]
 
     @property
     def jobs(self) -> list[dict[str, Any]]:
@@ -47,11 +47,11 @@ def _earlier_runs(present: str) -> list[tuple[str, str, Job]]:
     return []
 
 
-async def _ask(client: Any, last: int) -> JobReport:
+async def _ask(client: Any, last: int) -> RecentJobs:
     answer = await link.call(client.scheduler, remote.jobs)
     if answer is None:
         raise VitalsError("This cluster is not watched. Call dask_vitals.watch(client), and then run the job again.")
     run = answer["run"]
     present = [(run, answer["cluster"], codec.decode(body, Job)) for body in answer["jobs"]]
     found = accounts([*await asyncio.to_thread(_earlier_runs, run), *present])
-    return JobReport(tuple(account for account in found if account.run == run)[-last:])
+    return RecentJobs(tuple(account for account in found if account.run == run)[-last:])

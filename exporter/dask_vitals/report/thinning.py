@@ -7,28 +7,28 @@ from collections.abc import Sequence
 from dataclasses import replace
 from operator import attrgetter
 
-from dask_vitals.model import Pulse, Recording, Rise
+from dask_vitals.model import MemorySpike, Recording, TimelinePoint
 
 MOST_CHARTS = 30
-_MOST_PULSES = 7000
+_MOST_POINTS = 7000
 _MEASURES = tuple(map(attrgetter, ("rss", "tasks", "lag", "worker_rss", "busy")))
 _KEPT_OF_A_STRETCH = len(_MEASURES) + 1
 
 
-def _extremes(pulses: Sequence[Pulse]) -> set[Pulse]:
-    return {min(pulses, key=_MEASURES[0]), *(max(pulses, key=measure) for measure in _MEASURES)}
+def _extremes(points: Sequence[TimelinePoint]) -> set[TimelinePoint]:
+    return {min(points, key=_MEASURES[0]), *(max(points, key=measure) for measure in _MEASURES)}
 
 
 def thinned(recording: Recording, recordings: int) -> Recording:
     """With its share of a page's points: the extremes of each stretch, and the top of each spike."""
-    pulses, most = recording.pulses, _MOST_PULSES // min(recordings, MOST_CHARTS)
-    if len(pulses) <= 2 * most:
+    points, most = recording.pulses, _MOST_POINTS // min(recordings, MOST_CHARTS)
+    if len(points) <= 2 * most:
         return recording
-    length = -(-len(pulses) * _KEPT_OF_A_STRETCH // most)
-    kept = {pulses[0], pulses[-1]}.union(*(_extremes(pulses[at : at + length]) for at in range(0, len(pulses), length)))
-    times = [pulse.time for pulse in pulses]
-    rises = sorted((e for e in recording.episodes if isinstance(e, Rise)), key=lambda rise: -rise.growth_bytes)
+    length = -(-len(points) * _KEPT_OF_A_STRETCH // most)
+    kept = {points[0], points[-1]}.union(*(_extremes(points[at : at + length]) for at in range(0, len(points), length)))
+    times = [point.time for point in points]
+    rises = sorted((e for e in recording.episodes if isinstance(e, MemorySpike)), key=lambda rise: -rise.growth_bytes)
     for rise in rises[: most // 2]:
-        during = pulses[bisect_left(times, rise.started) : bisect_right(times, rise.started + rise.duration + 1)]
+        during = points[bisect_left(times, rise.started) : bisect_right(times, rise.started + rise.duration + 1)]
         kept.update([max(during, key=_MEASURES[0])] if during else [])
-    return replace(recording, pulses=tuple(pulse for pulse in pulses if pulse in kept))
+    return replace(recording, pulses=tuple(point for point in points if point in kept))

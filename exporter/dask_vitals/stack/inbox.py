@@ -24,7 +24,7 @@ article{{border-left:4px solid #e69f00;padding:0 1rem;margin:1.5rem 0;white-spac
 
 
 @dataclass(frozen=True)
-class Message:
+class ReceivedMessage:
     """The title and text are in Slack's markup."""
 
     received: float
@@ -45,8 +45,8 @@ def _to_html(markup: str) -> str:
 
 
 class Inbox:
-    def __init__(self, host: str, port: int, on_message: Callable[[Message], object] = lambda _: None) -> None:
-        self.messages: deque[Message] = deque(maxlen=200)
+    def __init__(self, host: str, port: int, on_message: Callable[[ReceivedMessage], object] = lambda _: None) -> None:
+        self.messages: deque[ReceivedMessage] = deque(maxlen=200)
         self._on_message = on_message
         self._server = WebServer(host, port, self._route)
         self.port = self._server.server_port
@@ -72,7 +72,7 @@ class Inbox:
                 raise ValueError(length)
             body = json.loads(environ["wsgi.input"].read(length))["attachments"][0]
             text = "\n".join(map(str, [body["text"], *(field["value"] for field in body.get("fields") or ())]))
-            message = Message(time.time(), str(body["title"]), text, str(body.get("color", "")))
+            message = ReceivedMessage(time.time(), str(body["title"]), text, str(body.get("color", "")))
         except (ValueError, LookupError, TypeError):
             return reply(start, "400 Bad Request", "invalid_payload")
         self.messages.append(message)

@@ -22,7 +22,7 @@ from dask_vitals.recording import files
 from dask_vitals.settings import Settings
 from dask_vitals.stack import pushes
 from dask_vitals.stack.environment import DEFAULT_PORTS, Environment
-from dask_vitals.stack.inbox import Inbox, Message
+from dask_vitals.stack.inbox import Inbox, ReceivedMessage
 from dask_vitals.stack.processes import Processes, answers
 from dask_vitals.stack.site import Site
 from dask_vitals.stack.targets import Target
@@ -98,7 +98,9 @@ class NativeStack:
         links["Runbooks"] = f"{self.url('VITALS_DOCS_PORT')}/docs/"
         return links if self.webhook_is_set else links | {"Messages": self.url("VITALS_INBOX_PORT")}
 
-    def start(self, targets: set[Target], targets_folder: Path, on_message: Callable[[Message], object]) -> None:
+    def start(
+        self, targets: set[Target], targets_folder: Path, on_message: Callable[[ReceivedMessage], object]
+    ) -> None:
         environment, config = self.environment, self._data / "config"
         self._claim_data_folder()
         shutil.rmtree(config, ignore_errors=True)

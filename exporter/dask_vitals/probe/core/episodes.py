@@ -15,7 +15,7 @@ _MOST_IN_THE_SLOT = 32
 
 
 class Episodes:
-    """``put`` only notes a change, so any thread may call it. The scribe calls ``flush``."""
+    """``put`` only notes a change, so any thread may call it. The writer thread calls ``flush``."""
 
     def __init__(self) -> None:
         self.new_id = itertools.count(1).__next__

@@ -12,7 +12,7 @@ _QUIET_SECONDS = 5.0
 
 
 class Pace:
-    """Any thread may rouse it. A timer follows at its next turn, which is never more than a Moment away."""
+    """Any thread may rouse it. A timer follows at its next turn, which is never more than a live state away."""
 
     def __init__(self) -> None:
         self.rouse()

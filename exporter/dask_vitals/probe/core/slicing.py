@@ -24,40 +24,40 @@ def batches(items: Sequence[Item], size: int = 50) -> Iterator[Sequence[Item]]:
 
 
 @dataclass
-class Survey:
+class PeriodicWalk:
     hook: Hook
     walk: Callable[[], Walk]
     period: float
     due: float = 0.0
 
 
-class Surveys:
+class Walks:
     def __init__(self) -> None:
-        self._all: list[Survey] = []
+        self._all: list[PeriodicWalk] = []
         self._running = False
 
     def add(self, hook: Hook, walk: Callable[[], Walk], period: float) -> None:
-        self._all.append(Survey(hook, walk, period))
+        self._all.append(PeriodicWalk(hook, walk, period))
 
     def start_due(self, now: float) -> None:
         if not self._running:
             self._running = True
             self._advance(self._walk_all([s for s in self._all if s.due <= now and s.hook.active]))
 
-    def _walk_all(self, due: list[Survey]) -> Walk:
-        for survey in due:
+    def _walk_all(self, due: list[PeriodicWalk]) -> Walk:
+        for periodic in due:
             cost, resumed = 0.0, monotonic()
             try:
-                for _ in survey.walk():
+                for _ in periodic.walk():
                     cost += monotonic() - resumed
                     yield
                     resumed = monotonic()
-                    if not survey.hook.active:
+                    if not periodic.hook.active:
                         break
             except Exception as error:
-                survey.hook.fail(error)
+                periodic.hook.fail(error)
             affordable = (cost + monotonic() - resumed) / _LARGEST_SHARE
-            survey.due = monotonic() + max(survey.period, min(affordable, survey.period * _MOST_STRETCH))
+            periodic.due = monotonic() + max(periodic.period, min(affordable, periodic.period * _MOST_STRETCH))
 
     def _advance(self, walk: Walk) -> None:
         deadline = monotonic() + _SLICE_SECONDS

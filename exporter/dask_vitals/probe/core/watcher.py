@@ -9,12 +9,11 @@ from time import monotonic
 
 from dask_vitals.host import cgroup
 from dask_vitals.host.process import OwnProcess
-from dask_vitals.model import MOMENT_SECONDS, MiB, Moment, Run, Status
+from dask_vitals.model import MOMENT_SECONDS, LiveState, MiB, Run, Status
 from dask_vitals.probe.core.ledger import Ledger
-from dask_vitals.probe.core.pace import TICK_SECONDS as TICK_SECONDS
-from dask_vitals.probe.core.pace import Pace
-from dask_vitals.probe.core.scribe import Scribe
+from dask_vitals.probe.core.pace import TICK_SECONDS, Pace
 from dask_vitals.probe.core.signal import Step, Tick
+from dask_vitals.probe.core.writer_thread import WriterThread
 from dask_vitals.recording import layout
 
 _STATUS_SECONDS, _RESTING_STATUS_SECONDS = 1.0, 3.0
@@ -26,16 +25,16 @@ class Watcher:
     def __init__(
         self,
         run: Run,
-        scribe: Scribe,
+        writer_thread: WriterThread,
         process: OwnProcess,
         ledger: Ledger,
         on_tick: Callable[[Tick], None],
         report: Callable[[Status], None],
-        moment: Callable[[int], Moment],
+        moment: Callable[[int], LiveState],
         pace: Pace,
     ) -> None:
         self._pace = pace
-        self._scribe, self._process, self._ledger = scribe, process, ledger
+        self._writer_thread, self._process, self._ledger = writer_thread, process, ledger
         self._on_tick, self._report, self._moment = on_tick, report, moment
         self._now, self._rss, self._highest = monotonic(), process.rss(), process.usage()[0]
         self._oom_counter = cgroup.oom_counter(run.cgroup)
@@ -55,8 +54,8 @@ class Watcher:
             self._post_status()
         if tick.eventful or self._now >= self._moment_due or abs(step.high - self._moment_rss) > 2 * MiB:
             self._moment_due, self._moment_rss = self._now + MOMENT_SECONDS - TICK_SECONDS / 2, step.high
-            self._scribe.post(layout.MOMENT, self._moment(step.rss))
-            self._scribe.wake()
+            self._writer_thread.post(layout.MOMENT, self._moment(step.rss))
+            self._writer_thread.wake()
 
     def _sample_memory(self) -> tuple[Step, int]:
         before, edges = self._rss, self._ledger.edge_rss
@@ -75,11 +74,11 @@ class Watcher:
         self._status_at, self._status_rss = self._now, self._rss
         status = Status(time.time(), closed, self._ledger.shared_process, cgroup.oom_kills(self._oom_counter))
         self._report(status)
-        self._scribe.post(layout.STATUS, status)
+        self._writer_thread.post(layout.STATUS, status)
 
     def finish(self) -> None:
         try:
             self.tick()
             self._post_status(closed=True)
         except Exception:
-            self._scribe.post(layout.STATUS, Status(time.time(), closed=True))
+            self._writer_thread.post(layout.STATUS, Status(time.time(), closed=True))

@@ -17,13 +17,13 @@ from dask.system import CPU_COUNT
 from dask_vitals.model import Job, OpenJobs, Outcome, Status
 from dask_vitals.probe.core.episodes import Episodes
 from dask_vitals.probe.core.ledger import Work
-from dask_vitals.probe.core.scribe import Scribe
 from dask_vitals.probe.core.signal import Signal, Tick
 from dask_vitals.probe.core.slicing import Walk
-from dask_vitals.probe.jobs.books import Book
+from dask_vitals.probe.core.writer_thread import WriterThread
 from dask_vitals.probe.jobs.groups import Groups
-from dask_vitals.probe.jobs.heartbeats import Heartbeats
+from dask_vitals.probe.jobs.heartbeats import WorkerHeartbeats
 from dask_vitals.probe.jobs.summary import summarise
+from dask_vitals.probe.jobs.totals import JobTotals
 from dask_vitals.probe.taps.gathers import Gathers
 from dask_vitals.probe.taps.graphs import Graphs
 from dask_vitals.probe.taps.submissions import Submission
@@ -43,16 +43,18 @@ class Jobs(Signal):
     name, provides = "jobs", "jobs"
     period = 0.25
 
-    def __init__(self, scheduler: Any, graphs: Graphs, gathers: Gathers, episodes: Episodes, scribe: Scribe) -> None:
+    def __init__(
+        self, scheduler: Any, graphs: Graphs, gathers: Gathers, episodes: Episodes, writer_thread: WriterThread
+    ) -> None:
         super().__init__()
-        self.books: list[Book] = []
+        self.jobs: list[JobTotals] = []
         self.ended: deque[Job] = deque(maxlen=_MOST_REMEMBERED)
-        self._scheduler, self._callers, self._scribe = scheduler, episodes.callers, scribe
+        self._scheduler, self._callers, self._writer_thread = scheduler, episodes.callers, writer_thread
         self._graphs, self._gathers = graphs, gathers
         self._new_id = itertools.count(1).__next__
-        self._latest: dict[Line, Book] = {}
+        self._latest: dict[Line, JobTotals] = {}
         self._groups = Groups(scheduler)
-        self._heartbeats = Heartbeats(scheduler, self._groups)
+        self._heartbeats = WorkerHeartbeats(scheduler, self._groups)
         self._downloads: deque[tuple[Any, Work]] = deque(maxlen=5000)
         self._highs: deque[tuple[float, int]] = deque(maxlen=1000)  # Each is higher than all after it.
         self._surveyed = monotonic()
@@ -69,45 +71,45 @@ class Jobs(Signal):
         line: Line = submission.client, submission.site
         if line not in self._latest and len(self._latest) >= _MOST_OPEN:
             line = None, None
-        book = self._latest.get(line)
-        if book is None or not self._joins(book, submission):
-            if not self.books:
+        job = self._latest.get(line)
+        if job is None or not self._joins(job, submission):
+            if not self.jobs:
                 self._surveyed = submission.built
-            rapid = book is not None and submission.started - book.last_built < _RAPID_SECONDS
-            streak = book.streak + 1 if book and rapid else 0
-            self._latest[line] = book = Book(self._new_id(), *line, submission, streak)
-            self.books.append(book)
+            rapid = job is not None and submission.started - job.last_built < _RAPID_SECONDS
+            streak = job.streak + 1 if job and rapid else 0
+            self._latest[line] = job = JobTotals(self._new_id(), *line, submission, streak)
+            self.jobs.append(job)
             self._heartbeats.wanted = True
-        book.add(submission)
-        self._groups.adopt(book, submission)
+        job.add(submission)
+        self._groups.adopt(job, submission)
 
-    def _joins(self, book: Book, submission: Submission) -> bool:
-        if len(self.books) >= 2 * _MOST_OPEN:
+    def _joins(self, job: JobTotals, submission: Submission) -> bool:
+        if len(self.jobs) >= 2 * _MOST_OPEN:
             return True
-        if submission.started - book.started > _LONGEST_BURST_SECONDS:
+        if submission.started - job.started > _LONGEST_BURST_SECONDS:
             return False
-        if book.client is None:
+        if job.client is None:
             return True
-        if book.single and submission.single:
-            return book.computed is None or submission.started - book.ended < _BURST_PAUSE_SECONDS
-        rapid = submission.started - book.last_built < _RAPID_SECONDS
-        return rapid and (book.site is not None or book.streak >= _RAPID_JOBS)
+        if job.single and submission.single:
+            return job.computed is None or submission.started - job.ended < _BURST_PAUSE_SECONDS
+        rapid = submission.started - job.last_built < _RAPID_SECONDS
+        return rapid and (job.site is not None or job.streak >= _RAPID_JOBS)
 
     def walk(self) -> Walk:
-        if not self.books:
+        if not self.jobs:
             self._downloads.clear()
             return
         since, now = self._surveyed, monotonic()
         self._surveyed = now
-        active = [book for book in self.books if book.computed is None]
+        active = [job for job in self.jobs if job.computed is None]
         self._note_errors()
         yield from self._groups.settle(since)
-        yield from self._heartbeats.take(self.books)
-        for book in active:
-            book.pass_time(now - max(since, book.first_built), active, self._scheduler.total_nthreads)
-            book.note_cluster(len(self._scheduler.workers), self._scheduler.total_nthreads, self._local_cores())
-            if self._is_done(book):
-                book.finish(since, monotonic())
+        yield from self._heartbeats.take(self.jobs)
+        for job in active:
+            job.pass_time(now - max(since, job.first_built), active, self._scheduler.total_nthreads)
+            job.note_cluster(len(self._scheduler.workers), self._scheduler.total_nthreads, self._local_cores())
+            if self._is_done(job):
+                job.finish(since, monotonic())
             yield
         yield from self._note_downloads()
         yield from self._file(now)
@@ -117,81 +119,81 @@ class Jobs(Signal):
         hosts = self._scheduler.host_info
         return CPU_COUNT if len(hosts) == 1 and next(iter(hosts)) in (self._scheduler.ip, "127.0.0.1") else 0
 
-    def _is_done(self, book: Book) -> bool:
+    def _is_done(self, job: JobTotals) -> bool:
         """Its groups tell, unless they also hold the tasks of another job."""
-        if book.open_groups and (not book.shares_groups or (book.has_more_keys and book.running)):
+        if job.open_groups and (not job.shares_groups or (job.has_more_keys and job.running)):
             return False
         tasks = self._scheduler.tasks
-        keys = islice(itertools.chain(*book.keys), None if book.open_groups else 16)
+        keys = islice(itertools.chain(*job.keys), None if job.open_groups else 16)
         return not any((task := tasks.get(key)) is not None and task.state in _PENDING for key in keys)
 
     def _note_errors(self) -> None:
         fresh = list(itertools.takewhile(lambda e: e.timestamp > self._errors_until, self._scheduler.erred_tasks))
         for error in fresh[:20]:
-            if book := self._book_with(error.key) or self._groups.owner_by_key(error.key):
-                book.failed = True
+            if job := self._job_with(error.key) or self._groups.owner_by_key(error.key):
+                job.failed = True
         self._errors_until = fresh[0].timestamp if fresh else self._errors_until
 
-    def _book_with(self, key: Any, client: str | None = None) -> Book | None:
-        for book in reversed(self.books):
-            if (key in book.keys[0] or key in book.keys[1]) and client in (None, book.client):
-                return book
+    def _job_with(self, key: Any, client: str | None = None) -> JobTotals | None:
+        for job in reversed(self.jobs):
+            if (key in job.keys[0] or key in job.keys[1]) and client in (None, job.client):
+                return job
         return None
 
     def _note_downloads(self) -> Walk:
         for _ in range(len(self._downloads)):
             key, work = download = self._downloads.popleft()
-            sampled = (b for b in reversed(self.books) if b.has_more_keys and work.client in (None, b.client))
-            if book := self._book_with(key, work.client) or next(sampled, None):
+            sampled = (b for b in reversed(self.jobs) if b.has_more_keys and work.client in (None, b.client))
+            if job := self._job_with(key, work.client) or next(sampled, None):
                 if work.ended is None:
                     self._downloads.append(download)
-                book.note_download(work.started, work.ended, work.nbytes or work.small_bytes, monotonic())
+                job.note_download(work.started, work.ended, work.nbytes or work.small_bytes, monotonic())
             yield
 
     def _file(self, now: float) -> Walk:
-        settled = [book for book in self.books if self._is_settled(book, now)]
-        for book in settled:
-            self.books.remove(book)
-            self._groups.release(book)
-            self._end(self._record(book))
+        settled = [job for job in self.jobs if self._is_settled(job, now)]
+        for job in settled:
+            self.jobs.remove(job)
+            self._groups.release(job)
+            self._end(self._record(job))
             yield
         if settled:
-            self._latest = {line: book for line, book in self._latest.items() if book in self.books}
-        if not self.books:
+            self._latest = {line: job for line, job in self._latest.items() if job in self.jobs}
+        if not self.jobs:
             self._heartbeats.rest()
         if settled or now - self._posted >= 1:
             self._posted, records = now, []
-            for book in list(self.books):
-                records.append(self._record(book))
+            for job in list(self.jobs):
+                records.append(self._record(job))
                 yield
-            self._scribe.post(layout.OPEN_JOBS, OpenJobs(tuple(records), self._filed))
+            self._writer_thread.post(layout.OPEN_JOBS, OpenJobs(tuple(records), self._filed))
 
-    def _is_settled(self, book: Book, now: float) -> bool:
-        if book.computed is None or now - book.ended < _BURST_PAUSE_SECONDS:
+    def _is_settled(self, job: JobTotals, now: float) -> bool:
+        if job.computed is None or now - job.ended < _BURST_PAUSE_SECONDS:
             return False
-        return not self._awaits_heartbeats(book, now)
+        return not self._awaits_heartbeats(job, now)
 
-    def _awaits_heartbeats(self, book: Book, now: float) -> bool:
-        return book.unexplained_seconds > 0.02 * book.busy_seconds and now - book.ended < self._heartbeats.patience()
+    def _awaits_heartbeats(self, job: JobTotals, now: float) -> bool:
+        return job.unexplained_seconds > 0.02 * job.busy_seconds and now - job.ended < self._heartbeats.patience()
 
     def _end(self, job: Job) -> None:
         self.ended.append(job)
-        self._scribe.post_job(job)
+        self._writer_thread.post_job(job)
         self._filed += 1
 
-    def _record(self, book: Book, unfinished: Outcome = Outcome.RUNNING) -> Job:
-        peak = next((high for when, high in list(self._highs) if when >= book.started), 0)
-        return summarise(book, monotonic(), unfinished, peak, self._callers.get(book.client or ""))
+    def _record(self, job: JobTotals, unfinished: Outcome = Outcome.RUNNING) -> Job:
+        peak = next((high for when, high in list(self._highs) if when >= job.started), 0)
+        return summarise(job, monotonic(), unfinished, peak, self._callers.get(job.client or ""))
 
     def is_current(self, asked: float) -> bool:
         """Whether the records hold all that had happened by then."""
-        ended = (book for book in self.books if book.computed is not None)
-        return not self.books or (
-            self._current_as_of > asked and not any(self._awaits_heartbeats(book, monotonic()) for book in ended)
+        ended = (job for job in self.jobs if job.computed is not None)
+        return not self.jobs or (
+            self._current_as_of > asked and not any(self._awaits_heartbeats(job, monotonic()) for job in ended)
         )
 
     def records(self) -> list[Job]:
-        return [*self.ended, *map(self._record, self.books)]
+        return [*self.ended, *map(self._record, self.jobs)]
 
     def on_tick(self, tick: Tick) -> None:
         while self._highs and self._highs[-1][1] <= tick.memory.high:
@@ -203,19 +205,19 @@ class Jobs(Signal):
 
     def on_close(self) -> None:
         """A script often closes its cluster a moment after its job."""
-        books, since = list(self.books), self._surveyed
-        for _ in itertools.chain(self._groups.settle(since), self._heartbeats.take(books)):
+        jobs, since = list(self.jobs), self._surveyed
+        for _ in itertools.chain(self._groups.settle(since), self._heartbeats.take(jobs)):
             pass
         self._note_errors()
-        for book in books:
-            if book.computed is None and self._is_done(book):
-                book.finish(since, monotonic())
+        for job in jobs:
+            if job.computed is None and self._is_done(job):
+                job.finish(since, monotonic())
         for _ in self._note_downloads():
             pass
-        for book in books:
-            self._end(self._record(book, Outcome.INTERRUPTED))
-        if books:
-            self._scribe.post(layout.OPEN_JOBS, OpenJobs((), self._filed))
+        for job in jobs:
+            self._end(self._record(job, Outcome.INTERRUPTED))
+        if jobs:
+            self._writer_thread.post(layout.OPEN_JOBS, OpenJobs((), self._filed))
 
     @property
     def busy_share(self) -> float:

@@ -13,7 +13,7 @@ from distributed.utils import key_split_group
 
 from dask_vitals.probe.core.owners import owner_of
 from dask_vitals.probe.core.slicing import Walk
-from dask_vitals.probe.jobs.books import Book
+from dask_vitals.probe.jobs.totals import JobTotals
 from dask_vitals.probe.taps.submissions import Submission
 
 _ADOPTED_AT_ONCE = 100
@@ -25,16 +25,16 @@ def _pending(group: Any) -> int:
     return int(states["processing"] + states["queued"] + states["waiting"] + states["no-worker"])
 
 
-class Claim:
+class GroupTotals:
     """A group, its jobs, and its totals when they were last shared out."""
 
     __slots__ = ("compute", "finished", "group", "is_fresh", "owners", "size", "transfer")
 
-    def __init__(self, group: Any, book: Book, is_fresh: bool) -> None:
+    def __init__(self, group: Any, job: JobTotals, is_fresh: bool) -> None:
         self.group, self.is_fresh, self.size = group, is_fresh, len(group)
-        self.owners = {book: 0.0}  # With the seconds for which its tasks were seen running, and not yet credited.
+        self.owners = {job: 0.0}  # With the seconds for which its tasks were seen running, and not yet credited.
         self.compute, self.transfer, self.finished = (0, 0, 0) if is_fresh else _totals(group)
-        book.open_groups += 1
+        job.open_groups += 1
 
 
 def _totals(group: Any) -> tuple[int, int, int]:
@@ -48,21 +48,21 @@ class Groups:
 
     def __init__(self, scheduler: Any) -> None:
         self._scheduler = scheduler
-        self._claims: dict[Any, Claim] = {}
-        self._unclaimed: deque[tuple[Book, Sequence[Any]]] = deque()
+        self._claims: dict[Any, GroupTotals] = {}
+        self._unclaimed: deque[tuple[JobTotals, Sequence[Any]]] = deque()
 
-    def adopt(self, book: Book, submission: Submission) -> None:
+    def adopt(self, job: JobTotals, submission: Submission) -> None:
         claims, fresh = self._claims, submission.new_groups
         if len(fresh) > _ADOPTED_AT_ONCE:
-            self._unclaimed.append((book, fresh))
-            book.open_groups += 1
+            self._unclaimed.append((job, fresh))
+            job.open_groups += 1
         else:
             for group in fresh:
-                claims[group] = Claim(group, book, True)
+                claims[group] = GroupTotals(group, job, True)
         if submission.new_tasks > len(fresh) or not fresh:
-            self._adopt_older(book, submission)
+            self._adopt_older(job, submission)
 
-    def _adopt_older(self, book: Book, submission: Submission) -> None:
+    def _adopt_older(self, job: JobTotals, submission: Submission) -> None:
         tasks, seen = self._scheduler.tasks, set(submission.new_groups[:_ADOPTED_AT_ONCE])
         groups = [task.group for key in submission.sample if (task := tasks.get(key)) is not None]
         while groups and len(seen) < 2 * _ADOPTED_AT_ONCE:
@@ -70,34 +70,34 @@ class Groups:
             is_known = group in seen
             seen.add(group)
             if _pending(group) and not is_known:
-                self._join(book, group)
+                self._join(job, group)
                 groups += group.dependencies if len(group.dependencies) < _ADOPTED_AT_ONCE else ()
 
-    def _join(self, book: Book, group: Any) -> None:
+    def _join(self, job: JobTotals, group: Any) -> None:
         claim = self._claims.get(group)
         if claim is None:
-            self._claims[group] = Claim(group, book, False)
-        elif book in claim.owners:
+            self._claims[group] = GroupTotals(group, job, False)
+        elif job in claim.owners:
             claim.size = len(group)
         elif added := len(group) - claim.size:
-            self._share_out(claim, time.time() - monotonic(), book.last_built)
+            self._share_out(claim, time.time() - monotonic(), job.last_built)
             if _pending(group) <= added:  # The others' tasks in it are done.
                 self._close(claim)
-                self._claims[group] = Claim(group, book, False)
+                self._claims[group] = GroupTotals(group, job, False)
             else:
-                claim.owners[book], claim.size = 0.0, len(group)
-                book.open_groups += 1
+                claim.owners[job], claim.size = 0.0, len(group)
+                job.open_groups += 1
                 for owner in claim.owners:
                     owner.shares_groups = True
 
     def settle(self, since: float) -> Walk:
         while self._unclaimed:
-            book, groups = self._unclaimed.popleft()
+            job, groups = self._unclaimed.popleft()
             for group in groups:
                 if group not in self._claims:
-                    self._claims[group] = Claim(group, book, True)
+                    self._claims[group] = GroupTotals(group, job, True)
                 yield
-            book.open_groups -= 1
+            job.open_groups -= 1
         lead = time.time() - monotonic()
         for claim in list(self._claims.values()):
             if self._claims.get(claim.group) is claim:
@@ -106,7 +106,7 @@ class Groups:
                     self._close(claim)
             yield
 
-    def _share_out(self, claim: Claim, lead: float, since: float) -> None:
+    def _share_out(self, claim: GroupTotals, lead: float, since: float) -> None:
         group = claim.group
         compute, transfer, finished = _totals(group)
         if finished == claim.finished:
@@ -114,60 +114,60 @@ class Groups:
         tasks, seconds, moving = finished - claim.finished, (compute - claim.compute) / 1e6, transfer - claim.transfer
         claim.compute, claim.transfer, claim.finished = compute, transfer, finished
         owners = claim.owners
-        for book, share in _shares(owners):
-            book.credit(group.prefix.name, tasks * share, seconds * share, moving * share / 1e6)
+        for job, share in _shares(owners):
+            job.credit(group.prefix.name, tasks * share, seconds * share, moving * share / 1e6)
             # A job that was given more than was seen of it owes that to the others.
-            owners[book] = owners[book] - seconds * share if len(owners) > 1 else max(0.0, owners[book] - seconds)
-            if claim.is_fresh and book is next(iter(owners)):
-                book.first_run = min(book.first_run, group.start - lead)
-            elif book.first_run > since:
-                book.first_run = min(book.first_run, max(book.first_built, since - seconds / tasks))
+            owners[job] = owners[job] - seconds * share if len(owners) > 1 else max(0.0, owners[job] - seconds)
+            if claim.is_fresh and job is next(iter(owners)):
+                job.first_run = min(job.first_run, group.start - lead)
+            elif job.first_run > since:
+                job.first_run = min(job.first_run, max(job.first_built, since - seconds / tasks))
             if len(owners) == 1:
-                book.last_stop = max(book.last_stop, group.stop - lead)
+                job.last_stop = max(job.last_stop, group.stop - lead)
 
-    def _close(self, claim: Claim) -> None:
+    def _close(self, claim: GroupTotals) -> None:
         del self._claims[claim.group]
-        for book in claim.owners:
-            book.open_groups -= 1
+        for job in claim.owners:
+            job.open_groups -= 1
 
-    def release(self, book: Book) -> None:
+    def release(self, job: JobTotals) -> None:
         """Its groups are done, except for those that it shares."""
-        for claim in list(self._claims.values()) if book.open_groups else ():
-            if claim.owners.pop(book, None) is not None and not claim.owners:
+        for claim in list(self._claims.values()) if job.open_groups else ():
+            if claim.owners.pop(job, None) is not None and not claim.owners:
                 del self._claims[claim.group]
 
-    def seen_running(self, key: Any, seconds: float) -> tuple[Book, str] | None:
+    def seen_running(self, key: Any, seconds: float) -> tuple[JobTotals, str] | None:
         """The job and the prefix of a task that a worker has been running for that long since its last word."""
         task = self._scheduler.tasks.get(key)
         if task is None or (claim := self._claims.get(task.group)) is None:
             return None
-        book = self._owner(claim, task)
-        claim.owners[book] += seconds
-        return book, task.prefix.name
+        job = self._owner(claim, task)
+        claim.owners[job] += seconds
+        return job, task.prefix.name
 
-    def _owner(self, claim: Claim, task: Any) -> Book:
-        books = list(claim.owners)
-        if len(books) > 1:
+    def _owner(self, claim: GroupTotals, task: Any) -> JobTotals:
+        jobs = list(claim.owners)
+        if len(jobs) > 1:
             client = owner_of(self._scheduler, task)
-            books = [book for book in books if book.client == client] or books
-        for _ in range(_LONGEST_CHAIN if len(books) > 1 else 0):
-            if book := next((book for book in books if any(task.key in keys for keys in book.keys)), None):
-                return book
+            jobs = [job for job in jobs if job.client == client] or jobs
+        for _ in range(_LONGEST_CHAIN if len(jobs) > 1 else 0):
+            if job := next((job for job in jobs if any(task.key in keys for keys in job.keys)), None):
+                return job
             if not task.dependents:
                 break
             task = next(iter(task.dependents))
-        return books[0]
+        return jobs[0]
 
-    def owner_by_key(self, key: Any) -> Book | None:
+    def owner_by_key(self, key: Any) -> JobTotals | None:
         """For a task that may be forgotten already."""
         name, prefix = key_split_group(key), key_split(key)
         claims = (claim for claim in self._claims.values() if claim.group.name == name)
-        owners = [book for claim in claims if claim.group.prefix.name == prefix for book in claim.owners]
+        owners = [job for claim in claims if claim.group.prefix.name == prefix for job in claim.owners]
         return owners[0] if len(set(owners)) == 1 else None
 
 
-def _shares(owners: dict[Book, float]) -> list[tuple[Book, float]]:
+def _shares(owners: dict[JobTotals, float]) -> list[tuple[JobTotals, float]]:
     """By what was seen running. With nothing seen, Dask runs the oldest job first."""
     if len(owners) > 1 and (total := sum(max(0.0, seen) for seen in owners.values())):
-        return [(book, seen / total) for book, seen in owners.items() if seen > 0]
-    return [(next((book for book in owners if book.computed is None), next(iter(owners))), 1.0)]
+        return [(job, seen / total) for job, seen in owners.items() if seen > 0]
+    return [(next((job for job in owners if job.computed is None), next(iter(owners))), 1.0)]

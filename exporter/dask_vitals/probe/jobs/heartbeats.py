@@ -13,8 +13,8 @@ from distributed.scheduler import heartbeat_interval
 
 from dask_vitals.probe.core.hooks import Hook
 from dask_vitals.probe.core.slicing import Walk
-from dask_vitals.probe.jobs.books import OTHER, Book, Totals
 from dask_vitals.probe.jobs.groups import Groups
+from dask_vitals.probe.jobs.totals import OTHER, JobTotals, OperationTotals
 
 _CPU, _WAITING, _FAILED, _SPILL, _SPILLED = range(5)
 _MEASURES = {
@@ -30,13 +30,13 @@ _PACKING = ("serialize", "compress", "decompress")  # Inside a task, these serve
 _MOST_TASKS_OF_A_WORKER = 256
 
 
-class Heartbeats:
+class WorkerHeartbeats:
     def __init__(self, scheduler: Any, groups: Groups) -> None:
         self.wanted = False
         self.busy = 0
         self._scheduler, self._groups = scheduler, groups
         self._arrived: deque[tuple[float, dict[str, Any]]] = deque(maxlen=5000)
-        self._running: dict[str, tuple[float, list[Book]]] = {}  # By worker, with the time of its last word.
+        self._running: dict[str, tuple[float, list[JobTotals]]] = {}  # By worker, with the time of its last word.
         self._unshared: defaultdict[str | None, list[float]] = defaultdict(lambda: [0.0] * 5)  # By prefix.
 
     def install(self, hook: Hook) -> None:
@@ -58,13 +58,13 @@ class Heartbeats:
         for table in (self._arrived, self._running, self._unshared):
             table.clear()
 
-    def take(self, books: Sequence[Book]) -> Walk:
+    def take(self, jobs: Sequence[JobTotals]) -> Walk:
         for _ in range(len(self._arrived)):
             when, message = self._arrived.popleft()
             self._note_running(
                 message["address"], when, message.get("executing") or {}, message["metrics"].get("cpu", 0)
             )
-            self._note_memory(message["address"], when, message["metrics"], books)
+            self._note_memory(message["address"], when, message["metrics"], jobs)
             self._note_digests(message["metrics"].get("digests_total_since_heartbeat", {}))
             yield
         if len(self._running) > len(self._scheduler.workers):
@@ -72,7 +72,7 @@ class Heartbeats:
                 self._note_running(address, 0.0, {})
                 del self._running[address]
         for prefix in list(self._unshared):
-            self._share_out(prefix, books)
+            self._share_out(prefix, jobs)
             yield
 
     def _note_running(self, address: str, when: float, executing: dict[Any, float], cpu_percent: float = 0) -> None:
@@ -80,25 +80,25 @@ class Heartbeats:
         owners = []
         for key, age in islice(executing.items(), _MOST_TASKS_OF_A_WORKER):
             if seen := self._groups.seen_running(key, when - heard):
-                book, totals = seen[0], seen[0].totals(seen[1])
-                totals.longest, book.first_run = max(totals.longest, age), min(book.first_run, when - age)
-                book.running += 1
-                owners.append(book)
-        for book in owners:
-            book.process_cpu += cpu_percent / 100 * (when - heard) / len(executing)
-        for book in before:
-            book.running -= 1
+                job, totals = seen[0], seen[0].totals(seen[1])
+                totals.longest, job.first_run = max(totals.longest, age), min(job.first_run, when - age)
+                job.running += 1
+                owners.append(job)
+        for job in owners:
+            job.process_cpu += cpu_percent / 100 * (when - heard) / len(executing)
+        for job in before:
+            job.running -= 1
         self.busy += len(owners) - len(before)
         self._running[address] = when, owners
 
-    def _note_memory(self, address: str, when: float, metrics: dict[str, Any], books: Sequence[Book]) -> None:
+    def _note_memory(self, address: str, when: float, metrics: dict[str, Any], jobs: Sequence[JobTotals]) -> None:
         rss, worker = metrics.get("memory", 0), self._scheduler.workers.get(address)
         held = rss + metrics.get("spilled_bytes", {}).get("memory", 0)
-        for book in books:
-            if book.computed is None or when < book.computed + 0.5:
-                book.worker_held = max(book.worker_held, held)
-                if rss > book.worker_peak:
-                    book.worker_peak, book.worker_limit = rss, (worker.memory_limit or 0) if worker else 0
+        for job in jobs:
+            if job.computed is None or when < job.computed + 0.5:
+                job.worker_held = max(job.worker_held, held)
+                if rss > job.worker_peak:
+                    job.worker_peak, job.worker_limit = rss, (worker.memory_limit or 0) if worker else 0
 
     def _note_digests(self, digests: dict[Any, float]) -> None:
         spilling, packing = set(), defaultdict[str | None, float](float)
@@ -116,28 +116,28 @@ class Heartbeats:
         for prefix in spilling:
             self._unshared[prefix][_SPILL] += packing[prefix]
 
-    def _share_out(self, prefix: str | None, books: Sequence[Book]) -> None:
+    def _share_out(self, prefix: str | None, jobs: Sequence[JobTotals]) -> None:
         """To the jobs whose finished tasks are not yet explained, which keeps two jobs in a row apart."""
         found = self._unshared[prefix]
-        takers: list[tuple[Book, Totals | None, float]]
+        takers: list[tuple[JobTotals, OperationTotals | None, float]]
         if prefix is None:
-            takers = [(book, None, book.running + 0.1) for book in books if book.computed is None]
+            takers = [(job, None, job.running + 0.1) for job in jobs if job.computed is None]
         else:
-            pairs = [(book, book.operations.get(prefix) or book.operations.get(OTHER)) for book in books]
-            takers = [(book, totals, totals.unexplained + 1e-9) for book, totals in pairs if totals]
+            pairs = [(job, job.operations.get(prefix) or job.operations.get(OTHER)) for job in jobs]
+            takers = [(job, totals, totals.unexplained + 1e-9) for job, totals in pairs if totals]
         owed, ran = sum(weight for *_, weight in takers), found[_CPU] + found[_WAITING]
         # A heartbeat can overtake the word that its task has finished. That part waits for the next round.
         portion = min(1.0, owed * 1.05 / ran) if ran else 1.0
-        for book, totals, weight in takers:
+        for job, totals, weight in takers:
             share = weight / owed
             if totals is not None:
                 totals.cpu += found[_CPU] * share * portion
                 totals.waiting += found[_WAITING] * share * portion
-                book.explained_seconds += ran * share * portion
-                book.is_blended |= 0.1 < share < 0.9 and ran * portion > 0.1 * book.busy_seconds
-            book.failed_seconds += found[_FAILED] * share
-            book.spill += found[_SPILL] * share
-            book.spilled_bytes += found[_SPILLED] * share
+                job.explained_seconds += ran * share * portion
+                job.is_blended |= 0.1 < share < 0.9 and ran * portion > 0.1 * job.busy_seconds
+            job.failed_seconds += found[_FAILED] * share
+            job.spill += found[_SPILL] * share
+            job.spilled_bytes += found[_SPILLED] * share
         left = (1 - portion) * 0.9  # What no job ever claims must fade, or a later one would get it.
         self._unshared[prefix] = [found[_CPU] * left, found[_WAITING] * left, 0.0, 0.0, 0.0]
         if ran * left < 0.001:

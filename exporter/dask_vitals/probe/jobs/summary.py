@@ -7,113 +7,113 @@ import math
 
 from dask_vitals.model import CLIENT_TIME, WALL_SPLIT, WORKER_SPLIT, Job, Operation, Outcome, Part, Use
 from dask_vitals.probe.core.ledger import brief, wall_time
-from dask_vitals.probe.jobs.books import Book
+from dask_vitals.probe.jobs.totals import JobTotals
 from dask_vitals.text import shorten
 
 _MOST_OPERATIONS = 5
 
 
-def _outcome(book: Book, unfinished: Outcome) -> Outcome:
-    if book.computed is None:
+def _outcome(job: JobTotals, unfinished: Outcome) -> Outcome:
+    if job.computed is None:
         return unfinished
-    if book.failed:
+    if job.failed:
         return Outcome.FAILED
     # Only a sample of a graph's tasks shows which older groups it added to, so a few may go uncounted.
-    lacking = book.tasks - book.finished_tasks
-    return Outcome.CANCELLED if lacking > book.tasks / 20 and not book.shares_groups else Outcome.FINISHED
+    lacking = job.tasks - job.finished_tasks
+    return Outcome.CANCELLED if lacking > job.tasks / 20 and not job.shares_groups else Outcome.FINISHED
 
 
-def _parts(book: Book, first_run: float, computed: float, ended: float) -> dict[str, float]:
+def _parts(job: JobTotals, first_run: float, computed: float, ended: float) -> dict[str, float]:
     parts: dict[str, float] = {
-        Part.CLIENT_BUILD: book.client_build,
-        Part.GRAPH_RECEIVE: book.receive,
-        Part.GRAPH_BUILD: book.build,
-        Part.WAITING: first_run - book.first_built,
+        Part.CLIENT_BUILD: job.client_build,
+        Part.GRAPH_RECEIVE: job.receive,
+        Part.GRAPH_BUILD: job.build,
+        Part.WAITING: first_run - job.first_built,
         Part.COMPUTE: 0.0,
-        Part.RESULT_GATHER: ended - computed if book.submissions == 1 else max(ended - computed, book.gather),
+        Part.RESULT_GATHER: ended - computed if job.submissions == 1 else max(ended - computed, job.gather),
     }
     # In a burst these overlap each other and the tasks, which ran for at least this long.
-    duration = ended - book.started
-    least = min(computed - first_run, book.busy_seconds / max(1, book.threads))
+    duration = ended - job.started
+    least = min(computed - first_run, job.busy_seconds / max(1, job.threads))
     scale = min(1.0, (duration - least) / max(sum(parts.values()), 1e-9))
     parts = {part: round(seconds * scale, 3) for part, seconds in parts.items()}
     parts[Part.COMPUTE] = max(0.0, round(duration - sum(parts.values()), 3))
     return parts
 
 
-def _uses(book: Book, running_seconds: float) -> dict[str, float]:
+def _uses(job: JobTotals, running_seconds: float) -> dict[str, float]:
     cpu = unknown = 0.0
-    for totals in book.operations.values():
+    for totals in job.operations.values():
         if explained := totals.cpu + totals.waiting:
             cpu += totals.seconds * min(1.0, max(0.0, totals.cpu / explained))
         else:
             unknown += totals.seconds
     # Libraries such as BLAS and Polars compute on threads of their own, while the task's thread waits for them.
-    beside = book.process_cpu - cpu
-    if beside > max(0.3 * cpu, 0.3 * book.busy_seconds * book.workers / max(1, book.threads)):
-        cpu = min(book.busy_seconds - unknown, book.process_cpu)
-    threads = book.thread_seconds / book.active_seconds if book.active_seconds else book.threads
-    free = max(0.0, threads * running_seconds - book.lent_seconds - book.busy_seconds - book.failed_seconds)
+    beside = job.process_cpu - cpu
+    if beside > max(0.3 * cpu, 0.3 * job.busy_seconds * job.workers / max(1, job.threads)):
+        cpu = min(job.busy_seconds - unknown, job.process_cpu)
+    threads = job.thread_seconds / job.active_seconds if job.active_seconds else job.threads
+    free = max(0.0, threads * running_seconds - job.lent_seconds - job.busy_seconds - job.failed_seconds)
     # Workers move data beside their tasks, so only what left a thread without work counts.
-    transfer = min(book.transfer, max(0.0, free - book.spill))
+    transfer = min(job.transfer, max(0.0, free - job.spill))
     uses: dict[str, float] = {
         Use.CPU: cpu,
-        Use.WAITING: max(0.0, book.busy_seconds - cpu - unknown),
+        Use.WAITING: max(0.0, job.busy_seconds - cpu - unknown),
         Use.TRANSFER: transfer,
-        Use.SPILL: book.spill,
-        Use.IDLE: max(0.0, free - book.spill - transfer),
+        Use.SPILL: job.spill,
+        Use.IDLE: max(0.0, free - job.spill - transfer),
     }
-    uses |= {use: seconds for use, seconds in ((Use.UNKNOWN, unknown), (Use.FAILED, book.failed_seconds)) if seconds}
+    uses |= {use: seconds for use, seconds in ((Use.UNKNOWN, unknown), (Use.FAILED, job.failed_seconds)) if seconds}
     return {use: round(seconds, 3) for use, seconds in uses.items()}
 
 
-def _estimated(book: Book) -> tuple[str, ...]:
-    overlapped = book.lent_seconds > 0.05 * book.thread_seconds
-    doubtful = book.shares_groups or book.is_blended or book.unexplained_seconds > 0.2 * book.busy_seconds
+def _estimated(job: JobTotals) -> tuple[str, ...]:
+    overlapped = job.lent_seconds > 0.05 * job.thread_seconds
+    doubtful = job.shares_groups or job.is_blended or job.unexplained_seconds > 0.2 * job.busy_seconds
     found = {
-        WALL_SPLIT: book.submissions > 1 or book.shares_groups,
-        WORKER_SPLIT: overlapped or doubtful or book.computed is None,
-        CLIENT_TIME: not book.times_client,
+        WALL_SPLIT: job.submissions > 1 or job.shares_groups,
+        WORKER_SPLIT: overlapped or doubtful or job.computed is None,
+        CLIENT_TIME: not job.times_client,
     }
     return tuple(name for name, is_estimated in found.items() if is_estimated)
 
 
-def summarise(book: Book, now: float, unfinished: Outcome, scheduler_peak: int, caller: str | None) -> Job:
-    computed = now if book.computed is None else book.computed
-    first_run = computed if book.first_run == math.inf else min(computed, max(book.first_built, book.first_run))
-    if not book.shares_groups and book.threads:
-        first_run = max(book.first_built, min(first_run, computed - book.busy_seconds / book.threads))
-    parts = _parts(book, first_run, computed, max(computed, book.ended))
-    largest = heapq.nlargest(_MOST_OPERATIONS, book.operations.items(), key=lambda item: item[1].seconds)
+def summarise(job: JobTotals, now: float, unfinished: Outcome, scheduler_peak: int, caller: str | None) -> Job:
+    computed = now if job.computed is None else job.computed
+    first_run = computed if job.first_run == math.inf else min(computed, max(job.first_built, job.first_run))
+    if not job.shares_groups and job.threads:
+        first_run = max(job.first_built, min(first_run, computed - job.busy_seconds / job.threads))
+    parts = _parts(job, first_run, computed, max(computed, job.ended))
+    largest = heapq.nlargest(_MOST_OPERATIONS, job.operations.items(), key=lambda item: item[1].seconds)
     return Job(
-        id=book.id,
-        started=wall_time(book.started),
+        id=job.id,
+        started=wall_time(job.started),
         duration=round(sum(parts.values()), 3),
-        state=_outcome(book, unfinished),
-        client=brief(book.client, 120),
+        state=_outcome(job, unfinished),
+        client=brief(job.client, 120),
         caller=caller,
-        site=book.site,
-        library=book.library,
-        submissions=book.submissions,
-        tasks=book.tasks if book.shares_groups else max(book.tasks, round(book.finished_tasks)),
-        finished_tasks=round(book.finished_tasks),
-        bytes_in=book.bytes_in,
-        bytes_out=book.bytes_out,
+        site=job.site,
+        library=job.library,
+        submissions=job.submissions,
+        tasks=job.tasks if job.shares_groups else max(job.tasks, round(job.finished_tasks)),
+        finished_tasks=round(job.finished_tasks),
+        bytes_in=job.bytes_in,
+        bytes_out=job.bytes_out,
         scheduler_peak=scheduler_peak,
         parts=parts,
-        uses=_uses(book, computed - first_run),
+        uses=_uses(job, computed - first_run),
         operations=tuple(
             Operation(shorten(name, 40), round(totals.tasks), round(totals.seconds, 3), round(totals.longest, 2))
             for name, totals in largest
         ),
-        estimated=_estimated(book),
-        workers=book.workers,
-        threads=book.threads,
-        cores=book.cores,
-        at_once={str(count): round(seconds, 2) for count, seconds in sorted(book.at_once.items())},
-        others_seconds=round(book.others_seconds, 2),
-        worker_peak=book.worker_peak,
-        worker_limit=book.worker_limit,
-        worker_held=book.worker_held,
-        spilled_bytes=round(book.spilled_bytes),
+        estimated=_estimated(job),
+        workers=job.workers,
+        threads=job.threads,
+        cores=job.cores,
+        at_once={str(count): round(seconds, 2) for count, seconds in sorted(job.at_once.items())},
+        others_seconds=round(job.others_seconds, 2),
+        worker_peak=job.worker_peak,
+        worker_limit=job.worker_limit,
+        worker_held=job.worker_held,
+        spilled_bytes=round(job.spilled_bytes),
     )

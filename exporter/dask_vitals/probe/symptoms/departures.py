@@ -15,7 +15,7 @@ from dask_vitals.probe.core.owners import owner_of
 from dask_vitals.probe.core.signal import Signal
 from dask_vitals.probe.symptoms.losses import Exit, Group, Note, Result
 from dask_vitals.probe.tables.batch import BatchJobs
-from dask_vitals.probe.tables.trails import Trails
+from dask_vitals.probe.tables.worker_memory import WorkerMemory
 from dask_vitals.probe.tables.workers import Workers
 from dask_vitals.probe.taps.gathers import Gathers
 from dask_vitals.probe.taps.retirements import Retirements
@@ -32,7 +32,7 @@ _MOST_TASKS = 300
 _MOST_NOTES = 5000
 
 
-class Leavers(Signal):
+class WorkerLossDetector(Signal):
     name, provides = "departures", "lost workers"
 
     def __init__(
@@ -40,13 +40,13 @@ class Leavers(Signal):
         scheduler: Any,
         episodes: Episodes,
         workers: Workers,
-        trails: Trails,
+        worker_memory: WorkerMemory,
         gathers: Gathers,
         batch: BatchJobs,
         retirements: Retirements,
     ) -> None:
         super().__init__()
-        self._trails, self._gathers = trails, gathers
+        self._worker_memory, self._gathers = worker_memory, gathers
         self._batch, self._retirements = batch, retirements
         self._planned: dict[str, None] = {}  # The addresses of workers that were meant to leave.
         self._to_ask: list[tuple[Exit, int]] = []
@@ -105,11 +105,11 @@ class Leavers(Signal):
         if self._scheduler.status.name != "running":
             return
         address, keys, known = event["worker"], event["processing-tasks"], self._scheduler.tasks
-        trail = self._trails.of.pop(address, None)
+        history = self._worker_memory.of.pop(address, None)
         note = self._notes.get(address) or Note("")
-        if trail is not None:
-            note.executing = note.executing or [task.key for task in islice(trail.worker.executing, _MOST_TASKS)]
-            note.threads = note.threads or trail.worker.nthreads
+        if history is not None:
+            note.executing = note.executing or [task.key for task in islice(history.worker.executing, _MOST_TASKS)]
+            note.threads = note.threads or history.worker.nthreads
         assigned = [task for key in islice(keys, _MOST_TASKS) if (task := known.get(key))]
         running = [known[key] for key in note.executing if key in keys and key in known]
         # A task that began after the last heartbeat is not known to be running, but one of these would be it.
@@ -132,16 +132,16 @@ class Leavers(Signal):
             default_reason=Removal.RETIRED if planned else Removal.UNKNOWN,
             running=[(task.key, task.group, _done(task.group), len(task.group)) for task in running],
             present=present,
-            nanny=trail.worker.nanny if trail else None,
-            footprint=trail.footprint() if trail else None,
+            nanny=history.worker.nanny if history else None,
+            footprint=history.footprint() if history else None,
             results={
                 task.key: Result(shorten(task.prefix.name, 80), max(0, task.nbytes), owner_of(self._scheduler, task))
                 for task in islice((task for task in lost if task.who_wants), 50)
             },
         )
-        if trail and gone.nanny and (not planned or note.reason == Removal.TIMEOUT) and len(self._to_ask) < 8:
+        if history and gone.nanny and (not planned or note.reason == Removal.TIMEOUT) and len(self._to_ask) < 8:
             gone.awaits_nanny = True
-            self._to_ask.append((gone, trail.worker.pid))
+            self._to_ask.append((gone, history.worker.pid))
         gone.batch_job = self._batch.of_worker.pop(address, None)
         self._killed += gone.killed
         self._pending.append(gone)

@@ -6,7 +6,7 @@ from collections import deque
 from dataclasses import replace
 from itertools import pairwise
 
-from dask_vitals.model import Climb, Floor
+from dask_vitals.model import Floor, MemoryLeak
 from dask_vitals.probe.core.episodes import Episodes
 
 _STRETCH_SECONDS = (10.0, 30.0, 120.0, 600.0, 3600.0, 4 * 3600.0)
@@ -31,7 +31,7 @@ class Scale:
         return True
 
     def is_climbing(self, threshold: int) -> bool:
-        """Every stretch must add its part: one big step, which the allocator then keeps, is no climb."""
+        """Every stretch must add its part: one big step, which the allocator then keeps, is no leak."""
         if len(self.floors) < _STRETCHES:
             return False
         total = self.floors[-1].rss - self.floors[0].rss
@@ -44,7 +44,7 @@ class Floors:
         self._episodes = episodes
         self._threshold = threshold
         self._scales = [Scale(seconds, now) for seconds in _STRETCH_SECONDS]
-        self._climb: Climb | None = None
+        self._leak: MemoryLeak | None = None
         self._explained_until = 0.0
 
     def add(self, now: float, floor: Floor, shared_process: bool) -> None:
@@ -58,16 +58,16 @@ class Floors:
         if not climbing:
             self.finish()
             return
-        first = self._climb.first if self._climb else climbing[0][0]
+        first = self._leak.first if self._leak else climbing[0][0]
         last = max((floors[-1] for floors in climbing), key=lambda floor: floor.time)
-        if self._climb and last.time <= self._climb.last.time:
+        if self._leak and last.time <= self._leak.last.time:
             return
-        number = self._climb.id if self._climb else self._episodes.new_id()
-        self._climb = Climb(number, first.time, last.time - first.time, True, first, last, shared_process)
-        self._episodes.put(self._climb)
+        number = self._leak.id if self._leak else self._episodes.new_id()
+        self._leak = MemoryLeak(number, first.time, last.time - first.time, True, first, last, shared_process)
+        self._episodes.put(self._leak)
 
     def finish(self) -> None:
-        if self._climb:
-            self._episodes.put(replace(self._climb, ongoing=False))
-            # A slower scale will see the same climb later, and must not report it again.
-            self._explained_until, self._climb = self._climb.last.time, None
+        if self._leak:
+            self._episodes.put(replace(self._leak, ongoing=False))
+            # A slower scale will see the same leak later, and must not report it again.
+            self._explained_until, self._leak = self._leak.last.time, None

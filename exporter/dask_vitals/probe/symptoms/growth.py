@@ -11,7 +11,7 @@ from dask_vitals.probe.core.ledger import NOTABLE_BYTES, Key, Snapshot, Work
 
 
 @dataclass
-class Claim:
+class GrowthShare:
     """One client's use of one source during a tick."""
 
     largest: Snapshot
@@ -41,9 +41,9 @@ class Growth:
         self._modules = len(sys.modules)
         self._import_credit = 0.0
 
-    def share(self, works: list[Snapshot], grown: int, now: float) -> tuple[dict[Key, Claim], int]:
+    def share(self, works: list[Snapshot], grown: int, now: float) -> tuple[dict[Key, GrowthShare], int]:
         """Return the claims with their part of ``grown``, and the part that went to imports."""
-        claims: dict[Key, Claim] = {}
+        claims: dict[Key, GrowthShare] = {}
         for work in works:
             self._count(work, claims, now)
         self._counted = {work.work: work for work in works}
@@ -62,9 +62,9 @@ class Growth:
         self._let_credit_lapse(claims)
         return claims, imported
 
-    def _count(self, work: Snapshot, claims: dict[Key, Claim], now: float) -> None:
+    def _count(self, work: Snapshot, claims: dict[Key, GrowthShare], now: float) -> None:
         key, nbytes, tasks = work.key, work.nbytes, work.tasks or 0
-        claim = claims.get(key) or claims.setdefault(key, Claim(work))
+        claim = claims.get(key) or claims.setdefault(key, GrowthShare(work))
         credit = self._credits.get(key) or self._credits.setdefault(key, Credit())
         new_bytes, new_tasks, unpacked = nbytes, tasks, work.unpacked_bytes
         if (counted := self._counted.get(work.work)) is None:
@@ -96,7 +96,7 @@ class Growth:
         if work.notable or claim.open_ended or claim.inflight >= NOTABLE_BYTES:
             claim.lasting = work
 
-    def _spend(self, grade: str, claims: dict[Key, Claim], available: int) -> int:
+    def _spend(self, grade: str, claims: dict[Key, GrowthShare], available: int) -> int:
         credits = [(claim, self._credits[key]) for key, claim in claims.items() if key in self._credits]
         total = sum(max(0.0, getattr(credit, grade)) for _, credit in credits)
         spent = 0
@@ -107,7 +107,7 @@ class Growth:
             spent += part
         return spent
 
-    def _let_credit_lapse(self, claims: dict[Key, Claim]) -> None:
+    def _let_credit_lapse(self, claims: dict[Key, GrowthShare]) -> None:
         """Unused credit fades fast, or steady harmless traffic would be blamed for someone else's growth."""
         for key, credit in list(self._credits.items()):
             claim = claims.get(key)
@@ -121,7 +121,7 @@ class Growth:
                 credit.loose = min(credit.loose, claim.inflight * costs.copies(key[0], claim.largest.nbytes))
 
 
-def _give_all(claims: dict[Key, Claim], amount: int, eligible: Callable[[Claim], bool]) -> int:
+def _give_all(claims: dict[Key, GrowthShare], amount: int, eligible: Callable[[GrowthShare], bool]) -> int:
     """Give it to the eligible claim that began first: graphs are built one at a time, in order."""
     takers = [claim for claim in claims.values() if eligible(claim)]
     if not takers or amount <= 0:

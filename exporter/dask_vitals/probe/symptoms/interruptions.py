@@ -20,18 +20,18 @@ _SAME_SIGNAL_SECONDS = 3.0  # Clients in the same job end with it, and their wor
 
 
 @dataclass(frozen=True)
-class Look:
+class ProgressSample:
     time: float
     unfinished: int
     finished: int
 
 
-def pace(looks: deque[Look]) -> float:
+def pace(looks: deque[ProgressSample]) -> float:
     seconds = looks[-1].time - looks[0].time
     return (looks[-1].finished - looks[0].finished) / seconds if seconds > 0 else 0.0
 
 
-def will_be_cut_short(looks: deque[Look], started: float, walltime: float) -> bool:
+def will_be_cut_short(looks: deque[ProgressSample], started: float, walltime: float) -> bool:
     """``looks`` are those since work was last absent."""
     notice = max(_LEAST_NOTICE_SECONDS, min(_MOST_NOTICE_SECONDS, (walltime - started) / 10))
     left, watched = walltime - looks[-1].time, looks[-1].time - looks[0].time
@@ -47,8 +47,8 @@ class Interruptions(Signal):
         super().__init__()
         self._scheduler, self._run, self._episodes = scheduler, run, episodes
         self._tasks, self._finishes, self._batch = tasks, finishes, batch
-        self._looks: deque[Look] = deque(maxlen=_PACE_SECONDS)
-        self._latest = Look(0.0, 0, 0)  # That had work.
+        self._looks: deque[ProgressSample] = deque(maxlen=_PACE_SECONDS)
+        self._latest = ProgressSample(0.0, 0, 0)  # That had work.
         self._warned_of = self._due = 0.0
 
     def _unfinished(self) -> int:
@@ -61,7 +61,7 @@ class Interruptions(Signal):
         if not (unfinished := self._unfinished()):
             self._looks.clear()
             return
-        self._latest = Look(time.time(), unfinished, self._finishes.calls)
+        self._latest = ProgressSample(time.time(), unfinished, self._finishes.calls)
         self._looks.append(self._latest)
         if abs(walltime - self._warned_of) > 30 and will_be_cut_short(self._looks, self._run.started, walltime):
             self._warned_of = walltime

@@ -7,16 +7,16 @@ from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
-from dask_vitals.model import Cause, Floor, MiB, Phase, Pulse, Status
+from dask_vitals.model import Cause, Floor, MiB, Phase, Status, TimelinePoint
 from dask_vitals.probe.core.episodes import Episodes
-from dask_vitals.probe.core.heartbeat import BLOCKED_SECONDS, Heartbeat
 from dask_vitals.probe.core.ledger import Key, Ledger
+from dask_vitals.probe.core.loop_timer import BLOCKED_SECONDS, LoopTimer
 from dask_vitals.probe.core.signal import Signal, Tick
 from dask_vitals.probe.jobs import Jobs
 from dask_vitals.probe.symptoms.floors import Floors
-from dask_vitals.probe.symptoms.growth import Claim, Growth
+from dask_vitals.probe.symptoms.growth import Growth, GrowthShare
 from dask_vitals.probe.symptoms.phases import Phases
-from dask_vitals.probe.symptoms.rises import Rises
+from dask_vitals.probe.symptoms.spikes import SpikeDetector
 from dask_vitals.probe.tables.holders import Holders
 from dask_vitals.probe.tables.tasks import Tasks
 from dask_vitals.probe.tables.workers import Workers
@@ -35,7 +35,7 @@ class Memory(Signal):
         self.phase: str = Phase.IDLE
         self._ledger, self._tasks = ledger, tasks
         self._growth, self._phases = Growth(), Phases(ledger)
-        self._rises = Rises(
+        self._rises = SpikeDetector(
             episodes,
             threshold,
             ledger.rss(),
@@ -51,7 +51,7 @@ class Memory(Signal):
         before, self.phase = self.phase, self._phases.tick(tick.now, tick.since, step, claims, self._tasks.computing)
         tick.eventful |= self.phase != before
 
-    def _note_baselines(self, claims: dict[Key, Claim], rss_before: int) -> None:
+    def _note_baselines(self, claims: dict[Key, GrowthShare], rss_before: int) -> None:
         """For a small message that turns out to be a large graph."""
         ledger = self._ledger
         grown = [c.lasting.work for c in claims.values() if c.open_ended and c.lasting and c.growth > MiB]
@@ -86,22 +86,22 @@ class Timeline(Signal):
         self,
         scheduler: Any,
         memory: Memory,
-        heartbeat: Heartbeat,
+        loop_timer: LoopTimer,
         workers: Workers,
         jobs: Jobs,
-        post: Callable[[Pulse], None],
+        post: Callable[[TimelinePoint], None],
     ) -> None:
         super().__init__()
         self._workers, self._jobs = workers, jobs
-        self._scheduler, self._memory, self._heartbeat, self._post = scheduler, memory, heartbeat, post
-        self._last = Pulse(0.0, 0, Phase.IDLE, 0, 0.0)
+        self._scheduler, self._memory, self._loop_timer, self._post = scheduler, memory, loop_timer, post
+        self._last = TimelinePoint(0.0, 0, Phase.IDLE, 0, 0.0)
 
     def on_tick(self, tick: Tick) -> None:
-        now, rss, tasks, lag = time.time(), tick.memory.high, len(self._scheduler.tasks), self._heartbeat.lag()
+        now, rss, tasks, lag = time.time(), tick.memory.high, len(self._scheduler.tasks), self._loop_timer.lag()
         last, phase = self._last, self._memory.phase
         moved = abs(rss - last.rss) > 2 * MiB or phase != last.phase or abs(tasks - last.tasks) > last.tasks / 20 + 10
         held, busy = self._workers.rss, round(self._jobs.busy_share, 2)
         moved |= abs(busy - last.busy) >= 0.2 or abs(held - last.worker_rss) > last.worker_rss / 10
         if moved or lag > BLOCKED_SECONDS or abs(now - last.time) >= _QUIET_PULSE_SECONDS:
-            self._last = Pulse(round(now, 2), rss, phase, tasks, round(lag, 2), held, busy)
+            self._last = TimelinePoint(round(now, 2), rss, phase, tasks, round(lag, 2), held, busy)
             self._post(self._last)

@@ -9,8 +9,8 @@ from typing import Any
 
 from dask_vitals.model import FOREIGN_CODE, SERIALISATION, Overload, Place, Run
 from dask_vitals.probe.core.episodes import Episodes
-from dask_vitals.probe.core.heartbeat import Heartbeat
 from dask_vitals.probe.core.ledger import wall_time
+from dask_vitals.probe.core.loop_timer import LoopTimer
 from dask_vitals.probe.core.signal import Signal, Tick
 from dask_vitals.probe.core.stacks import Places, foreign_function, stacks
 from dask_vitals.probe.tables.progress import Progress
@@ -42,14 +42,14 @@ class Overloads(Signal):
         scheduler: Any,
         run: Run,
         episodes: Episodes,
-        heartbeat: Heartbeat,
+        loop_timer: LoopTimer,
         waiting: Waiting,
         handlers: Handlers,
         progress: Progress,
     ) -> None:
         super().__init__()
         self._scheduler, self._run, self._episodes = scheduler, run, episodes
-        self._heartbeat, self._waiting, self._handlers, self._progress = heartbeat, waiting, handlers, progress
+        self._loop_timer, self._waiting, self._handlers, self._progress = loop_timer, waiting, handlers, progress
         self._loop_thread = threading.get_ident()
         self._recent: deque[tuple[float, float]] = deque()
         self._first: _Counts | None = None
@@ -61,12 +61,12 @@ class Overloads(Signal):
         self._places = Places(self._scheduler)
 
     def _busy_seconds(self) -> float:
-        return self._waiting.busy_seconds() if self._waiting.is_measured else self._heartbeat.cpu_seconds
+        return self._waiting.busy_seconds() if self._waiting.is_measured else self._loop_timer.cpu_seconds
 
     def on_tick(self, tick: Tick) -> None:
         recent, busy = self._recent, self._busy_seconds()
         # One long block, or one large graph or upload, is an incident of another kind.
-        blocked = max(self._heartbeat.lag(), tick.now - tick.since) >= self._run.stall_threshold
+        blocked = max(self._loop_timer.lag(), tick.now - tick.since) >= self._run.stall_threshold
         lasting = (work for work in tick.works if work.ended is None and tick.now - work.started > _LONG_WORK_SECONDS)
         if blocked or any(work.phase or work.notable for work in lasting):
             recent.clear()

@@ -7,7 +7,7 @@ from collections import deque
 from dask_vitals.model import GRAPH_STEPS, PEAK_WINDOW_SECONDS, PHASE_PEAK_WINDOW_SECONDS, PHASES, Phase, Source, Status
 from dask_vitals.probe.core.ledger import Key, Ledger
 from dask_vitals.probe.core.signal import Step
-from dask_vitals.probe.symptoms.growth import Claim
+from dask_vitals.probe.symptoms.growth import GrowthShare
 
 _TRANSFER_PHASES: dict[str, str] = {
     Source.GRAPH: Phase.GRAPH_RECEIVE,
@@ -25,7 +25,7 @@ class Phases:
         self._peaks: deque[tuple[int, dict[str, int]]] = deque(maxlen=PEAK_WINDOW_SECONDS + 1)
         self._resting: str = Phase.IDLE
 
-    def tick(self, now: float, since: float, step: Step, claims: dict[Key, Claim], computing: bool) -> str:
+    def tick(self, now: float, since: float, step: Step, claims: dict[Key, GrowthShare], computing: bool) -> str:
         """Return the phase that best describes the tick."""
         waiting_for_client = self._ledger.clocks[Phase.CLIENT_BUILD].depth
         self._resting = Phase.COMPUTE if computing else Phase.CLIENT_BUILD if waiting_for_client else Phase.IDLE

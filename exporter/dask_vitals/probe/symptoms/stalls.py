@@ -23,8 +23,8 @@ from dask_vitals.model import (
     Status,
 )
 from dask_vitals.probe.core.episodes import Episodes
-from dask_vitals.probe.core.heartbeat import BLOCKED_SECONDS, Heartbeat
 from dask_vitals.probe.core.ledger import Ledger, Snapshot, brief, wall_time
+from dask_vitals.probe.core.loop_timer import BLOCKED_SECONDS, LoopTimer
 from dask_vitals.probe.core.signal import Signal, Tick
 from dask_vitals.probe.core.stacks import Places, describe, stacks
 from dask_vitals.probe.taps.handlers import Timer
@@ -70,7 +70,7 @@ class Stalls(Signal):
         scheduler: Any,
         ledger: Ledger,
         episodes: Episodes,
-        heartbeat: Heartbeat,
+        loop_timer: LoopTimer,
         timers: dict[str, Timer],
         gc_seconds: Callable[[], float],
         threshold: float,
@@ -80,7 +80,7 @@ class Stalls(Signal):
         self.blocked: dict[str, float] = dict.fromkeys(Place, 0.0)
         self._scheduler, self._ledger = scheduler, ledger
         self._episodes = episodes
-        self._heartbeat = heartbeat
+        self._loop_timer = loop_timer
         self._timers = timers
         self._gc_seconds = gc_seconds
         self._threshold = threshold
@@ -100,7 +100,7 @@ class Stalls(Signal):
         loop_cpu = process.thread_seconds(self._loop_clock)
         clocks = Clocks(now, self._gc_seconds(), time.process_time(), loop_cpu, faults, tick.switches)
         before, self._before = self._before or clocks, clocks
-        due, gaps = self._heartbeat.due, self._heartbeat.gaps
+        due, gaps = self._loop_timer.due, self._loop_timer.gaps
         while gaps:
             start, end = gaps.popleft()
             self._account(start, end, before, clocks, works, over=True)

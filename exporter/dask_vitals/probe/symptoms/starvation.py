@@ -20,7 +20,7 @@ _QUIET_SECONDS = 5.0
 _LONGEST_STEP = 1.0  # A frozen loop between two looks is not starvation.
 
 
-class Spell:
+class StarvedPeriod:
     def __init__(self, now: float) -> None:
         self.id: int | None = None
         self.started = self.last_seen = now
@@ -52,7 +52,7 @@ class Queue(Signal):
         self._workers = workers
         self._looked = monotonic()
         self._starved_seconds = 0.0
-        self._spell: Spell | None = None
+        self._period: StarvedPeriod | None = None
 
     def _shuffles(self) -> int:
         return len(getattr(self._scheduler.plugins.get("shuffle"), "active_shuffles", ()))
@@ -65,20 +65,20 @@ class Queue(Signal):
             yield
         now = monotonic()
         step, self._looked = min(now - self._looked, _LONGEST_STEP), now
-        spell = self._spell
+        period = self._period
         if found:
             waiting, blocking, slots = found
             self._starved_seconds += step
-            self._spell = spell = spell or Spell(now - step)
-            spell.seconds, spell.last_seen = spell.seconds + step, now
-            spell.pairs[waiting, Counter(task.prefix.name for task in blocking).most_common(1)[0][0]] += 1
-            spell.add_blockers(blocking, slots)
-            spell.under_pressure |= self._workers.under_pressure
-            spell.shuffling |= bool(self._shuffles())
-            self._report(spell, ongoing=True)
-        elif spell and now - spell.last_seen > _QUIET_SECONDS:
-            self._report(spell, ongoing=False)
-            self._spell = None
+            self._period = period = period or StarvedPeriod(now - step)
+            period.seconds, period.last_seen = period.seconds + step, now
+            period.pairs[waiting, Counter(task.prefix.name for task in blocking).most_common(1)[0][0]] += 1
+            period.add_blockers(blocking, slots)
+            period.under_pressure |= self._workers.under_pressure
+            period.shuffling |= bool(self._shuffles())
+            self._report(period, ongoing=True)
+        elif period and now - period.last_seen > _QUIET_SECONDS:
+            self._report(period, ongoing=False)
+            self._period = None
 
     def _shut_out(self, workers: Any) -> tuple[str, list[Any], int] | None:
         """Priority alone gives false alarms: less urgent tasks must outnumber what the queue would hand out."""
@@ -96,20 +96,20 @@ class Queue(Signal):
                     return waiting.prefix.name, blocking, slots
         return None
 
-    def _report(self, spell: Spell, ongoing: bool) -> None:
-        if spell.is_sustained and spell.seconds >= _LEAST_SECONDS and spell.pairs.total() >= 2:
-            spell.id = spell.id or self._episodes.new_id()
-            queued, running = spell.pairs.most_common(1)[0][0]
+    def _report(self, period: StarvedPeriod, ongoing: bool) -> None:
+        if period.is_sustained and period.seconds >= _LEAST_SECONDS and period.pairs.total() >= 2:
+            period.id = period.id or self._episodes.new_id()
+            queued, running = period.pairs.most_common(1)[0][0]
             record = Starvation(
-                id=spell.id,
-                started=spell.started_wall,
-                duration=round(spell.last_seen - spell.started, 3),
+                id=period.id,
+                started=period.started_wall,
+                duration=round(period.last_seen - period.started, 3),
                 ongoing=ongoing,
-                starved_seconds=round(spell.seconds, 3),
+                starved_seconds=round(period.seconds, 3),
                 queued_prefix=brief(queued, 80) or "",
                 running_prefix=brief(running, 80) or "",
-                under_pressure=spell.under_pressure,
-                shuffling=spell.shuffling,
+                under_pressure=period.under_pressure,
+                shuffling=period.shuffling,
             )
             self._episodes.put(record)
 

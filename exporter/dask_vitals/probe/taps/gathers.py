@@ -10,7 +10,7 @@ from itertools import islice
 from time import monotonic
 from typing import Any
 
-from dask_vitals.model import Contents, Phase, Source, Stage, Thing
+from dask_vitals.model import Contents, ObjectSummary, Phase, Source, Stage
 from dask_vitals.model.costs import LARGE_MESSAGE
 from dask_vitals.probe.core.ledger import Ledger, Work, brief, current_work
 from dask_vitals.probe.core.signal import Signal
@@ -82,7 +82,7 @@ class Gathers(Signal):
             work.client, work.subject = self._asker(comm, wanted), _meaningful_prefix(wanted[0])
             largest = max(wanted, key=lambda task: task.nbytes)
             kind = type_name(largest.type) if largest.type else None
-            work.contents = Contents((Thing(kind, len(keys), task=brief(_meaningful_prefix(largest), 60)),))
+            work.contents = Contents((ObjectSummary(kind, len(keys), task=brief(_meaningful_prefix(largest), 60)),))
 
     def _asker(self, comm: Any, wanted: list[Any]) -> str | None:
         """A gather names no client. It is one that wants all the keys, and unknown if several do."""

@@ -12,11 +12,11 @@ from typing import Any
 import distributed.scheduler
 from distributed.core import error_message
 
-from dask_vitals.model import Contents, KiB, Phase, Source, Stage, Status, Thing
+from dask_vitals.model import Contents, KiB, ObjectSummary, Phase, Source, Stage, Status
 from dask_vitals.model.costs import LARGE_MESSAGE
+from dask_vitals.probe.core.graph_inspector import in_graph
 from dask_vitals.probe.core.hooks import Hook
 from dask_vitals.probe.core.ledger import Ledger, Work, current_work
-from dask_vitals.probe.core.looking import in_graph
 from dask_vitals.probe.core.origins import origin_of
 from dask_vitals.probe.core.signal import Signal
 from dask_vitals.probe.core.sizes import frame_bytes
@@ -200,7 +200,7 @@ class Graphs(Signal):
 
         return materialize_and_look
 
-    def _note_contents(self, work: Work, things: tuple[Thing, ...], operations: dict[str, int]) -> None:
+    def _note_contents(self, work: Work, things: tuple[ObjectSummary, ...], operations: dict[str, int]) -> None:
         known = work.contents.things if work.contents else ()
         if not known or (things and (things[0].bytes or 0) > (known[0].bytes or 0)):  # Of a batch, the heaviest graph.
             work.contents = replace(self._origin(work), things=things, operations=operations)

@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from typing import Any
 
-from dask_vitals.model import Contents, Source, Thing
+from dask_vitals.model import Contents, ObjectSummary, Source
 from dask_vitals.model.costs import LARGE_MESSAGE
 from dask_vitals.probe.core.hooks import Hook
 from dask_vitals.probe.core.ledger import Ledger, Work, current_work
@@ -115,7 +115,7 @@ class Uploads(Signal):
                     self.failures[failure] += 1
 
 
-def _thing(op: str, message: dict[str, Any]) -> Thing:
+def _thing(op: str, message: dict[str, Any]) -> ObjectSummary:
     """What a transfer's header and name say. Its data stays as it came, never unpickled."""
     data = message["data"]
     several = op == "scatter" or "names" in message
@@ -128,7 +128,7 @@ def _thing(op: str, message: dict[str, Any]) -> Thing:
     inner = header.get("sub-header") or {}
     shape, dtype = inner.get("shape"), inner.get("dtype")
     name = message["names"][0] if "names" in message else message.get("name")
-    return Thing(
+    return ObjectSummary(
         type=type_name(kind) if type(kind) is str else None,
         count=len(data) if several else 1,
         shape=tuple(map(int, shape[:8])) if shape else None,

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable
 
-from dask_vitals.model import RELAYED, Contribution, MiB, Rise, Source, Stage, costs
+from dask_vitals.model import RELAYED, Contribution, MemorySpike, MiB, Source, Stage, costs
 from dask_vitals.probe.core.episodes import Episodes
 from dask_vitals.probe.core.ledger import NOTABLE_BYTES, Key, Snapshot, brief, wall_time
 from dask_vitals.probe.core.signal import Step
-from dask_vitals.probe.symptoms.growth import Claim
+from dask_vitals.probe.symptoms.growth import GrowthShare
 
 _NOISE = 4 * MiB
 _SETTLED_SECONDS = 1.0
@@ -29,7 +29,7 @@ class Tally:
         self.by_step: Counter[str] = Counter()
         self.held = self.growth = self.nbytes = self.inflight = self.messages = self.tasks = 0
 
-    def add(self, claim: Claim) -> None:
+    def add(self, claim: GrowthShare) -> None:
         self.held += claim.growth
         self.growth = max(self.growth, self.held)
         self.nbytes += claim.nbytes
@@ -68,7 +68,7 @@ class Tally:
         )
 
 
-class Rises:
+class SpikeDetector:
     """``kept`` gives the bytes in Dask's log of sent messages, and the number of tasks."""
 
     def __init__(
@@ -94,10 +94,10 @@ class Rises:
         self._busy = False
         self._kept_before = self._kept()
         self._most_tasks = self._kept_before[1]
-        self._reported: Rise | None = None
+        self._reported: MemorySpike | None = None
 
     def tick(
-        self, now: float, since: float, step: Step, claims: dict[Key, Claim], imported: int, shared: bool = False
+        self, now: float, since: float, step: Step, claims: dict[Key, GrowthShare], imported: int, shared: bool = False
     ) -> None:
         # Without the wire hook a message is known only once it has arrived, so growth just before may be its own.
         attributed = any(tally.notable for tally in self._tallies.values())
@@ -123,14 +123,14 @@ class Rises:
             self.finish()
             self._restart(step.rss, now)
 
-    def _has_newcomer(self, claims: dict[Key, Claim]) -> bool:
+    def _has_newcomer(self, claims: dict[Key, GrowthShare]) -> bool:
         return any(
             (claim.notable or claim.growth >= NOTABLE_BYTES)
             and not (key in self._tallies and self._tallies[key].notable)
             for key, claim in claims.items()
         )
 
-    def _tally(self, claims: dict[Key, Claim], step: Step) -> None:
+    def _tally(self, claims: dict[Key, GrowthShare], step: Step) -> None:
         for key, claim in claims.items():
             if claim.formerly in self._tallies and key not in self._tallies:
                 self._tallies[key] = self._tallies.pop(claim.formerly)
@@ -168,7 +168,7 @@ class Rises:
         ranked = sorted(self._tallies.items(), key=weight, reverse=True)
         contributions = [tally.contribution(*key) for key, tally in ranked[:_MOST_CONTRIBUTIONS]]
         contributions += _pooled(ranked[_MOST_CONTRIBUTIONS:])
-        rise = Rise(
+        rise = MemorySpike(
             id=self._reported.id if self._reported else self._episodes.new_id(),
             started=self._started_wall,
             duration=round(self._last_change - self._started, 3),

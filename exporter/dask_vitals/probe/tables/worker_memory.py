@@ -14,7 +14,7 @@ from dask_vitals.probe.tables.workers import memory_of
 _STEP_SHARE = 0.02  # Of the limit.
 
 
-class Trail:
+class WorkerMemoryHistory:
     def __init__(self, worker: Any, stream: Any) -> None:
         self.worker = worker
         self.born = monotonic()
@@ -70,13 +70,13 @@ class Trail:
         )
 
 
-class Trails(Signal):
+class WorkerMemory(Signal):
     name, provides = "trails", "what fills a worker's memory"
     period = 0.4
 
     def __init__(self, scheduler: Any) -> None:
         super().__init__()
-        self.of: dict[str, Trail] = {}
+        self.of: dict[str, WorkerMemoryHistory] = {}
         self._scheduler = scheduler
 
     def on_event(self, topic: str, event: dict[str, Any]) -> None:
@@ -84,12 +84,12 @@ class Trails(Signal):
         if event.get("action") in ("add-worker", "worker-status-change"):
             self._follow(topic)
 
-    def _follow(self, address: str) -> Trail | None:
+    def _follow(self, address: str) -> WorkerMemoryHistory | None:
         worker, stream = self._scheduler.workers.get(address), self._scheduler.stream_comms.get(address)
         if worker is None or stream is None:
             return None
         if address not in self.of or self.of[address].worker is not worker:
-            self.of[address] = Trail(worker, stream)
+            self.of[address] = WorkerMemoryHistory(worker, stream)
         return self.of[address]
 
     def walk(self) -> Walk:
@@ -97,8 +97,8 @@ class Trails(Signal):
             [*dict.keys(self._scheduler.workers), *(self.of.keys() - dict.keys(self._scheduler.workers))], 20
         ):
             for address in addresses:
-                if trail := self._follow(address):
-                    trail.update()
+                if history := self._follow(address):
+                    history.update()
                 else:
                     self.of.pop(address, None)
             yield

@@ -5,9 +5,9 @@ from __future__ import annotations
 from itertools import islice
 from typing import Any
 
-from dask_vitals.model import Holdup, Requirement, Shape
+from dask_vitals.model import PendingWork, Requirement, Shape
 from dask_vitals.probe.core.slicing import batches
-from dask_vitals.probe.symptoms.holdups.signs import Sign, Signs, about, starts
+from dask_vitals.probe.symptoms.pending.samples import PendingSample, PendingSamples, about, starts
 from dask_vitals.probe.tables.workers import Workers
 from dask_vitals.text import shorten
 
@@ -27,31 +27,35 @@ class Placement:
         self._scheduler, self._workers = scheduler, workers
         self._most_workers = 0
 
-    def find(self) -> Signs:
+    def find(self) -> PendingSamples:
         scheduler = self._scheduler
         waiting = scheduler.unrunnable
         if not scheduler.workers and (waiting or scheduler.queued):
             task = next(iter(waiting)) if waiting else scheduler.queued.peek()
-            holdup = Holdup(Shape.NO_WORKER_FITS, tasks=len(waiting) + len(scheduler.queued), **about(scheduler, task))
-            yield Sign("no workers", holdup, starts(task), worth_recording=False)
+            holdup = PendingWork(
+                Shape.NO_WORKER_FITS, tasks=len(waiting) + len(scheduler.queued), **about(scheduler, task)
+            )
+            yield PendingSample("no workers", holdup, starts(task), worth_recording=False)
             return
         # A cluster that is still growing may yet bring the right worker.
         self._most_workers = max(self._most_workers, len(scheduler.workers)) if waiting else 0
-        sample, sorts = list(islice(waiting, _SAMPLE)), dict[Any, list[Any]]()
-        for tasks in batches(sample, 20):
+        chosen, sorts = list(islice(waiting, _SAMPLE)), dict[Any, list[Any]]()
+        for tasks in batches(chosen, 20):
             for task in tasks:
                 sorts.setdefault(_restrictions(task), []).append(task)
             yield None
         for tasks in list(sorts.values())[:_MOST_SORTS]:
             if tasks[0].state == "no-worker" and (requirement := self._unmet(tasks[0])):
-                holdup = Holdup(
+                holdup = PendingWork(
                     Shape.NO_WORKER_FITS,
                     tasks=len(waiting) if len(sorts) == 1 else len(tasks),
                     scaling_up=self._workers.more_are_coming,
                     requirement=requirement,
                     **about(scheduler, tasks[0]),
                 )
-                yield Sign(f"{requirement.sort} {requirement.name}", holdup, starts(tasks[0]), self._most_workers)
+                yield PendingSample(
+                    f"{requirement.sort} {requirement.name}", holdup, starts(tasks[0]), self._most_workers
+                )
 
     def _unmet(self, task: Any) -> Requirement | None:
         """None if some worker fits. Then it is paused or leaving, which is another matter."""

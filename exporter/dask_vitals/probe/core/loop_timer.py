@@ -11,14 +11,13 @@ from collections.abc import Callable
 from time import monotonic
 
 from dask_vitals.model import STALL_BUCKETS, Histogram, Status
-from dask_vitals.probe.core.pace import BEAT_SECONDS as BEAT_SECONDS
-from dask_vitals.probe.core.pace import Pace
+from dask_vitals.probe.core.pace import BEAT_SECONDS, Pace
 from dask_vitals.probe.core.signal import Signal
 
 BLOCKED_SECONDS = 0.1  # A shorter delay is an ordinary busy loop.
 
 
-class Heartbeat(Signal):
+class LoopTimer(Signal):
     name, provides = "heartbeat", "the event loop's lag"
 
     def __init__(self, on_beat: Callable[[float], object], pace: Pace | None = None) -> None:

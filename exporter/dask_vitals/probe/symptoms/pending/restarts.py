@@ -8,11 +8,11 @@ from time import monotonic
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from dask_vitals.model import Holdup, Shape
+from dask_vitals.model import PendingWork, Shape
 from dask_vitals.probe.core.slicing import batches
-from dask_vitals.probe.symptoms.departures import Leavers
-from dask_vitals.probe.symptoms.holdups.signs import Sign, Signs, about, finishes
-from dask_vitals.probe.tables.trails import Trails
+from dask_vitals.probe.symptoms.departures import WorkerLossDetector
+from dask_vitals.probe.symptoms.pending.samples import PendingSample, PendingSamples, about, finishes
+from dask_vitals.probe.tables.worker_memory import WorkerMemory
 
 _PER_WORKER = 2
 _MOST_FOLLOWED = 200
@@ -45,11 +45,11 @@ class _History:
 class Restarts:
     """It samples a few tasks of each worker. One that is sent out again has a new run id."""
 
-    def __init__(self, scheduler: Any, trails: Trails, leavers: Leavers) -> None:
-        self._scheduler, self._trails, self._leavers = scheduler, trails, leavers
+    def __init__(self, scheduler: Any, worker_memory: WorkerMemory, losses: WorkerLossDetector) -> None:
+        self._scheduler, self._worker_memory, self._losses = scheduler, worker_memory, losses
         self._followed: WeakKeyDictionary[Any, _History] = WeakKeyDictionary()
 
-    def find(self) -> Signs:
+    def find(self) -> PendingSamples:
         for task in [task for task in self._followed if task.state not in _UNFINISHED]:
             del self._followed[task]
         for workers in batches(list(dict.values(self._scheduler.workers)), 25):
@@ -68,7 +68,7 @@ class Restarts:
         if repeated:
             task, attempts = min(repeated, key=lambda item: (-len(item[1]), self._followed[item[0]].began))
             left = [attempt for attempt in attempts if attempt.worker not in self._scheduler.workers]
-            holdup = Holdup(
+            holdup = PendingWork(
                 Shape.RESTARTS,
                 tasks=len(repeated),
                 restarts=len(attempts),
@@ -78,7 +78,9 @@ class Restarts:
                 else 0.0,
                 **about(self._scheduler, task),
             )
-            yield Sign("restarts", holdup, finishes(task), task.prefix.state_counts["memory"], len(attempts) > 1)
+            yield PendingSample(
+                "restarts", holdup, finishes(task), task.prefix.state_counts["memory"], len(attempts) > 1
+            )
 
     def _see(self, task: Any, worker: Any) -> None:
         attempts = self._followed.setdefault(task, _History(monotonic())).attempts
@@ -86,13 +88,13 @@ class Restarts:
             attempts.append(_Attempt(task.run_id, worker.address))
             del attempts[:-_MOST_ATTEMPTS]
         if task in worker.executing:
-            trail = self._trails.of.get(worker.address)
+            history = self._worker_memory.of.get(worker.address)
             attempts[-1].ran, attempts[-1].seconds = True, worker.executing[task]
             attempts[-1].life_share = (
-                min(1.0, worker.executing[task] / max(1.0, monotonic() - trail.born)) if trail else 0.0
+                min(1.0, worker.executing[task] / max(1.0, monotonic() - history.born)) if history else 0.0
             )
 
     def _cut_short(self, past: _History) -> list[_Attempt]:
         """A worker's death is an incident of its own, and moving a task that has not begun is only stealing."""
-        ended = [attempt for attempt in past.attempts[:-1] if not self._leavers.may_have_died(attempt.worker)]
+        ended = [attempt for attempt in past.attempts[:-1] if not self._losses.may_have_died(attempt.worker)]
         return ended if len(ended) >= 8 else [attempt for attempt in ended if attempt.ran]

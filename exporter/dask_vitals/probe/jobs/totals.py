@@ -19,7 +19,7 @@ OTHER = "other"
 
 
 @dataclass(slots=True)
-class Totals:
+class OperationTotals:
     """Of one operation."""
 
     tasks: float = 0.0
@@ -33,7 +33,7 @@ class Totals:
         return max(0.0, self.seconds - self.cpu - self.waiting)
 
 
-class Book:
+class JobTotals:
     def __init__(self, number: int, client: str | None, site: str | None, first: Submission, streak: int) -> None:
         self.id, self.client, self.site, self.streak = number, client, site, streak
         self.single = first.single
@@ -48,7 +48,7 @@ class Book:
         self.has_more_keys = False
         self.submissions = self.tasks = self.bytes_in = self.bytes_out = 0
         self.client_build = self.receive = self.build = self.gather = 0.0
-        self.operations: dict[str, Totals] = {}
+        self.operations: dict[str, OperationTotals] = {}
         self.busy_seconds = self.explained_seconds = self.finished_tasks = 0.0
         self.process_cpu = 0.0  # Of its workers' whole processes, while they ran its tasks.
         self.transfer = self.spill = self.spilled_bytes = self.failed_seconds = 0.0
@@ -78,10 +78,10 @@ class Book:
         else:
             self.keys[0].update(submission.keys)
 
-    def totals(self, prefix: str) -> Totals:
+    def totals(self, prefix: str) -> OperationTotals:
         if (known := self.operations.get(prefix)) is None:
             name = prefix if len(self.operations) < _MOST_OPERATIONS else OTHER
-            known = self.operations.setdefault(name, Totals())
+            known = self.operations.setdefault(name, OperationTotals())
         return known
 
     def credit(self, prefix: str, tasks: float, seconds: float, transfer: float) -> None:
@@ -96,15 +96,15 @@ class Book:
     def unexplained_seconds(self) -> float:
         return self.busy_seconds - self.explained_seconds
 
-    def pass_time(self, seconds: float, active: Sequence[Book], threads: int) -> None:
+    def pass_time(self, seconds: float, active: Sequence[JobTotals], threads: int) -> None:
         """Jobs that overlap each have the threads that they use, and equal parts of the idle ones."""
         if self.first_run == math.inf or seconds <= 0:
             return
         self.active_seconds += seconds
         self.thread_seconds += seconds * threads
         self.at_once[_rounded_up(self.running)] += seconds
-        if len(begun := [book for book in active if book.first_run < math.inf]) > 1:
-            others = sum(book.running for book in begun) - self.running
+        if len(begun := [job for job in active if job.first_run < math.inf]) > 1:
+            others = sum(job.running for job in begun) - self.running
             idle = max(0, threads - others - self.running)
             self.others_seconds += seconds * others
             self.lent_seconds += seconds * (others + idle * (1 - 1 / len(begun)))

@@ -10,7 +10,7 @@ from typing import Any
 from distributed.metrics import time as dasks_time
 from distributed.scheduler import heartbeat_interval
 
-from dask_vitals.model import Holdup
+from dask_vitals.model import PendingWork
 from dask_vitals.probe.core.ledger import brief
 from dask_vitals.probe.core.owners import owner_of
 
@@ -19,17 +19,17 @@ _NAMED_WORKERS = 3
 
 
 @dataclass(frozen=True)
-class Sign:
+class PendingSample:
     """One look at something pending. It must keep no task alive."""
 
     key: str  # The same from look to look.
-    holdup: Holdup
-    has_moved: Callable[[], bool]  # Asked once the sign is gone: did the work go on, or was it given up?
+    holdup: PendingWork
+    has_moved: Callable[[], bool]  # Asked once it is no longer pending: did the work go on, or was it given up?
     mark: object = None  # A change in this is progress, and starts the clock again.
     worth_recording: bool = True
 
 
-Signs = Iterator[Sign | None]  # None wherever the search may be interrupted.
+PendingSamples = Iterator[PendingSample | None]  # None wherever the search may be interrupted.
 
 
 def silence_of(scheduler: Any, worker: Any) -> float:

@@ -10,7 +10,7 @@ from pathlib import Path
 from queue import SimpleQueue
 from time import monotonic
 
-from dask_vitals.model import Job, Pulse, Run, Status, VitalsError
+from dask_vitals.model import Job, Run, Status, TimelinePoint, VitalsError
 from dask_vitals.probe.core.episodes import Episodes
 from dask_vitals.probe.core.hooks import Hook, logger
 from dask_vitals.recording import layout
@@ -22,17 +22,17 @@ _QUICK_SECONDS = 0.002
 _BRIEF_SECONDS = 2.0
 
 
-class Scribe(threading.Thread):
+class WriterThread(threading.Thread):
     """Its methods take no lock that another thread holds, so they are safe inside a GC callback."""
 
     def __init__(self, directory: Path, run: Run, episodes: Episodes, hook: Hook) -> None:
-        super().__init__(name="dask-vitals-scribe", daemon=True)
+        super().__init__(name="dask-vitals-writer", daemon=True)
         self.path = path_for(directory, run)
         self.writer: Writer | None = None
         self.failure: str | None = None  # Why there is no recording.
         self._run, self._episodes, self._hook = run, episodes, hook
         self._latest: dict[Track, object] = {}
-        self._pulses: deque[Pulse] = deque(maxlen=layout.PULSES.cell_count)
+        self._points: deque[TimelinePoint] = deque(maxlen=layout.PULSES.cell_count)
         self._jobs: deque[Job] = deque(maxlen=layout.JOBS.cell_count)
         self._waiters: SimpleQueue[LockType | None] = SimpleQueue()
         self._patience = PATIENCE_SECONDS
@@ -42,8 +42,8 @@ class Scribe(threading.Thread):
         """Keep a record for the next round, in place of any that the track has waiting."""
         self._latest[track] = record
 
-    def post_pulse(self, pulse: Pulse) -> None:
-        self._pulses.append(pulse)
+    def post_point(self, point: TimelinePoint) -> None:
+        self._points.append(point)
 
     def post_job(self, job: Job) -> None:
         self._jobs.append(job)
@@ -116,8 +116,8 @@ class Scribe(threading.Thread):
             started = monotonic()
             if record is not None and writer.write(track, record) and monotonic() - started < _QUICK_SECONDS:
                 self._patience = PATIENCE_SECONDS
-        while self._pulses:
-            writer.write(layout.PULSES, self._pulses.popleft())
+        while self._points:
+            writer.write(layout.PULSES, self._points.popleft())
         if isinstance(status, Status):
             self._write_jobs(writer)
             status.values.update(recording_errors_total=writer.errors, recording_bytes=writer.size())

@@ -5,23 +5,23 @@ from __future__ import annotations
 from itertools import islice
 from typing import Any
 
-from dask_vitals.model import Holdup, Shape, Source
+from dask_vitals.model import PendingWork, Shape, Source
 from dask_vitals.probe.core.ledger import Ledger, brief
 from dask_vitals.probe.core.slicing import batches
-from dask_vitals.probe.symptoms.holdups.signs import Sign, Signs, about, silence_of, starts
-from dask_vitals.probe.tables.trails import Trails
+from dask_vitals.probe.symptoms.pending.samples import PendingSample, PendingSamples, about, silence_of, starts
+from dask_vitals.probe.tables.worker_memory import WorkerMemory
 
 _SAMPLE = 50
 _MOST_LOOKED_AT = 5
 _SPILL_STEP = 2**20
 
 
-class WorkerHoldups:
-    def __init__(self, scheduler: Any, ledger: Ledger, trails: Trails) -> None:
-        self._scheduler, self._ledger, self._trails = scheduler, ledger, trails
+class PendingOnWorkers:
+    def __init__(self, scheduler: Any, ledger: Ledger, worker_memory: WorkerMemory) -> None:
+        self._scheduler, self._ledger, self._worker_memory = scheduler, ledger, worker_memory
         self._leaders: dict[str, str] = {}
 
-    def find(self) -> Signs:
+    def find(self) -> PendingSamples:
         scheduler, silent, paused, idle = self._scheduler, list[Any](), list[Any](), list[Any]()
         for workers in batches(list(dict.values(scheduler.workers)), 100):
             for worker in workers:
@@ -47,7 +47,7 @@ class WorkerHoldups:
         self._leaders[group] = workers[0].address
         return workers
 
-    def _silent(self, workers: list[Any]) -> Sign:
+    def _silent(self, workers: list[Any]) -> PendingSample:
         scheduler, waiting, requests = self._scheduler, list[Any](), list[str]()
         for worker in workers[:_MOST_LOOKED_AT]:
             waiting += islice(worker.processing, _SAMPLE)
@@ -65,7 +65,7 @@ class WorkerHoldups:
         if getattr(getattr(scheduler, "_replica_lock", None), "_count", 0):
             requests.append("replicate")
         address, heard = workers[0].address, workers[0].last_seen
-        holdup = Holdup(
+        holdup = PendingWork(
             Shape.SILENT_WORKER,
             seconds=silence_of(scheduler, workers[0]),
             tasks=max(len(set(waiting)), sum(len(worker.processing) for worker in workers)),
@@ -73,9 +73,11 @@ class WorkerHoldups:
             worker_ttl=scheduler.worker_ttl or 0.0,
             **about(scheduler, waiting[0] if waiting else None, workers),
         )
-        return Sign("silent", holdup, lambda: getattr(scheduler.workers.get(address), "last_seen", 0) > heard, address)
+        return PendingSample(
+            "silent", holdup, lambda: getattr(scheduler.workers.get(address), "last_seen", 0) > heard, address
+        )
 
-    def _paused(self, workers: list[Any]) -> Sign | None:
+    def _paused(self, workers: list[Any]) -> PendingSample | None:
         scheduler, first = self._scheduler, workers[0]
         waiting = sum(len(worker.processing) for worker in workers)
         task = next(iter(first.processing), None)
@@ -87,24 +89,26 @@ class WorkerHoldups:
                 t for t in islice(scheduler.unrunnable, _SAMPLE) if first.address in (t.worker_restrictions or ())
             )
             waiting += (task := next(pinned, None)) is not None
-        trail = self._trails.of.get(first.address)
-        if task is None or trail is None:
+        history = self._worker_memory.of.get(first.address)
+        if task is None or history is None:
             return None
-        facts, footprint = about(scheduler, task, workers), trail.footprint()
-        if trail.prefixes:  # What ran as it filled, rather than what is next.
-            facts["prefix"] = brief(trail.prefixes.most_common(1)[0][0], 80)
-        holdup = Holdup(Shape.PAUSED_WORKERS, tasks=waiting, footprint=footprint, running=len(first.executing), **facts)
-        return Sign(
+        facts, footprint = about(scheduler, task, workers), history.footprint()
+        if history.prefixes:  # What ran as it filled, rather than what is next.
+            facts["prefix"] = brief(history.prefixes.most_common(1)[0][0], 80)
+        holdup = PendingWork(
+            Shape.PAUSED_WORKERS, tasks=waiting, footprint=footprint, running=len(first.executing), **facts
+        )
+        return PendingSample(
             "paused", holdup, starts(task), (first.address, footprint.spilled // _SPILL_STEP, len(first.executing))
         )
 
-    def _not_started(self, workers: list[Any]) -> Sign | None:
+    def _not_started(self, workers: list[Any]) -> PendingSample | None:
         first = workers[0]
         if (task := next(iter(first.processing), None)) is None:
             return None
         transfer = first.metrics.get("transfer", {})
         transfers = transfer.get("incoming_count", 0)
-        holdup = Holdup(
+        holdup = PendingWork(
             Shape.NOT_STARTED,
             tasks=len(first.processing),
             transfers=transfers,
@@ -112,13 +116,13 @@ class WorkerHoldups:
             cancelled=0 if transfers else first.metrics.get("task_counts", {}).get("cancelled", 0),
             **about(self._scheduler, task, [first]),
         )
-        return Sign("not started", holdup, starts(task), (task.run_id, transfer.get("incoming_count_total")))
+        return PendingSample("not started", holdup, starts(task), (task.run_id, transfer.get("incoming_count_total")))
 
-    def _gather(self) -> Sign | None:
+    def _gather(self) -> PendingSample | None:
         """One to which no large reply has begun. A large one may simply be slow."""
         for work in islice(self._ledger.open, _SAMPLE):
             if work.source == Source.RESULT_GATHER and not work.nbytes:
                 work.identify()
-                holdup = Holdup(Shape.GATHER_WAIT, prefix=brief(work.subject, 80), client=brief(work.client))
-                return Sign("gather", holdup, lambda: True, work.started)
+                holdup = PendingWork(Shape.GATHER_WAIT, prefix=brief(work.subject, 80), client=brief(work.client))
+                return PendingSample("gather", holdup, lambda: True, work.started)
         return None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
-class Thing:
+class ObjectSummary:
     """Objects that are alike, such as the chunks of one array."""
 
     type: str | None
@@ -23,7 +23,7 @@ class Thing:
 class Contents:
     """What is known of a graph or a transfer beyond its size."""
 
-    things: tuple[Thing, ...] = ()  # The largest first.
+    things: tuple[ObjectSummary, ...] = ()  # The largest first.
     operations: dict[str, int] = field(default_factory=dict)  # The task names that make most of a graph.
     library: str | None = None
     collection: str | None = None  # Its own name, such as a DataArray's.

@@ -49,7 +49,7 @@ class TaskStacks:
 
 
 @dataclass(frozen=True)
-class Holdup:
+class PendingWork:
     """Work that has not moved. Which fields are set depends on its shape."""
 
     shape: str

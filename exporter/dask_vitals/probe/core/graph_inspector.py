@@ -13,7 +13,7 @@ from typing import Any
 
 from dask.utils import key_split
 
-from dask_vitals.model import KiB, Role, Thing
+from dask_vitals.model import KiB, ObjectSummary, Role
 from dask_vitals.probe.core.weighing import NOT_DATA, Weight, container_of, items_of, module_of, weigh
 from dask_vitals.text import shorten
 
@@ -56,7 +56,7 @@ def _sent_with(function: Any) -> list[Any]:
     return [*(function.__closure__ or ()), *(function.__defaults__ or ()), *named]
 
 
-class Look:
+class GraphInspector:
     def __init__(self) -> None:
         self._sorts: dict[tuple[str, str | None, str | None, str], _Sort] = {}
         self.keywords: set[str] = set()  # `client.map` gives a large keyword argument a key of its own.
@@ -132,10 +132,10 @@ class Look:
         sort.count, sort.nbytes = sort.count + times, sort.nbytes + times * weight.nbytes
         sort.largest = max(sort.largest, weight, key=lambda weight: weight.nbytes)
 
-    def things(self) -> tuple[Thing, ...]:
+    def things(self) -> tuple[ObjectSummary, ...]:
         ranked = sorted(self._sorts.items(), key=lambda item: -item[1].nbytes)[:_NAMED]
         return tuple(
-            Thing(kind, sort.count, sort.nbytes, sort.largest.shape, dtype, task, role, sort.keyword)
+            ObjectSummary(kind, sort.count, sort.nbytes, sort.largest.shape, dtype, task, role, sort.keyword)
             for (kind, dtype, task, role), sort in ranked
             if sort.nbytes >= ranked[0][1].nbytes / 20
         )
@@ -145,16 +145,16 @@ def _is_long(value: Any) -> bool:
     return type(value) is str and len(value) >= _HEAVY
 
 
-def in_graph(graph: dict[Any, Any], heavy: bool) -> tuple[tuple[Thing, ...], dict[str, int]]:
+def in_graph(graph: dict[Any, Any], heavy: bool) -> tuple[tuple[ObjectSummary, ...], dict[str, int]]:
     """Call it off the event loop. Unless the graph is ``heavy``, only its task names are looked at."""
-    look, step, operations = Look(), len(graph) // _SAMPLED_TASKS + 1, Counter[str]()
+    inspector, step, operations = GraphInspector(), len(graph) // _SAMPLED_TASKS + 1, Counter[str]()
     for key in islice(graph, 0, None, step):
-        look.pause()
+        inspector.pause()
         operations[_name(key) or "other"] += step
     names: set[str] = set()
     for number, (key, node) in enumerate(graph.items() if heavy else ()):
         if (sampled := number % step == 0) or number % 200 == 0:
-            look.pause()
+            inspector.pause()
         name = key[0] if type(key) is tuple and key and type(key[0]) is str else None
         # The heavy task may be one in a million: a lone piece of data, or the only one of its name.
         lone = (
@@ -163,13 +163,13 @@ def in_graph(graph: dict[Any, Any], heavy: bool) -> tuple[tuple[Thing, ...], dic
             else module_of(type(node)) != "dask._task_spec" or type(node).__name__ == "DataNode"
         )
         if sampled or lone:
-            look.into(node, key, step if sampled and not lone else 1)
+            inspector.into(node, key, step if sampled and not lone else 1)
             names.update([name] if name and len(names) < _MOST_ITEMS else [])
-    return look.things(), {name: min(total, len(graph)) for name, total in operations.most_common(_NAMED)}
+    return inspector.things(), {name: min(total, len(graph)) for name, total in operations.most_common(_NAMED)}
 
 
-def in_expression(expression: Any) -> tuple[Thing, ...]:
+def in_expression(expression: Any) -> tuple[ObjectSummary, ...]:
     """For a graph that is not materialised, whose tasks may have no names yet."""
-    look = Look()
-    look.into(expression, most=_MOST_VISITS)
-    return look.things()
+    inspector = GraphInspector()
+    inspector.into(expression, most=_MOST_VISITS)
+    return inspector.things()

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
-from dask_vitals.model import Holdup, Peers, Shape
+from dask_vitals.model import Peers, PendingWork, Shape
 from dask_vitals.probe.core.ledger import brief
 from dask_vitals.probe.core.owners import WORKER_CLIENT
 from dask_vitals.probe.core.slicing import batches
-from dask_vitals.probe.symptoms.holdups.signs import Sign, Signs, about, finishes, silence_of
-from dask_vitals.probe.symptoms.holdups.task_stacks import MOST_TASKS, StackSampler
+from dask_vitals.probe.symptoms.pending.samples import PendingSample, PendingSamples, about, finishes, silence_of
+from dask_vitals.probe.symptoms.pending.task_stacks import MOST_TASKS, StackSampler
 from dask_vitals.probe.taps.handlers import Handlers
 
 _LONG_SECONDS = 2.0
@@ -22,14 +22,14 @@ _MOST_OLD_TASKS = 200
 _UNLIKE_ITS_PEERS = 3  # From this many times their mean it is recorded. The diagnosis asks for more.
 
 
-class TaskHoldups:
+class PendingOnTasks:
     def __init__(self, scheduler: Any, handlers: Handlers, sampler: StackSampler, threshold: float) -> None:
         self._scheduler, self._sampler, self._threshold = scheduler, sampler, threshold
         self._finished = handlers.timers["task-finished"]
         self._ages: dict[Any, tuple[str, float]] = {}  # By key, with the group's name, as of the last look.
         self._longest: dict[str, float] = {}  # By group, of tasks that have ended.
 
-    def find(self) -> Signs:
+    def find(self) -> PendingSamples:
         scheduler, oldest, old_total, running, unstarted = self._scheduler, list[tuple[float, int, Any]](), 0, 0, 0
         for workers in batches(list(dict.values(scheduler.workers)), 10):
             for worker in workers:
@@ -47,12 +47,12 @@ class TaskHoldups:
         self._note_ages(old)
         # A task that has given up its thread waits by design, but it may still hold a lock.
         blocking = [(age, task) for age, task in old if task not in task.processing_on.long_running and not task.actor]
-        signs = [
+        samples = [
             *self._long_tasks(blocking),
             self._children(blocking, running, unstarted),
             *self._locks(old, old_total),
         ]
-        yield from signs
+        yield from samples
 
     def _note_ages(self, old: list[tuple[float, Any]]) -> None:
         before, self._ages = self._ages, {task.key: (task.group.name, age) for age, task in old}
@@ -62,7 +62,7 @@ class TaskHoldups:
                 self._longest[group] = max(self._longest.get(group, 0.0), age)
         self._longest = {group: age for group, age in self._longest.items() if group in groups}
 
-    def _long_tasks(self, old: list[tuple[float, Any]]) -> Signs:
+    def _long_tasks(self, old: list[tuple[float, Any]]) -> PendingSamples:
         groups: dict[Any, list[tuple[float, Any]]] = {}
         for age, task in old:
             groups.setdefault(task.group, []).append((age, task))
@@ -71,7 +71,7 @@ class TaskHoldups:
         for tasks, peers in found[:_MOST_GROUPS]:
             (age, task), worker = tasks[0], tasks[0][1].processing_on
             unusual = peers.done > 0 and age >= _UNLIKE_ITS_PEERS * peers.mean_seconds
-            holdup = Holdup(
+            holdup = PendingWork(
                 Shape.LONG_TASK,
                 seconds=age,
                 tasks=len(tasks),
@@ -81,7 +81,7 @@ class TaskHoldups:
                 stacks=self._sampler.look([task]) if unusual and age >= self._threshold / 2 else None,
                 **about(self._scheduler, task, [worker]),
             )
-            yield Sign(f"long {task.group.name}", holdup, finishes(task), task.run_id, unusual)
+            yield PendingSample(f"long {task.group.name}", holdup, finishes(task), task.run_id, unusual)
 
     def _peers(self, group: Any) -> Peers:
         states = group.states
@@ -105,27 +105,27 @@ class TaskHoldups:
         is_running = child.processing_on is not None and child in child.processing_on.executing
         return child.prefix.state_counts["memory"], None if is_running else self._finished.calls
 
-    def _children(self, old: list[tuple[float, Any]], running: int, unstarted: int) -> Sign | None:
+    def _children(self, old: list[tuple[float, Any]], running: int, unstarted: int) -> PendingSample | None:
         scheduler = self._scheduler
         if not old or len(old) < min(running, _MOST_OLD_TASKS) or not (unstarted or scheduler.queued):
             return None
         if (child := self._pending_child()) is None:
             return None
         # The youngest too, since those are the likeliest to be children that are getting on.
-        sample = [
+        chosen = [
             task for _, task in (old if len(old) <= MOST_TASKS else old[: MOST_TASKS // 2] + old[-MOST_TASKS // 2 :])
         ]
-        holdup = Holdup(
+        holdup = PendingWork(
             Shape.CHILDREN_WAIT,
             seconds=old[-1][0],
             tasks=unstarted + len(scheduler.queued),
             running=running,
-            stacks=self._sampler.look(sample) if old[-1][0] >= self._threshold / 2 else None,
+            stacks=self._sampler.look(chosen) if old[-1][0] >= self._threshold / 2 else None,
             **about(scheduler, old[0][1]),
         )
-        return Sign("children", holdup, finishes(child), self._finished.calls)
+        return PendingSample("children", holdup, finishes(child), self._finished.calls)
 
-    def _locks(self, old: list[tuple[float, Any]], old_total: int) -> Signs:
+    def _locks(self, old: list[tuple[float, Any]], old_total: int) -> PendingSamples:
         locks = self._scheduler.extensions.get("semaphores")
         pending = islice(reversed(locks.metrics["pending"].items()), 500) if locks else ()
         for name, waiters in [(name, waiters) for name, waiters in pending if waiters > 0][:_MOST_LOCKS]:
@@ -133,7 +133,7 @@ class TaskHoldups:
             before = granted.get(name, 0)
             # Whoever holds the lock has run since before its waiters began to wait.
             suspects = [task for age, task in old if age >= self._threshold / 2]
-            holdup = Holdup(
+            holdup = PendingWork(
                 Shape.LOCK_WAIT,
                 tasks=waiters,
                 lock=brief(name, 80),
@@ -142,7 +142,7 @@ class TaskHoldups:
                 **about(self._scheduler, suspects[-1] if suspects else None),
             )
             mark = before, self._progress_of_children()  # The holder may be waiting for those.
-            yield Sign(f"lock {name}", holdup, _grants_again(granted, name, before), mark)
+            yield PendingSample(f"lock {name}", holdup, _grants_again(granted, name, before), mark)
 
 
 def _grants_again(granted: dict[Any, int], name: Any, before: int) -> Callable[[], bool]:
