@@ -25,6 +25,8 @@ MODULES = {
         for name in ("placement", "restarts", "task_stacks", "tasks", "workers")
     },
     "diagnosis.advice": "diagnosis.kinds",
+    "diagnosis.calls": "policy.covering",
+    "diagnosis.repeats": "policy.repeats",
     "diagnosis.waiting": "diagnosis.starvation",
     "model.holdups": "model.pending",
     "model.things": "model.objects",

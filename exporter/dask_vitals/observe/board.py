@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from dask_vitals.diagnosis.calls import HANDOVER_SECONDS, covers, is_a_long_freeze, overlap
 from dask_vitals.diagnosis.kinds import KINDS
 from dask_vitals.model import DEATHS, REPEAT_WINDOW_SECONDS, SEVERITY_RANKS, Cause, Incident, Kind, Severity, identity
 from dask_vitals.observe.outbox import EXPIRY_SECONDS, Outbox
+from dask_vitals.policy.covering import HANDOVER_SECONDS, covers, is_a_long_freeze, overlap
 
 _CONFIRMATION_SECONDS = 2.0  # A probe that can speak again reports a real stall within this time.
 _OF_RISES = (Kind.MEMORY_SPIKE, Kind.MEMORY_LEAK)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from dask_vitals.diagnosis.repeats import Message, Summary, fold
 from dask_vitals.model import OUTAGE_MINUTES, Incident
+from dask_vitals.policy.repeats import Message, Summary, fold
 from dask_vitals.recording import layout
 
 EXPIRY_SECONDS = OUTAGE_MINUTES * 60.0
