@@ -8,6 +8,7 @@ from dask_vitals.diagnosis.diagnoser import Alert
 from dask_vitals.diagnosis.kinds import KINDS
 from dask_vitals.metrics.catalog import CLUSTER_LABEL, PREFIX, TEXT_LABELS
 from dask_vitals.model import OUTAGE_MINUTES, PUSH_JOB, ROUTE_LABELS
+from dask_vitals.policy.covering import COVERED_ALERTS
 
 Rule = dict[str, Any]
 CLUSTER = "{{ $labels.dask_cluster }}"
@@ -51,17 +52,20 @@ def each_series(condition: str) -> str:
     return f"max without ({ROUTE}) (\n  {named}\n  or on ({SERVED}) {live}\n)"
 
 
-def unless_told(selector: str) -> str:
-    """In place of an inhibition, which Alertmanager can let lapse."""
-    return f"\n  unless on ({SERVED}) {PREFIX}incident_message{{{selector}}}"
+def unless_covered(alert: str) -> str:
+    """Forwards the policy's table. It stands in for an inhibition, which Alertmanager can let lapse."""
+    selectors = (
+        ",".join(f'{label}=~"{"|".join(values)}"' for label, values in labels.items())
+        for labels in COVERED_ALERTS[alert]
+    )
+    return "".join(f"\n  unless on ({SERVED}) {PREFIX}incident_message{{{selector}}}" for selector in selectors)
 
 
-def event(alert: Alert, kinds: list[str], causes: list[str]) -> Rule:
+def event(alert: Alert, selector: str) -> Rule:
     """One alert for each message, which fires for long enough to outlast an outage.
 
     The text comes in labels, which the rule then clears, so that a revised text is still the same alert.
     """
-    selector = f'kind=~"{"|".join(kinds)}"' + (f',cause=~"{"|".join(causes)}"' if causes else "")
     labels = ", ".join((CLUSTER_LABEL, "run", "incident", "kind", "cause", "severity", *TEXT_LABELS))
     offered = f"min without ({ROUTE}) (last_over_time({PREFIX}incident_message{{{selector}}}{OUTAGE}))"
     described = last(f'last_incident_description{{{selector},severity!="info",part_of=""}}', by=labels)
@@ -83,12 +87,14 @@ def event(alert: Alert, kinds: list[str], causes: list[str]) -> Rule:
 
 def incident_rules() -> list[Rule]:
     """One rule for each alert that the diagnosis modules declare."""
+    runbooks = {kind: diagnoser.runbooks() for kind, diagnoser in KINDS.items()}
     rules = []
-    for alert in dict.fromkeys(alert for diagnoser in KINDS.values() for alert in diagnoser.alerts):
-        owners = [diagnoser for diagnoser in KINDS.values() if alert in diagnoser.alerts]
-        taken = {cause for other in owners[0].alerts for cause in other.causes}
-        causes = alert.causes or [cause for cause in owners[0].advice if taken and cause not in taken]
-        rules.append(event(alert, [owner.kind for owner in owners], list(causes)))
+    for alert in dict.fromkeys(alert for alerts in runbooks.values() for alert in alerts):
+        kinds = [kind for kind, alerts in runbooks.items() if alert in alerts]
+        own, taken = runbooks[kinds[0]][alert], [cause for causes in runbooks[kinds[0]].values() for cause in causes]
+        # A kind's first alert also takes the causes that only a newer exporter knows.
+        causes = f',cause=~"{"|".join(own)}"' if own else f',cause!~"{"|".join(taken)}"' if taken else ""
+        rules.append(event(alert, f'kind=~"{"|".join(kinds)}"{causes}'))
     return rules
 
 

@@ -19,7 +19,7 @@ from alerts.build import (
     now,
     rate,
     state,
-    unless_told,
+    unless_covered,
 )
 from dask_vitals.diagnosis.kinds import ADVICE
 
@@ -27,7 +27,6 @@ _PERCENT = "{{ $value | humanizePercentage }}"
 _NUMBER = '{{ printf "%.0f" $value }}'
 # Where the scheduler shares a process, its memory and objects may be the user's own.
 _UNLESS_SHARED = f'\n  unless on ({SERVED}) dask_vitals_scheduler_info{{shared_process="true"}}'
-_UNLESS_STALL_OR_GRAPH = unless_told('kind=~"stall|overload"') + unless_told('kind="memory_spike",cause=~"graph_.*"')
 _EXPORTERS = 'up{job=~".*dask-vitals.*",optional=""}'
 
 
@@ -57,7 +56,7 @@ def _lost() -> str:
 
 
 _BUSIEST = f"0 * topk by ({SERVED}) (1, {rate('handler_seconds_total', '5m', f'{SERVED}, handler')})"
-_SATURATED = f"{rate('event_loop_cpu_seconds_total', '2m')} > 0.9{_UNLESS_STALL_OR_GRAPH}"
+_SATURATED = f"{rate('event_loop_cpu_seconds_total', '2m')} > 0.9" + unless_covered("DaskSchedulerSaturated")
 
 SCHEDULER_RULES: list[Rule] = [
     state(
@@ -65,7 +64,7 @@ SCHEDULER_RULES: list[Rule] = [
         _rounded(
             each_run(
                 f"{now('memory_resident_bytes')} / {now('memory_limit_bytes')} >= 0.85{_UNLESS_SHARED}"
-                + unless_told('kind="memory_spike",severity="critical"')
+                + unless_covered("DaskSchedulerMemoryHigh")
             )
         ),
         "1m",
@@ -75,7 +74,11 @@ SCHEDULER_RULES: list[Rule] = [
     ),
     state(
         "DaskSchedulerGCPressure",
-        _rounded(each_run(f"{rate('gc_seconds_total', '2m')} > 0.3{_UNLESS_SHARED}{_UNLESS_STALL_OR_GRAPH}")),
+        _rounded(
+            each_run(
+                f"{rate('gc_seconds_total', '2m')} > 0.3{_UNLESS_SHARED}" + unless_covered("DaskSchedulerGCPressure")
+            )
+        ),
         "1m",
         f"{CLUSTER}: the scheduler spends {_PERCENT} of its time in garbage collection",
         "Workers get no new work during a collection.",
@@ -148,7 +151,7 @@ CLUSTER_RULES: list[Rule] = [
         "DaskWorkersMemoryPressure",
         each_run(
             f"({now('workers_paused')} > 0 or ({rate('worker_spilled_bytes_total', '1m')} > 0) * 0)"
-            + unless_told('kind="stuck",cause=~"worker_leak|task_payload|spill_failed"')
+            + unless_covered("DaskWorkersMemoryPressure")
         ),
         "5m",
         f"{CLUSTER}: workers have been spilling or paused for 5 minutes",

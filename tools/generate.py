@@ -13,7 +13,7 @@ from alerts.rules import GROUPS
 from dashboards import fleet, jobs, scheduler, stalls, workers
 from dask_vitals.diagnosis.kinds import KINDS
 from dask_vitals.metrics import catalog
-from dask_vitals.model import DEATHS, Cause
+from dask_vitals.model import Cause
 from tools import kubernetes
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -52,24 +52,28 @@ def _metrics_page() -> str:
     return "\n".join(lines) + "\n"
 
 
-def _with_table(page: str, rows: list[str]) -> str:
-    """The page as it is, with new rows in the table that is marked as generated."""
-    marked = re.compile(r"(<!-- generated -->\n\n.*\n.*\n)(?:\|.*\n)*")
-    return marked.sub(lambda match: match[1] + "\n".join(rows) + "\n", (ROOT / page).read_text(encoding="utf-8"))
+def _with_tables(page: str, *tables: list[str]) -> str:
+    """The page as it is, with new rows in each table that is marked as generated."""
+    marked, rows = re.compile(r"(<!-- generated -->\n\n.*\n.*\n)(?:\|.*\n)*"), iter(tables)
+    return marked.sub(lambda match: match[1] + "\n".join(next(rows)) + "\n", (ROOT / page).read_text(encoding="utf-8"))
 
 
 def _kind_rows() -> list[str]:
-    rows = []
-    for kind, diagnoser in KINDS.items():
-        causes = ", ".join(f"`{cause}`" for cause in diagnoser.advice if cause != Cause.UNKNOWN)
-        causes = "Those of spikes, leaks and stalls" if kind in DEATHS else causes or "None"
-        rows.append(f"| `{kind}` | {causes} | {diagnoser.sent} |")
-    return rows
+    return [f"| `{kind}` | {diagnoser.sent} |" for kind, diagnoser in KINDS.items()]
+
+
+def _cause_rows() -> list[str]:
+    known = ((kind, record) for kind, diagnoser in KINDS.items() for record in diagnoser.records)
+    return [
+        f"| `{kind}` | `{record.cause}` | {record.shown_by} |"
+        for kind, record in known
+        if record.cause != Cause.UNKNOWN
+    ]
 
 
 def _alert_rows() -> list[str]:
-    alerts = {alert.name: alert.when for diagnoser in KINDS.values() for alert in diagnoser.alerts}
-    return [f"| [{name}](runbooks/{name}.md) | {when} |" for name, when in alerts.items()]
+    alerts = {alert.name: alert.when for diagnoser in KINDS.values() for alert in diagnoser.runbooks()}
+    return [f"| [{name}](runbooks/{name}.md) | {when} |" for name, when in sorted(alerts.items())]
 
 
 def generated() -> dict[str, str]:
@@ -82,8 +86,8 @@ def generated() -> dict[str, str]:
         "docs/kubernetes/prometheusrule.yaml": _yaml(kubernetes.prometheus_rule()),
         "docs/kubernetes/alertmanagerconfig.yaml": _yaml(kubernetes.alertmanager_config(), "alerts/alertmanager.yml"),
         "docs/metrics.md": _metrics_page(),
-        "docs/alerts.md": _with_table("docs/alerts.md", _alert_rows()),
-        "docs/diagnosis.md": _with_table("docs/diagnosis.md", _kind_rows()),
+        "docs/alerts.md": _with_tables("docs/alerts.md", _alert_rows()),
+        "docs/diagnosis.md": _with_tables("docs/diagnosis.md", _kind_rows(), _cause_rows()),
     }
 
 

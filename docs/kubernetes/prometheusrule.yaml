@@ -7,156 +7,12 @@ spec:
   groups:
   - name: dask-vitals
     rules:
-    - alert: DaskSchedulerGraphSpike
-      expr: |-
-        bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"memory_spike",cause=~"graph_data|graph_tasks|graph_shape"}[35m])))
-        or
-        topk by (dask_cluster, incident, cause, severity) (1,
-          max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"memory_spike",cause=~"graph_data|graph_tasks|graph_shape",severity!="info",part_of=""}[35m]))
-          unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
-      labels:
-        client: ''
-        headline: ''
-        evidence: ''
-        advice: ''
-      annotations:
-        summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
-        description: '{{ $labels.evidence }}'
-        advice: '{{ or $labels.advice "The runbook has the fix." }}'
-        dashboard: dask-vitals-scheduler
-        dashboard_range: from=now-10m&to=now
-    - alert: DaskSchedulerResultSpike
-      expr: |-
-        bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"memory_spike",cause=~"result_gather"}[35m])))
-        or
-        topk by (dask_cluster, incident, cause, severity) (1,
-          max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"memory_spike",cause=~"result_gather",severity!="info",part_of=""}[35m]))
-          unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
-      labels:
-        client: ''
-        headline: ''
-        evidence: ''
-        advice: ''
-      annotations:
-        summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
-        description: '{{ $labels.evidence }}'
-        advice: '{{ or $labels.advice "The runbook has the fix." }}'
-        dashboard: dask-vitals-scheduler
-        dashboard_range: from=now-10m&to=now
-    - alert: DaskSchedulerMemorySpike
-      expr: |-
-        bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"memory_spike",cause=~"scatter|published_data|task_errors|plugin_upload|unknown"}[35m])))
-        or
-        topk by (dask_cluster, incident, cause, severity) (1,
-          max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"memory_spike",cause=~"scatter|published_data|task_errors|plugin_upload|unknown",severity!="info",part_of=""}[35m]))
-          unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
-      labels:
-        client: ''
-        headline: ''
-        evidence: ''
-        advice: ''
-      annotations:
-        summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
-        description: '{{ $labels.evidence }}'
-        advice: '{{ or $labels.advice "The runbook has the fix." }}'
-        dashboard: dask-vitals-scheduler
-        dashboard_range: from=now-10m&to=now
-    - alert: DaskSchedulerMemoryLeak
-      expr: |-
-        bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"memory_leak"}[35m])))
-        or
-        topk by (dask_cluster, incident, cause, severity) (1,
-          max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"memory_leak",severity!="info",part_of=""}[35m]))
-          unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
-      labels:
-        client: ''
-        headline: ''
-        evidence: ''
-        advice: ''
-      annotations:
-        summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
-        description: '{{ $labels.evidence }}'
-        advice: '{{ or $labels.advice "The runbook has the fix." }}'
-        dashboard: dask-vitals-scheduler
-        dashboard_range: from=now-2h&to=now
-    - alert: DaskSchedulerStalled
-      expr: |-
-        bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"stall"}[35m])))
-        or
-        topk by (dask_cluster, incident, cause, severity) (1,
-          max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"stall",severity!="info",part_of=""}[35m]))
-          unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
-      labels:
-        client: ''
-        headline: ''
-        evidence: ''
-        advice: ''
-      annotations:
-        summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
-        description: '{{ $labels.evidence }}'
-        advice: '{{ or $labels.advice "The runbook has the fix." }}'
-        dashboard: dask-vitals-stalls
-        dashboard_range: from=now-10m&to=now
-    - alert: DaskSchedulerOverloaded
-      expr: |-
-        bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"overload"}[35m])))
-        or
-        topk by (dask_cluster, incident, cause, severity) (1,
-          max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"overload",severity!="info",part_of=""}[35m]))
-          unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
-      labels:
-        client: ''
-        headline: ''
-        evidence: ''
-        advice: ''
-      annotations:
-        summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
-        description: '{{ $labels.evidence }}'
-        advice: '{{ or $labels.advice "The runbook has the fix." }}'
-        dashboard: dask-vitals-stalls
-        dashboard_range: from=now-2h&to=now
     - alert: DaskSchedulerDied
       expr: |-
-        bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"oom_kill|death"}[35m])))
+        bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"death|oom_kill"}[35m])))
         or
         topk by (dask_cluster, incident, cause, severity) (1,
-          max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"oom_kill|death",severity!="info",part_of=""}[35m]))
-          unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
-      labels:
-        client: ''
-        headline: ''
-        evidence: ''
-        advice: ''
-      annotations:
-        summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
-        description: '{{ $labels.evidence }}'
-        advice: '{{ or $labels.advice "The runbook has the fix." }}'
-        dashboard: dask-vitals-scheduler
-        dashboard_range: from=now-10m&to=now
-    - alert: DaskSchedulerSilent
-      expr: |-
-        bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"silence"}[35m])))
-        or
-        topk by (dask_cluster, incident, cause, severity) (1,
-          max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"silence",severity!="info",part_of=""}[35m]))
-          unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
-      labels:
-        client: ''
-        headline: ''
-        evidence: ''
-        advice: ''
-      annotations:
-        summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
-        description: '{{ $labels.evidence }}'
-        advice: '{{ or $labels.advice "The runbook has the fix." }}'
-        dashboard: dask-vitals-scheduler
-        dashboard_range: from=now-10m&to=now
-    - alert: DaskSchedulerInterrupted
-      expr: |-
-        bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"interrupted"}[35m])))
-        or
-        topk by (dask_cluster, incident, cause, severity) (1,
-          max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"interrupted",severity!="info",part_of=""}[35m]))
+          max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"death|oom_kill",severity!="info",part_of=""}[35m]))
           unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
       labels:
         client: ''
@@ -187,6 +43,186 @@ spec:
         advice: '{{ or $labels.advice "The runbook has the fix." }}'
         dashboard: dask-vitals-scheduler
         dashboard_range: from=now-10m&to=now
+    - alert: DaskSchedulerInterrupted
+      expr: |-
+        bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"interrupted"}[35m])))
+        or
+        topk by (dask_cluster, incident, cause, severity) (1,
+          max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"interrupted",severity!="info",part_of=""}[35m]))
+          unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+      labels:
+        client: ''
+        headline: ''
+        evidence: ''
+        advice: ''
+      annotations:
+        summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
+        description: '{{ $labels.evidence }}'
+        advice: '{{ or $labels.advice "The runbook has the fix." }}'
+        dashboard: dask-vitals-scheduler
+        dashboard_range: from=now-10m&to=now
+    - alert: DaskSchedulerMemoryLeak
+      expr: |-
+        bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"memory_leak"}[35m])))
+        or
+        topk by (dask_cluster, incident, cause, severity) (1,
+          max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"memory_leak",severity!="info",part_of=""}[35m]))
+          unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+      labels:
+        client: ''
+        headline: ''
+        evidence: ''
+        advice: ''
+      annotations:
+        summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
+        description: '{{ $labels.evidence }}'
+        advice: '{{ or $labels.advice "The runbook has the fix." }}'
+        dashboard: dask-vitals-scheduler
+        dashboard_range: from=now-2h&to=now
+    - alert: DaskSchedulerMemorySpike
+      expr: |-
+        bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"memory_spike",cause!~"graph_shape|graph_data|graph_tasks|result_gather"}[35m])))
+        or
+        topk by (dask_cluster, incident, cause, severity) (1,
+          max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"memory_spike",cause!~"graph_shape|graph_data|graph_tasks|result_gather",severity!="info",part_of=""}[35m]))
+          unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+      labels:
+        client: ''
+        headline: ''
+        evidence: ''
+        advice: ''
+      annotations:
+        summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
+        description: '{{ $labels.evidence }}'
+        advice: '{{ or $labels.advice "The runbook has the fix." }}'
+        dashboard: dask-vitals-scheduler
+        dashboard_range: from=now-10m&to=now
+    - alert: DaskSchedulerGraphSpike
+      expr: |-
+        bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"memory_spike",cause=~"graph_shape|graph_data|graph_tasks"}[35m])))
+        or
+        topk by (dask_cluster, incident, cause, severity) (1,
+          max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"memory_spike",cause=~"graph_shape|graph_data|graph_tasks",severity!="info",part_of=""}[35m]))
+          unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+      labels:
+        client: ''
+        headline: ''
+        evidence: ''
+        advice: ''
+      annotations:
+        summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
+        description: '{{ $labels.evidence }}'
+        advice: '{{ or $labels.advice "The runbook has the fix." }}'
+        dashboard: dask-vitals-scheduler
+        dashboard_range: from=now-10m&to=now
+    - alert: DaskSchedulerResultSpike
+      expr: |-
+        bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"memory_spike",cause=~"result_gather"}[35m])))
+        or
+        topk by (dask_cluster, incident, cause, severity) (1,
+          max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"memory_spike",cause=~"result_gather",severity!="info",part_of=""}[35m]))
+          unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+      labels:
+        client: ''
+        headline: ''
+        evidence: ''
+        advice: ''
+      annotations:
+        summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
+        description: '{{ $labels.evidence }}'
+        advice: '{{ or $labels.advice "The runbook has the fix." }}'
+        dashboard: dask-vitals-scheduler
+        dashboard_range: from=now-10m&to=now
+    - alert: DaskSchedulerOverloaded
+      expr: |-
+        bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"overload"}[35m])))
+        or
+        topk by (dask_cluster, incident, cause, severity) (1,
+          max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"overload",severity!="info",part_of=""}[35m]))
+          unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+      labels:
+        client: ''
+        headline: ''
+        evidence: ''
+        advice: ''
+      annotations:
+        summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
+        description: '{{ $labels.evidence }}'
+        advice: '{{ or $labels.advice "The runbook has the fix." }}'
+        dashboard: dask-vitals-stalls
+        dashboard_range: from=now-2h&to=now
+    - alert: DaskSchedulerSilent
+      expr: |-
+        bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"silence"}[35m])))
+        or
+        topk by (dask_cluster, incident, cause, severity) (1,
+          max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"silence",severity!="info",part_of=""}[35m]))
+          unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+      labels:
+        client: ''
+        headline: ''
+        evidence: ''
+        advice: ''
+      annotations:
+        summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
+        description: '{{ $labels.evidence }}'
+        advice: '{{ or $labels.advice "The runbook has the fix." }}'
+        dashboard: dask-vitals-scheduler
+        dashboard_range: from=now-10m&to=now
+    - alert: DaskClientSlow
+      expr: |-
+        bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"slow_client"}[35m])))
+        or
+        topk by (dask_cluster, incident, cause, severity) (1,
+          max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"slow_client",severity!="info",part_of=""}[35m]))
+          unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+      labels:
+        client: ''
+        headline: ''
+        evidence: ''
+        advice: ''
+      annotations:
+        summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
+        description: '{{ $labels.evidence }}'
+        advice: '{{ or $labels.advice "The runbook has the fix." }}'
+        dashboard: dask-vitals-scheduler
+        dashboard_range: from=now-10m&to=now
+    - alert: DaskSchedulerStalled
+      expr: |-
+        bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"stall"}[35m])))
+        or
+        topk by (dask_cluster, incident, cause, severity) (1,
+          max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"stall",severity!="info",part_of=""}[35m]))
+          unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+      labels:
+        client: ''
+        headline: ''
+        evidence: ''
+        advice: ''
+      annotations:
+        summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
+        description: '{{ $labels.evidence }}'
+        advice: '{{ or $labels.advice "The runbook has the fix." }}'
+        dashboard: dask-vitals-stalls
+        dashboard_range: from=now-10m&to=now
+    - alert: DaskQueueStarved
+      expr: |-
+        bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"starvation"}[35m])))
+        or
+        topk by (dask_cluster, incident, cause, severity) (1,
+          max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"starvation",severity!="info",part_of=""}[35m]))
+          unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+      labels:
+        client: ''
+        headline: ''
+        evidence: ''
+        advice: ''
+      annotations:
+        summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
+        description: '{{ $labels.evidence }}'
+        advice: '{{ or $labels.advice "The runbook has the fix." }}'
+        dashboard: dask-vitals-workers
+        dashboard_range: from=now-10m&to=now
     - alert: DaskWorkStuck
       expr: |-
         bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"stuck"}[35m])))
@@ -205,48 +241,12 @@ spec:
         advice: '{{ or $labels.advice "The runbook has the fix." }}'
         dashboard: dask-vitals-workers
         dashboard_range: from=now-2h&to=now
-    - alert: DaskWorkersOutOfMemory
-      expr: |-
-        bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"worker_loss",cause=~"memory_all_tasks|memory_skewed_task|worker_leak|task_payload|result_gather"}[35m])))
-        or
-        topk by (dask_cluster, incident, cause, severity) (1,
-          max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"worker_loss",cause=~"memory_all_tasks|memory_skewed_task|worker_leak|task_payload|result_gather",severity!="info",part_of=""}[35m]))
-          unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
-      labels:
-        client: ''
-        headline: ''
-        evidence: ''
-        advice: ''
-      annotations:
-        summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
-        description: '{{ $labels.evidence }}'
-        advice: '{{ or $labels.advice "The runbook has the fix." }}'
-        dashboard: dask-vitals-workers
-        dashboard_range: from=now-10m&to=now
-    - alert: DaskWorkersLost
-      expr: |-
-        bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"worker_loss",cause=~"task_crash|heartbeat_timeout|many_at_once|walltime|unknown"}[35m])))
-        or
-        topk by (dask_cluster, incident, cause, severity) (1,
-          max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"worker_loss",cause=~"task_crash|heartbeat_timeout|many_at_once|walltime|unknown",severity!="info",part_of=""}[35m]))
-          unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
-      labels:
-        client: ''
-        headline: ''
-        evidence: ''
-        advice: ''
-      annotations:
-        summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
-        description: '{{ $labels.evidence }}'
-        advice: '{{ or $labels.advice "The runbook has the fix." }}'
-        dashboard: dask-vitals-workers
-        dashboard_range: from=now-10m&to=now
     - alert: DaskTasksAllFailing
       expr: |-
-        bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"task_failure",cause=~"all_tasks|some_tasks"}[35m])))
+        bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"task_failure",cause!~"graph_rejected"}[35m])))
         or
         topk by (dask_cluster, incident, cause, severity) (1,
-          max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"task_failure",cause=~"all_tasks|some_tasks",severity!="info",part_of=""}[35m]))
+          max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"task_failure",cause!~"graph_rejected",severity!="info",part_of=""}[35m]))
           unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
       labels:
         client: ''
@@ -277,12 +277,12 @@ spec:
         advice: '{{ or $labels.advice "The runbook has the fix." }}'
         dashboard: dask-vitals-workers
         dashboard_range: from=now-10m&to=now
-    - alert: DaskQueueStarved
+    - alert: DaskWorkersLost
       expr: |-
-        bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"starvation"}[35m])))
+        bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"worker_loss",cause!~"result_gather|worker_leak|task_payload|memory_all_tasks|memory_skewed_task"}[35m])))
         or
         topk by (dask_cluster, incident, cause, severity) (1,
-          max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"starvation",severity!="info",part_of=""}[35m]))
+          max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"worker_loss",cause!~"result_gather|worker_leak|task_payload|memory_all_tasks|memory_skewed_task",severity!="info",part_of=""}[35m]))
           unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
       labels:
         client: ''
@@ -295,12 +295,12 @@ spec:
         advice: '{{ or $labels.advice "The runbook has the fix." }}'
         dashboard: dask-vitals-workers
         dashboard_range: from=now-10m&to=now
-    - alert: DaskClientSlow
+    - alert: DaskWorkersOutOfMemory
       expr: |-
-        bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"slow_client"}[35m])))
+        bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"worker_loss",cause=~"result_gather|worker_leak|task_payload|memory_all_tasks|memory_skewed_task"}[35m])))
         or
         topk by (dask_cluster, incident, cause, severity) (1,
-          max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"slow_client",severity!="info",part_of=""}[35m]))
+          max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"worker_loss",cause=~"result_gather|worker_leak|task_payload|memory_all_tasks|memory_skewed_task",severity!="info",part_of=""}[35m]))
           unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
       labels:
         client: ''
@@ -311,7 +311,7 @@ spec:
         summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
         description: '{{ $labels.evidence }}'
         advice: '{{ or $labels.advice "The runbook has the fix." }}'
-        dashboard: dask-vitals-scheduler
+        dashboard: dask-vitals-workers
         dashboard_range: from=now-10m&to=now
   - name: dask-vitals-cluster
     interval: 5s
@@ -322,12 +322,12 @@ spec:
           (0 * topk by (dask_cluster, instance) (1, dask_vitals_run_up == 1) + on (dask_cluster, instance) group_left ()
           ((max by (dask_cluster, instance) (dask_vitals_memory_resident_bytes) / max by (dask_cluster, instance) (dask_vitals_memory_limit_bytes) >= 0.85
           unless on (dask_cluster, instance) dask_vitals_scheduler_info{shared_process="true"}
-          unless on (dask_cluster, instance) dask_vitals_incident_message{kind="memory_spike",severity="critical"})
+          unless on (dask_cluster, instance) dask_vitals_incident_message{kind=~"memory_spike",severity=~"critical"})
           unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60))
           or on (dask_cluster, instance)
           ((max by (dask_cluster, instance) (dask_vitals_memory_resident_bytes) / max by (dask_cluster, instance) (dask_vitals_memory_limit_bytes) >= 0.85
           unless on (dask_cluster, instance) dask_vitals_scheduler_info{shared_process="true"}
-          unless on (dask_cluster, instance) dask_vitals_incident_message{kind="memory_spike",severity="critical"})
+          unless on (dask_cluster, instance) dask_vitals_incident_message{kind=~"memory_spike",severity=~"critical"})
           unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60)
         ), 0.01)
       for: 1m
@@ -347,13 +347,13 @@ spec:
           ((max by (dask_cluster, instance) (rate(dask_vitals_gc_seconds_total[2m])) > 0.3
           unless on (dask_cluster, instance) dask_vitals_scheduler_info{shared_process="true"}
           unless on (dask_cluster, instance) dask_vitals_incident_message{kind=~"stall|overload"}
-          unless on (dask_cluster, instance) dask_vitals_incident_message{kind="memory_spike",cause=~"graph_.*"})
+          unless on (dask_cluster, instance) dask_vitals_incident_message{kind=~"memory_spike",cause=~"graph_data|graph_tasks|graph_shape"})
           unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60))
           or on (dask_cluster, instance)
           ((max by (dask_cluster, instance) (rate(dask_vitals_gc_seconds_total[2m])) > 0.3
           unless on (dask_cluster, instance) dask_vitals_scheduler_info{shared_process="true"}
           unless on (dask_cluster, instance) dask_vitals_incident_message{kind=~"stall|overload"}
-          unless on (dask_cluster, instance) dask_vitals_incident_message{kind="memory_spike",cause=~"graph_.*"})
+          unless on (dask_cluster, instance) dask_vitals_incident_message{kind=~"memory_spike",cause=~"graph_data|graph_tasks|graph_shape"})
           unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60)
         ), 0.01)
       for: 1m
@@ -373,18 +373,18 @@ spec:
           (0 * topk by (dask_cluster, instance) (1, dask_vitals_run_up == 1) + on (dask_cluster, instance) group_left (handler)
           (((max by (dask_cluster, instance) (rate(dask_vitals_event_loop_cpu_seconds_total[2m])) > 0.9
           unless on (dask_cluster, instance) dask_vitals_incident_message{kind=~"stall|overload"}
-          unless on (dask_cluster, instance) dask_vitals_incident_message{kind="memory_spike",cause=~"graph_.*"}) + on (dask_cluster, instance) group_left (handler) 0 * topk by (dask_cluster, instance) (1, max by (dask_cluster, instance, handler) (rate(dask_vitals_handler_seconds_total[5m])))
+          unless on (dask_cluster, instance) dask_vitals_incident_message{kind=~"memory_spike",cause=~"graph_data|graph_tasks|graph_shape"}) + on (dask_cluster, instance) group_left (handler) 0 * topk by (dask_cluster, instance) (1, max by (dask_cluster, instance, handler) (rate(dask_vitals_handler_seconds_total[5m])))
           or on (dask_cluster, instance) (max by (dask_cluster, instance) (rate(dask_vitals_event_loop_cpu_seconds_total[2m])) > 0.9
           unless on (dask_cluster, instance) dask_vitals_incident_message{kind=~"stall|overload"}
-          unless on (dask_cluster, instance) dask_vitals_incident_message{kind="memory_spike",cause=~"graph_.*"}))
+          unless on (dask_cluster, instance) dask_vitals_incident_message{kind=~"memory_spike",cause=~"graph_data|graph_tasks|graph_shape"}))
           unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60))
           or on (dask_cluster, instance)
           (((max by (dask_cluster, instance) (rate(dask_vitals_event_loop_cpu_seconds_total[2m])) > 0.9
           unless on (dask_cluster, instance) dask_vitals_incident_message{kind=~"stall|overload"}
-          unless on (dask_cluster, instance) dask_vitals_incident_message{kind="memory_spike",cause=~"graph_.*"}) + on (dask_cluster, instance) group_left (handler) 0 * topk by (dask_cluster, instance) (1, max by (dask_cluster, instance, handler) (rate(dask_vitals_handler_seconds_total[5m])))
+          unless on (dask_cluster, instance) dask_vitals_incident_message{kind=~"memory_spike",cause=~"graph_data|graph_tasks|graph_shape"}) + on (dask_cluster, instance) group_left (handler) 0 * topk by (dask_cluster, instance) (1, max by (dask_cluster, instance, handler) (rate(dask_vitals_handler_seconds_total[5m])))
           or on (dask_cluster, instance) (max by (dask_cluster, instance) (rate(dask_vitals_event_loop_cpu_seconds_total[2m])) > 0.9
           unless on (dask_cluster, instance) dask_vitals_incident_message{kind=~"stall|overload"}
-          unless on (dask_cluster, instance) dask_vitals_incident_message{kind="memory_spike",cause=~"graph_.*"}))
+          unless on (dask_cluster, instance) dask_vitals_incident_message{kind=~"memory_spike",cause=~"graph_data|graph_tasks|graph_shape"}))
           unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60)
         ), 0.01))
       for: 10m
@@ -488,11 +488,11 @@ spec:
         max without (instance, job, optional, pod, container, endpoint) (
           (0 * topk by (dask_cluster, instance) (1, dask_vitals_run_up == 1) + on (dask_cluster, instance) group_left ()
           (((max by (dask_cluster, instance) (dask_vitals_workers_paused) > 0 or (max by (dask_cluster, instance) (rate(dask_vitals_worker_spilled_bytes_total[1m])) > 0) * 0)
-          unless on (dask_cluster, instance) dask_vitals_incident_message{kind="stuck",cause=~"worker_leak|task_payload|spill_failed"})
+          unless on (dask_cluster, instance) dask_vitals_incident_message{kind=~"stuck",cause=~"worker_leak|task_payload|spill_failed"})
           unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60))
           or on (dask_cluster, instance)
           (((max by (dask_cluster, instance) (dask_vitals_workers_paused) > 0 or (max by (dask_cluster, instance) (rate(dask_vitals_worker_spilled_bytes_total[1m])) > 0) * 0)
-          unless on (dask_cluster, instance) dask_vitals_incident_message{kind="stuck",cause=~"worker_leak|task_payload|spill_failed"})
+          unless on (dask_cluster, instance) dask_vitals_incident_message{kind=~"stuck",cause=~"worker_leak|task_payload|spill_failed"})
           unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60)
         )
       for: 5m

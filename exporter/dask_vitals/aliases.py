@@ -16,6 +16,7 @@ _ONCE_DIRECTLY_IN_PROBE = {
     "symptoms": "departures failures floors growth phases stalls starvation",
     "remedies": "guard ordering relief",
 }
+_ADVICE = {"ADVICE": "DIAGNOSER.advice"}
 
 # The released path, and today's.
 MODULES = {
@@ -47,9 +48,20 @@ MODULES = {
 
 # By today's module: the released name, and today's. One that has moved to another module is "module:name".
 NAMES = {
+    "diagnosis.clients": _ADVICE,
     "diagnosis.deaths": {"Push": "MemorySuspect"},
-    "diagnosis.starvation": {"diagnose_client": "diagnosis.clients:diagnose", "diagnose_starvation": "diagnose"},
-    "diagnosis.workers": {"diagnose_failures": "diagnosis.failures:diagnose"},
+    "diagnosis.failures": _ADVICE,
+    "diagnosis.interruptions": _ADVICE,
+    "diagnosis.leaks": _ADVICE,
+    "diagnosis.overloads": _ADVICE,
+    "diagnosis.refusals": _ADVICE,
+    "diagnosis.spikes": _ADVICE | {"CAUSES": "diagnosis.spike_causes:CAUSES"},
+    "diagnosis.stalls": _ADVICE
+    | {name: f"diagnosis.silence:{name}" for name in ("SILENT_SECONDS", "lag", "silent_shares", "with_silence")},
+    "diagnosis.starvation": _ADVICE
+    | {"diagnose_client": "diagnosis.clients:diagnose", "diagnose_starvation": "diagnose"},
+    "diagnosis.stuck": _ADVICE,
+    "diagnosis.workers": _ADVICE | {"diagnose_failures": "diagnosis.failures:diagnose"},
     "doctor.findings": {"Finding": "CheckResult"},
     "host.process": {"Glance": "ProcessStats"},
     "model.episodes": {"Climb": "MemoryLeak", "Rise": "MemorySpike", "Standstill": "StuckEpisode"},
@@ -59,7 +71,6 @@ NAMES = {
     "model.pending": {"Holdup": "PendingWork"},
     "model.records": {"Moment": "LiveState", "Pulse": "TimelinePoint"},
     "model.vocabulary": {"Flaw": "FindingCause"},
-    "observe.board": {"EXPIRY_SECONDS": "observe.outbox:EXPIRY_SECONDS"},
     "observe.survey": {"Findings": "SurveyResult"},
     "probe.core.graph_inspector": {"Look": "GraphInspector"},
     "probe.core.loop_timer": {"Heartbeat": "LoopTimer"},

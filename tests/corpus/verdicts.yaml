@@ -53,7 +53,7 @@ a-long-call-that-frees-the-gil: {}
 a-regular-expression-that-explodes: {worker_loss/heartbeat_timeout: "match"}
 large-tasks-that-clean-up: {}
 figures-that-are-never-closed: {worker_loss/worker_leak: "plot"}
-a-plugin-that-holds-an-array: {memory_spike/plugin_upload: "embeddings", stall/handler: serialisation}
+a-plugin-that-holds-an-array: {memory_spike/plugin_upload: "embeddings"}
 a-small-upload: {}
 the-same-recurrence-in-stages: {}
 an-older-module-on-the-scheduler: {task_failure/graph_rejected: "AttributeError"}

@@ -15,13 +15,15 @@ def test_every_recording_has_its_verdicts():
     assert {path.name.partition(".")[0] for path in CORPUS.glob("*.gz")} == {*VERDICTS, *FINDINGS}
 
 
-@pytest.mark.parametrize("name", VERDICTS)
-def test_the_verdicts_are_right(name, tmp_path):
-    findings = survey(unpack(CORPUS / f"{name}.vitals.gz", tmp_path))
-    sent = [incident for incident in findings.incidents if incident.is_sent]
+@pytest.mark.parametrize("name", sorted({*VERDICTS, *FINDINGS}))
+def test_exactly_the_right_messages_are_sent(name, tmp_path):
+    findings, expected = survey(unpack(CORPUS / f"{name}.vitals.gz", tmp_path)), VERDICTS.get(name, {})
+    sent = [incident for incident in findings.incidents if incident.outcome in ("sent", "summed_up")]
     assert findings.problems == []
-    assert {f"{incident.kind}/{incident.cause}" for incident in sent} == VERDICTS[name].keys()
-    for verdict, words in VERDICTS[name].items():
+    assert all(incident.outcome and incident.reason for incident in findings.incidents)
+    assert {f"{incident.kind}/{incident.cause}" for incident in sent} == expected.keys()
+    assert sum(incident.outcome == "sent" for incident in sent) == len(expected), sent
+    for verdict, words in expected.items():
         assert any(words in found.summary for found in sent if f"{found.kind}/{found.cause}" == verdict), sent
 
 

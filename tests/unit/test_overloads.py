@@ -52,11 +52,14 @@ def test_what_keeps_the_loop_busy(record, cause, words):
     assert [(incident.cause, words in incident.headline) for incident in sent] == ([(cause, True)] if cause else [])
 
 
-@pytest.mark.parametrize(("finished", "verdict"), [(0, ("all_tasks", "warning")), (50, ("some_tasks", "info"))])
-def test_failed_tasks(finished, verdict):
-    (found,) = failures.diagnose(RUN, Failures(1, 100.0, 1.0, False, 6, 500, "parse", "A", finished, "KeyError"))
+@pytest.mark.parametrize(
+    ("failed", "finished", "verdict"),
+    [(6, 0, ("all_tasks", "warning")), (6, 50, ("some_tasks", "info")), (500, 1, ("all_tasks", "warning"))],
+)
+def test_failed_tasks(failed, finished, verdict):
+    (found,) = failures.diagnose(RUN, Failures(1, 100.0, 1.0, False, failed, 500, "parse", "A", finished, "KeyError"))
     assert (found.cause, found.severity) == verdict
-    assert all(words in found.summary for words in ("6 tasks", "`parse` with `KeyError`"))
+    assert all(words in found.summary for words in (f"{failed} tasks", "a `parse` task raised `KeyError`"))
 
 
 @pytest.mark.parametrize(

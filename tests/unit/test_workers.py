@@ -80,7 +80,7 @@ def test_why_workers_left(loss, verdict):
 
 def test_restarts_are_counted_as_restarts_and_dmesg_is_advised_only_without_a_reason():
     (crash,) = workers.diagnose(RUN, CASES["a crash on a small cluster"][0])
-    assert "2 workers, 4 times in all, crashed with signal 11 (SIGSEGV)" in crash.evidence
+    assert "workers crashed 4 times. Their nannies report signal 11 (SIGSEGV)" in crash.evidence
     (restarts,) = workers.diagnose(RUN, CASES["another task each time"][0])
     assert "dmesg" not in crash.advice + restarts.advice
 

@@ -5,36 +5,48 @@ A verdict needs measured bytes or time that account for the symptom. Otherwise i
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from dask_vitals.diagnosis import deaths, interruptions, phrases, stalls
+from dask_vitals.diagnosis import deaths, errors, interruptions, phrases, silence, stalls
 from dask_vitals.diagnosis.kinds import KINDS
-from dask_vitals.model import Episode, Incident, Liveness, Recording, Stall, identity
-
-_DIAGNOSERS = {episode: judge for diagnoser in KINDS.values() for episode, judge in diagnoser.episodes.items()}
+from dask_vitals.model import Episode, Incident, Kind, Liveness, Recording, Severity, Stall, identity
 
 
 def diagnose(recording: Recording, sighting: Liveness, earlier: tuple[Episode, ...] = ()) -> list[Incident]:
     """The recording's incidents, oldest first. ``earlier`` episodes were judged before, and only explain a death."""
-    episodes = stalls.with_silence(recording, sighting)
-    # The status says whether it closed, so without one that is unknown.
-    died = not sighting.alive and recording.status is not None and not recording.closed
-    diagnosers = dict(_DIAGNOSERS)
-    diagnosers[Stall] = partial(stalls.diagnose, alive=sighting.alive)
-    incidents = [
-        phrases.with_caller(incident, episode.callers)
-        for episode in episodes
-        for incident in diagnosers[type(episode)](recording.run, episode)
-    ]
+    run, episodes = recording.run, silence.with_silence(recording, sighting)
+    incidents = [incident for episode in episodes for incident in _of_episode(recording, episode, sighting.alive)]
     if not sighting.alive:
         incidents = [replace(incident, ongoing=False, settled=True) for incident in incidents]
-    if died:
-        death = deaths.diagnose(replace(recording, episodes=earlier + episodes), sighting)
-        death = interruptions.instead_of(death, recording)
-        incidents.append(phrases.with_caller(death, recording.status.callers if recording.status else {}))
-    elif sighting.unheard and recording.status is not None:
-        incidents.append(interruptions.instead_of(deaths.diagnose_silence(recording, sighting.unheard), recording))
+    # The status says whether it closed, so without one that is unknown.
+    if (status := recording.status) and not sighting.alive and not recording.closed:
+        whole = replace(recording, episodes=earlier + episodes)
+        death = _of_end(Kind.DEATH, recording, lambda: deaths.diagnose(whole, sighting))
+        incidents.append(phrases.with_caller(death, status.callers))
+    elif status and sighting.unheard:
+        incidents.append(_of_end(Kind.SILENCE, recording, lambda: deaths.diagnose_silence(recording, sighting.unheard)))
     incidents.sort(key=lambda incident: incident.started)
-    run = recording.run
     return [replace(incident, id=identity(run.id, incident.key), labels=run.owner) for incident in incidents]
+
+
+def _of_episode(recording: Recording, episode: Episode, alive: bool) -> list[Incident]:
+    diagnoser = next(diagnoser for diagnoser in KINDS.values() if type(episode) in diagnoser.episodes)
+    judge = diagnoser.episodes[type(episode)]
+    if isinstance(episode, Stall):
+        judge = partial(stalls.diagnose, alive=alive)
+    try:
+        return [phrases.with_caller(incident, episode.callers) for incident in judge(recording.run, episode)]
+    except Exception as error:
+        return [diagnoser.incident(recording.run, episode, errors.verdict(diagnoser.kind, episode, error))]
+
+
+def _of_end(kind: Kind, recording: Recording, judge: Callable[[], Incident]) -> Incident:
+    try:
+        return interruptions.instead_of(judge(), recording)
+    except Exception as error:
+        end = Episode(0, recording.last_heard, 0.0, False)
+        return KINDS[kind].incident(
+            recording.run, end, errors.verdict(kind, end, error), key=kind, severity=Severity.CRITICAL
+        )

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 
 from dask_vitals.diagnosis import fixes, leaks, phrases, spikes, stalls
 from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser
+from dask_vitals.diagnosis.spike_causes import BY_CAUSE, CAUSES, TITLES
 from dask_vitals.model import (
     HOLDERS,
     Activity,
     Cause,
     Contents,
+    Contribution,
     Incident,
     Kind,
     Liveness,
@@ -25,45 +27,45 @@ from dask_vitals.model import (
 )
 from dask_vitals.text import clock, code, count, size, span
 
-_OOM_ADVICE = (
-    leaks.ADVICE
-    | stalls.ADVICE
-    | spikes.ADVICE
-    | {Cause.UNKNOWN: "Give the scheduler more memory, and check what else shares its memory limit."}
-)
-_DEATH_ADVICE = _OOM_ADVICE | {
-    Cause.UNKNOWN: (
-        "Look for who ended it: the scheduler's log, `dmesg`, `kubectl describe pod` or `sacct`. A "
-        "walltime, an eviction and a failed liveness check all look like this."
-    )
-}
-_SILENCE_ADVICE = {
-    Cause.UNKNOWN: (
-        "Check its job with `squeue` or `sacct`, or run `dask-vitals explain` on its own machine, which can tell."
-    )
-}
-_DOING = {
-    Cause.GRAPH_DATA: "taking in {amount} of data inside a graph from {who}",
-    Cause.GRAPH_TASKS: "building a graph of {tasks} from {who}",
-    Cause.RESULT_GATHER: "passing {amount} of results to {who}",
-    Cause.SCATTER: "receiving a scatter of {amount} from {who}",
-    Cause.PUBLISHED_DATA: "receiving {amount} of published data from {who}",
-    Cause.GRAPH_SHAPE: "ordering a graph of only {tasks} from {who}",
-    Cause.PLUGIN_UPLOAD: "passing on {amount} of an uploaded file or plugin from {who}",
-    Cause.TASK_ERRORS: "receiving {amount} of task exceptions",
-}
-_FILLERS = spikes.TITLES | {
+_DIED = (Alert("DaskSchedulerDied", "The scheduler ended without shutting down.", "scheduler"),)
+_INHERITED = leaks.DIAGNOSER.advice | stalls.DIAGNOSER.advice | spikes.DIAGNOSER.advice
+_ROUTINE = "The scheduler lived in a script or a notebook, and had memory to spare. Those are often ended by a signal."
+_FILLERS = TITLES | {
     Cause.TASK_HISTORY: "old task names",
     Cause.LOGS: "logged events",
     Cause.MESSAGE_LOG: "kept messages",
 }
+
+# A death is no episode, since the probe cannot write it. Its causes are those of spikes, leaks and stalls.
+OOM_DIAGNOSER = Diagnoser(
+    Kind.OOM_KILL,
+    _INHERITED | {Cause.UNKNOWN: "Give the scheduler more memory, and check what else shares its memory limit."},
+    _DIED,
+    "Every kill is serious.",
+)
+DIAGNOSER = Diagnoser(
+    Kind.DEATH,
+    _INHERITED
+    | {
+        Cause.UNKNOWN: "Look for who ended it: the scheduler's log, `dmesg`, `kubectl describe pod` or `sacct`. A "
+        "walltime, an eviction and a failed liveness check all look like this."
+    },
+    _DIED,
+    "Every death is serious, except that of a `LocalCluster` script with memory to spare.",
+)
+SILENCE_DIAGNOSER = Diagnoser(
+    Kind.SILENCE,
+    {Cause.UNKNOWN: "Check its job with `squeue` or `sacct`, or run `dask-vitals explain` on its own machine."},
+    (Alert("DaskSchedulerSilent", "A scheduler on another machine has stopped writing.", "scheduler"),),
+    "It has lasted 2 minutes, and is not that of a `LocalCluster` script with memory to spare.",
+)
 
 
 @dataclass(frozen=True)
 class MemorySuspect:
     """Work that was taking memory at the end."""
 
-    cause: Cause
+    cause: str
     weight: int
     rss_before: int
     client: str | None
@@ -73,12 +75,12 @@ class MemorySuspect:
     contents: Contents | None = None
 
     def describe(self) -> str:
-        tasks = count(self.tasks, "task") if self.tasks else "more tasks than it could count"
-        return _DOING[self.cause].format(amount=size(self.payload), tasks=tasks, who=phrases.client(self.client))
+        facts = Contribution("", 0.0, self.client, tasks=self.tasks)
+        return BY_CAUSE[self.cause].doing.format(**spikes.wording(facts, self.payload))
 
 
 def _suspect_of(activity: Activity, peak: int, shared_process: bool) -> MemorySuspect | None:
-    cause, weight = spikes.CAUSES.get(activity.source), activity.payload_bytes
+    cause, weight = CAUSES.get(activity.source, Cause.UNKNOWN), activity.payload_bytes
     if activity.source == Source.GRAPH:
         grown = peak - activity.rss_before if activity.rss_before and not shared_process else 0
         ordering = activity.step == Stage.ORDER
@@ -86,19 +88,10 @@ def _suspect_of(activity: Activity, peak: int, shared_process: bool) -> MemorySu
         most = costs.most_unpacked(activity.payload_bytes, activity.tasks or 0)
         counted = cause != Cause.GRAPH_SHAPE and (activity.tasks is not None or activity.step != Stage.MATERIALIZE)
         weight = max(weight, costs.usual(0, activity.tasks or 0), min(grown, most) if counted else grown)
-    if cause is None:
+    if cause == Cause.UNKNOWN:
         return None
-    rss_before = activity.rss_before or peak
-    return MemorySuspect(
-        cause,
-        weight,
-        rss_before,
-        activity.client,
-        activity.payload_bytes,
-        activity.tasks,
-        activity.site,
-        activity.contents,
-    )
+    known = activity.client, activity.payload_bytes, activity.tasks, activity.site, activity.contents
+    return MemorySuspect(cause, weight, activity.rss_before or peak, *known)
 
 
 def _suspects(recording: Recording, peak: int, shared_process: bool, short_of_memory: bool) -> list[MemorySuspect]:
@@ -107,20 +100,8 @@ def _suspects(recording: Recording, peak: int, shared_process: bool, short_of_me
     for rise in recording.episodes:
         if isinstance(rise, MemorySpike) and rise.ongoing and (short_of_memory or not rise.settled):
             for found in spikes.culprits(recording.run, rise)[0]:
-                facts = found.facts
-                before = rise.baseline_bytes
-                suspects.append(
-                    MemorySuspect(
-                        found.cause,
-                        found.weight,
-                        before,
-                        facts.client,
-                        found.payload,
-                        facts.tasks,
-                        facts.site,
-                        facts.contents,
-                    )
-                )
+                known = found.facts.client, found.payload, found.facts.tasks, found.facts.site, found.facts.contents
+                suspects.append(MemorySuspect(found.cause, found.weight, rise.baseline_bytes, *known))
     return suspects
 
 
@@ -153,6 +134,7 @@ def diagnose(recording: Recording, sighting: Liveness) -> Incident:
     stall = next((e for e in recording.episodes if isinstance(e, Stall) and e.ongoing), None)
     frozen = stalls.diagnose(run, stall)[0] if stall else None
 
+    cause: str
     big_enough = min(run.spike_threshold, spikes.SENT_SHARE * run.memory_limit)
     # With memory to spare, being busy when someone killed it is no fault.
     short_of_memory |= suspect is not None and before + costs.WORST_COPIES * suspect.weight > run.memory_limit
@@ -184,7 +166,6 @@ def diagnose(recording: Recording, sighting: Liveness) -> Incident:
         headline = f"the scheduler died as {filler} filled its memory"
     else:
         headline = "the scheduler died while frozen" if frozen else "the scheduler died"
-    # Scripts and notebook kernels are ended by signals all the time, and take their LocalCluster with them.
     routine = shared and not short_of_memory
     culprit = blamed or (frozen if frozen and cause == frozen.cause else None)
     return Incident(
@@ -198,6 +179,7 @@ def diagnose(recording: Recording, sighting: Liveness) -> Incident:
         advice=_advice(run, cause, oom, blamed, frozen),
         objects=spikes.things_of(cause, blamed.contents, blamed.payload) if blamed else (),
         severity=Severity.INFO if routine else Severity.CRITICAL,
+        reason=_ROUTINE if routine else "",
         key="death",
         client=culprit.client if culprit else None,
         payload_bytes=blamed.payload if blamed else None,
@@ -209,7 +191,7 @@ def diagnose(recording: Recording, sighting: Liveness) -> Incident:
     )
 
 
-def _advice(run: Run, cause: Cause, oom: bool, blamed: MemorySuspect | None, frozen: Incident | None) -> str:
+def _advice(run: Run, cause: str, oom: bool, blamed: MemorySuspect | None, frozen: Incident | None) -> str:
     if blamed is not None and cause == Cause.GRAPH_TASKS and blamed.tasks:
         needed = fixes.rounded_up(blamed.rss_before + costs.to_hold_tasks(blamed.tasks))
         return f"{spikes.fewer_tasks(run, blamed.contents, blamed.tasks)} As it is, the scheduler needs about {needed}."
@@ -217,7 +199,7 @@ def _advice(run: Run, cause: Cause, oom: bool, blamed: MemorySuspect | None, fro
         return spikes.advice_for(cause, blamed.contents)
     if frozen is not None and cause == frozen.cause and cause != Cause.UNKNOWN:
         return frozen.advice
-    return (_OOM_ADVICE if oom else _DEATH_ADVICE)[cause]
+    return (OOM_DIAGNOSER if oom else DIAGNOSER).advice[cause]
 
 
 def diagnose_silence(recording: Recording, seconds: float) -> Incident:
@@ -225,6 +207,7 @@ def diagnose_silence(recording: Recording, seconds: float) -> Incident:
     run, rss = recording.run, recording.moment.rss if recording.moment else 0
     shared = recording.status is not None and recording.status.shared_process
     suspect = max(_suspects(recording, rss, shared, False), key=lambda suspect: suspect.weight, default=None)
+    routine = shared and rss < spikes.CRITICAL_SHARE * run.memory_limit
     return Incident(
         kind=Kind.SILENCE,
         cause=Cause.UNKNOWN,
@@ -236,8 +219,9 @@ def diagnose_silence(recording: Recording, seconds: float) -> Incident:
             f"At {clock(recording.last_heard)} it was {_doing(recording, suspect)}, and used {size(rss)} "
             f"({phrases.of_limit(rss, run)}). Its process and its lock cannot be seen from here."
         ),
-        advice=_SILENCE_ADVICE[Cause.UNKNOWN],
-        severity=Severity.INFO if shared and rss < spikes.CRITICAL_SHARE * run.memory_limit else Severity.CRITICAL,
+        advice=SILENCE_DIAGNOSER.advice[Cause.UNKNOWN],
+        severity=Severity.INFO if routine else Severity.CRITICAL,
+        reason=_ROUTINE if routine else "",
         key=f"silence/{recording.last_heard}",
         ongoing=True,
         peak_bytes=rss or None,
@@ -255,18 +239,3 @@ def _doing(recording: Recording, suspect: MemorySuspect | None) -> str:
             return f"handling {code(activity.subject)}"
     running = recording.status.tables.get("tasks", {}).get("processing", 0) if recording.status else 0
     return f"running {count(int(running), 'task')}" if running else "idle"
-
-
-_DIED = (Alert("DaskSchedulerDied", "The scheduler ended without shutting down.", "scheduler"),)
-# A death is no episode, since the probe cannot write it.
-OOM_DIAGNOSER = Diagnoser(Kind.OOM_KILL, _OOM_ADVICE, _DIED, "It is always sent.", {})
-DIAGNOSER = Diagnoser(
-    Kind.DEATH, _DEATH_ADVICE, _DIED, "It is sent unless a `LocalCluster` script was ended with memory to spare.", {}
-)
-SILENCE_DIAGNOSER = Diagnoser(
-    Kind.SILENCE,
-    _SILENCE_ADVICE,
-    (Alert("DaskSchedulerSilent", "A scheduler on another machine has stopped writing.", "scheduler"),),
-    "It is sent after 2 minutes, unless it is a `LocalCluster` script that had memory to spare.",
-    {},
-)

@@ -3,37 +3,62 @@
 from __future__ import annotations
 
 from dask_vitals.diagnosis import phrases
-from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser
-from dask_vitals.model import (
-    Cause,
-    Failures,
-    Incident,
-    KiB,
-    Kind,
-    Rejection,
-    Run,
-    Severity,
-    Stage,
-)
+from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser, Verdict, unless
+from dask_vitals.model import Cause, Episode, Failures, Incident, KiB, Kind, Rejection, Run, Stage
 from dask_vitals.text import clock, code, count
 
 _LARGE_EXCEPTION = 256 * KiB
+_FAILURES_FOR_EACH_SUCCESS = 50
 
-ADVICE = {
-    Cause.ALL_TASKS: (
-        'Run a small piece with `.compute(scheduler="synchronous")` to get a plain traceback. If that works, '
-        "compare the workers' packages and files with yours."
-    ),
-    Cause.SOME_TASKS: "`future.exception()` and `future.traceback()` of a failed one say why.",
-    Cause.GRAPH_REJECTED: (
-        "The client got the traceback. Give the scheduler the same packages and versions as the client."
-    ),
-}
+DIAGNOSER = Diagnoser(
+    Kind.TASK_FAILURE,
+    alerts=(Alert("DaskTasksAllFailing", "Every task of a run fails.", "workers"),),
+    sent="All or nearly all of a client's tasks fail, or the scheduler cannot load its graph.",
+)
 
 
-def diagnose_rejection(run: Run, rejection: Rejection) -> list[Incident]:
-    unloadable, advice = rejection.step == Stage.DESERIALIZE, ADVICE[Cause.GRAPH_REJECTED]
-    why = code(rejection.exception)
+def _evidence(failures: Failures) -> str:
+    finished = f"{failures.finished:,}" if failures.finished else "none"
+    evidence = f"Starting at {clock(failures.started)}, {count(failures.tasks, 'task')} failed and {finished} finished."
+    if failures.prefix:
+        raised = f"raised {code(failures.exception)}" if failures.exception else "failed"
+        evidence += f" Most often, a {code(failures.prefix)} task {raised}.{phrases.came_from(failures.client)}"
+    return evidence
+
+
+@DIAGNOSER.cause(
+    Cause.ALL_TASKS,
+    'Run a small piece with `.compute(scheduler="synchronous")` to get a plain traceback. If that works, '
+    "compare the workers' packages and files with yours.",
+)
+def _all_fail(run: Run, failures: Episode) -> Verdict | None:
+    """At least 50 of a client's tasks failed for each one of its own that finished."""
+    if not isinstance(failures, Failures) or failures.finished * _FAILURES_FOR_EACH_SUCCESS > failures.tasks:
+        return None
+    headline = "nearly every task is failing" if failures.finished else "every task is failing, from the first one on"
+    return Verdict(headline, _evidence(failures))
+
+
+@DIAGNOSER.cause(Cause.SOME_TASKS, "Call `future.exception()` and `future.traceback()` on a failed one to see why.")
+def _some_fail(run: Run, failures: Episode) -> Verdict | None:
+    """Some of a client's tasks failed, and others finished."""
+    if not isinstance(failures, Failures) or not failures.finished:
+        return None
+    raised = f" with {code(failures.exception)}" if failures.exception else ""
+    minor = "Other tasks of that work finished, and its client gets the errors."
+    return Verdict(f"{count(failures.tasks, 'task')} failed{raised}", _evidence(failures), minor=minor)
+
+
+@DIAGNOSER.cause(
+    Cause.GRAPH_REJECTED,
+    "The client got the traceback. Give the scheduler the same packages and versions as the client.",
+    Alert("DaskGraphRejected", "The scheduler cannot load a graph.", "workers"),
+)
+def _rejected(run: Run, rejection: Episode) -> Verdict | None:
+    """A graph raised an exception inside the scheduler, before any of its tasks ran."""
+    if not isinstance(rejection, Rejection):
+        return None
+    unloadable, why, advice = rejection.step == Stage.DESERIALIZE, code(rejection.exception), ""
     if rejection.module:
         why += f" for {code(rejection.module, 80)}"
         advice = (
@@ -42,69 +67,27 @@ def diagnose_rejection(run: Run, rejection: Rejection) -> list[Incident]:
         )
     elif not unloadable:
         advice = "The client got the traceback, which shows what is wrong with the graph."
-    evidence = phrases.sentence(
-        f"{phrases.client(rejection.client)} sent {count(rejection.graphs, 'graph')} from {clock(rejection.started)}, "
-        f"which failed while the scheduler was {phrases.STEPS.get(rejection.step, 'building')} them. "
-        "No task of theirs ran"
+    evidence = (
+        f"Starting at {clock(rejection.started)}, {phrases.client(rejection.client)} sent "
+        f"{count(rejection.graphs, 'graph')}. The scheduler failed while it was "
+        f"{phrases.STEPS.get(rejection.step, 'building')} {'it' if rejection.graphs == 1 else 'them'}, so no task ran."
     )
-    incident = Incident(
-        kind=Kind.TASK_FAILURE,
-        cause=Cause.GRAPH_REJECTED,
-        cluster=run.cluster,
-        started=rejection.started,
-        duration_seconds=rejection.duration,
-        headline=f"the scheduler cannot {'load' if unloadable else 'build'} a client's graphs: {why}",
-        evidence=evidence + phrases.called_from(rejection.site),
-        advice=advice,
-        severity=Severity.WARNING if unloadable or rejection.module else Severity.INFO,
-        key=str(rejection.id),
-        ongoing=rejection.ongoing,
-        settled=not rejection.ongoing,
-        client=rejection.client,
-        site=rejection.site,
-        subject=rejection.module,
+    return Verdict(
+        f"the scheduler cannot {'load' if unloadable else 'build'} a client's graphs: {why}",
+        evidence + phrases.called_from(rejection.site),
+        advice,
+        unless(unloadable or rejection.module, "The fault is in the graph itself, and its client got the traceback."),
     )
-    return [incident]
 
 
+@DIAGNOSER.reads(Rejection)
+def diagnose_rejection(run: Run, rejection: Rejection) -> list[Incident]:
+    facts = {"client": rejection.client, "site": rejection.site, "subject": rejection.module}
+    return DIAGNOSER.diagnose(run, rejection, settled=not rejection.ongoing, **facts)
+
+
+@DIAGNOSER.reads(Failures)
 def diagnose(run: Run, failures: Failures) -> list[Incident]:
     if failures.mean_error_bytes >= _LARGE_EXCEPTION:
         return []  # Those are told as a spike or a leak.
-    cause = Cause.SOME_TASKS if failures.finished else Cause.ALL_TASKS
-    evidence = f"{count(failures.tasks, 'task')} failed from {clock(failures.started)}, and "
-    evidence += "others finished." if failures.finished else "none finished."
-    raised = f" with {code(failures.exception)}" if failures.exception else ""
-    if failures.prefix:
-        evidence += (
-            f" The commonest failure was of {code(failures.prefix)}{raised}, from {phrases.client(failures.client)}."
-        )
-    incident = Incident(
-        kind=Kind.TASK_FAILURE,
-        cause=cause,
-        cluster=run.cluster,
-        started=failures.started,
-        duration_seconds=failures.duration,
-        headline=f"{count(failures.tasks, 'task')} failed{raised}"
-        if failures.finished
-        else "every task is failing, from the first one on",
-        evidence=evidence,
-        advice=ADVICE[cause],
-        severity=Severity.INFO if failures.finished else Severity.WARNING,
-        key=str(failures.id),
-        ongoing=failures.ongoing,
-        client=failures.client,
-        tasks=failures.tasks,
-    )
-    return [incident]
-
-
-DIAGNOSER = Diagnoser(
-    Kind.TASK_FAILURE,
-    ADVICE,
-    (
-        Alert("DaskTasksAllFailing", "Every task of a run fails.", "workers"),
-        Alert("DaskGraphRejected", "The scheduler cannot load a graph.", "workers", (Cause.GRAPH_REJECTED,)),
-    ),
-    "It is sent if every task fails, or if the scheduler cannot load a graph. Partial failures are not.",
-    {Failures: diagnose, Rejection: diagnose_rejection},
-)
+    return DIAGNOSER.diagnose(run, failures, client=failures.client, tasks=failures.tasks)

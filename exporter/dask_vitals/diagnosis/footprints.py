@@ -1,4 +1,4 @@
-"""What fills a worker's memory."""
+"""What fills a worker's memory. Both ``stuck`` and ``worker_loss`` have these causes."""
 
 from __future__ import annotations
 
@@ -30,7 +30,6 @@ def grew_with_each_task(footprint: Footprint) -> Cause | None:
 
 def growth(footprint: Footprint) -> str:
     return (
-        f"One worker's unmanaged memory grew by {size(footprint.carried)} from task to task, "
-        "while the scheduler sent it "
-        f"{size(footprint.sent_bytes)}."
+        f"One worker's unmanaged memory grew by {size(footprint.carried)} from task to task. Meanwhile the scheduler "
+        f"sent it {size(footprint.sent_bytes)}."
     )

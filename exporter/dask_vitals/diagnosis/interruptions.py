@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser
+from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser, Verdict, unless
 from dask_vitals.model import (
     UNFINISHED_STATES,
     Cause,
@@ -18,56 +18,55 @@ from dask_vitals.model import (
 )
 from dask_vitals.text import clock, count, span
 
-ADVICE = {
-    Cause.WALLTIME: (
-        "Give the scheduler's job a longer `--time`. Write results to storage in parts, so that the next run can "
-        "skip those that are done."
-    ),
-    Cause.UNKNOWN: "If that was not meant, the end of the scheduler's log says why it closed.",
-}
-_ADVICE_IN_TIME = "Save what has finished now, add workers, or ask an administrator to extend the job."
+DIAGNOSER = Diagnoser(
+    Kind.INTERRUPTED,
+    alerts=(Alert("DaskSchedulerInterrupted", "A walltime cuts unfinished work short, or is about to.", "scheduler"),),
+    sent="Work is unfinished shortly before a walltime, or at it.",
+    patience=lambda end: 0.0,
+)
 
 
-def _job(run: Run) -> str:
-    number = run.labels.get("slurm_job", "")
-    return f"SLURM job {number}" if number.isdecimal() else "Its job"
-
-
-def diagnose(run: Run, end: Interruption) -> list[Incident]:
-    tasks, cause, advice = count(end.unfinished, "task"), Cause.WALLTIME, ADVICE[Cause.WALLTIME]
+@DIAGNOSER.cause(
+    Cause.WALLTIME,
+    "Give the scheduler's job a longer `--time`. Write results to storage in parts, so that the next run can "
+    "skip those that are done.",
+)
+def _walltime(run: Run, end: Interruption) -> Verdict | None:
+    """The scheduler ended at its batch job's time limit, or its work is too slow to finish before that."""
+    number, tasks = run.labels.get("slurm_job", ""), count(end.unfinished, "task")
+    job = f"SLURM job {number}" if number.isdecimal() else "Its job"
     if not end.stopped:
-        severity, advice = Severity.WARNING, _ADVICE_IN_TIME
-        headline = f"the scheduler's walltime is {span(end.walltime - end.started)} away, with {tasks} unfinished"
-        evidence = f"{_job(run)} ends at {clock(end.walltime)}. "
+        pace = "No task has finished lately, so the time that the work needs is unknown."
         if end.tasks_per_second:
-            evidence += f"At its recent pace, the work needs {span(end.unfinished / end.tasks_per_second)} more."
-        else:
-            evidence += "No task has finished lately, so the time that the work needs is unknown."
-    elif is_at_walltime(end.started, end.walltime):
-        severity = Severity.CRITICAL if end.unfinished else Severity.INFO
-        headline = f"the scheduler reached its walltime with {tasks} unfinished"
-        evidence = (
-            f"{_job(run)} had time until {clock(end.walltime)}. The scheduler ended at {clock(end.started)}, after "
-            f"{span(end.started - run.started)}."
+            pace = f"At its recent pace, the work needs {span(end.unfinished / end.tasks_per_second)} more."
+        return Verdict(
+            f"the scheduler's walltime is {span(end.walltime - end.started)} away, with {tasks} unfinished",
+            f"{job} ends at {clock(end.walltime)}. {pace}",
+            "Save what has finished now, add workers, or ask an administrator to extend the job.",
         )
-    else:
-        severity, cause, advice = Severity.INFO, Cause.UNKNOWN, ADVICE[Cause.UNKNOWN]
-        headline = f"the scheduler was stopped with {tasks} unfinished"
-        evidence = f"It shut down cleanly at {clock(end.started)}."
-    incident = Incident(
-        kind=Kind.INTERRUPTED,
-        cause=cause,
-        cluster=run.cluster,
-        started=end.started,
-        duration_seconds=0.0,
-        headline=headline,
-        evidence=evidence,
-        advice=advice,
-        severity=severity,
-        key=str(end.id),
-        tasks=end.unfinished,
+    if not is_at_walltime(end.started, end.walltime):
+        return None
+    return Verdict(
+        f"the scheduler reached its walltime with {tasks} unfinished",
+        f"{job} had time until {clock(end.walltime)}. The scheduler ended at {clock(end.started)}, after "
+        f"{span(end.started - run.started)}.",
+        minor=unless(end.unfinished, "No work was unfinished."),
+        facts={"severity": Severity.CRITICAL},
     )
-    return [incident]
+
+
+@DIAGNOSER.cause(Cause.UNKNOWN, "If that was not meant, the end of the scheduler's log says why it closed.")
+def _stopped(run: Run, end: Interruption) -> Verdict:
+    return Verdict(
+        f"the scheduler was stopped with {count(end.unfinished, 'task')} unfinished",
+        f"It shut down cleanly at {clock(end.started)}.",
+        minor="A clean shutdown is usually meant.",
+    )
+
+
+@DIAGNOSER.reads(Interruption)
+def diagnose(run: Run, end: Interruption) -> list[Incident]:
+    return DIAGNOSER.diagnose(run, end, tasks=end.unfinished)
 
 
 def instead_of(end: Incident, recording: Recording) -> Incident:
@@ -79,13 +78,3 @@ def instead_of(end: Incident, recording: Recording) -> Incident:
     unfinished = int(sum(status.tables.get("tasks", {}).get(state, 0) for state in UNFINISHED_STATES))
     [incident] = diagnose(recording.run, Interruption(0, end.started, 0.0, False, unfinished, True, walltime))
     return replace(incident, key="walltime")
-
-
-DIAGNOSER = Diagnoser(
-    Kind.INTERRUPTED,
-    ADVICE,
-    (Alert("DaskSchedulerInterrupted", "A walltime cuts unfinished work short, or is about to.", "scheduler"),),
-    "It is sent shortly before a walltime and at it, if work is unfinished. Other stops are not sent.",
-    {Interruption: diagnose},
-    lambda end: 0.0,
-)

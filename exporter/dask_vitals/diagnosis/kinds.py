@@ -1,42 +1,17 @@
-"""Every kind of incident."""
+"""Every kind of incident. A module in this package declares a kind, or adds a cause to one, by being there."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+import importlib
+import pkgutil
+from pathlib import Path
 
-from dask_vitals.diagnosis import (
-    clients,
-    deaths,
-    failures,
-    interruptions,
-    leaks,
-    overloads,
-    refusals,
-    spikes,
-    stalls,
-    starvation,
-    stuck,
-    workers,
-)
+from dask_vitals.diagnosis.diagnoser import Diagnoser
 
-KINDS = {
-    diagnoser.kind: diagnoser
-    for diagnoser in (
-        spikes.DIAGNOSER,
-        leaks.DIAGNOSER,
-        stalls.DIAGNOSER,
-        overloads.DIAGNOSER,
-        deaths.OOM_DIAGNOSER,
-        deaths.DIAGNOSER,
-        deaths.SILENCE_DIAGNOSER,
-        interruptions.DIAGNOSER,
-        refusals.DIAGNOSER,
-        stuck.DIAGNOSER,
-        workers.DIAGNOSER,
-        failures.DIAGNOSER,
-        starvation.DIAGNOSER,
-        clients.DIAGNOSER,
-    )
-}
-ADVICE: dict[Any, Mapping[Any, str]] = {kind: diagnoser.advice for kind, diagnoser in KINDS.items()}
+_MODULES = [
+    importlib.import_module(f"{__package__}.{found.name}")
+    for found in pkgutil.iter_modules([str(Path(__file__).parent)])
+]
+_DECLARED = {value.kind: value for module in _MODULES for value in vars(module).values() if type(value) is Diagnoser}
+KINDS = dict(sorted(_DECLARED.items()))
+ADVICE = {kind: diagnoser.advice for kind, diagnoser in KINDS.items()}

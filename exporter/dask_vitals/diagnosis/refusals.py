@@ -3,59 +3,62 @@
 from __future__ import annotations
 
 from dask_vitals.diagnosis import fixes, phrases, spikes
-from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser
-from dask_vitals.model import Cause, Incident, Kind, Refusal, Run, Severity
+from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser, Verdict, unless
+from dask_vitals.model import Cause, Incident, Kind, Refusal, Run
 from dask_vitals.text import clock, code, count, size
-
-ADVICE = {cause: spikes.ADVICE[cause] for cause in (Cause.RESULT_GATHER, Cause.GRAPH_TASKS, Cause.GRAPH_DATA)}
-
-
-def diagnose(run: Run, refusal: Refusal) -> list[Incident]:
-    if refusal.cause not in ADVICE:
-        return []
-    cause, contents = Cause(refusal.cause), refusal.contents
-    in_bytes, advice = cause != Cause.GRAPH_TASKS, spikes.advice_for(cause, contents)
-    if cause == Cause.GRAPH_DATA:
-        what, allowed, asked = f"a graph with {size(refusal.wanted)} of data", size(refusal.allowed), "submitted it"
-    elif cause == Cause.RESULT_GATHER:
-        what, allowed = f"a result download of {size(refusal.wanted)}", size(refusal.allowed)
-        asked = f"asked for {code(refusal.subject) if refusal.subject else 'it'}"
-    else:
-        what, allowed = f"a graph of {count(refusal.wanted, 'task')}", count(refusal.allowed, "task")
-        asked, advice = (
-            "submitted it",
-            fixes.for_tasks(contents, fixes.times_fewer(refusal.wanted, refusal.allowed * 0.8)),
-        )
-    outcome = "It got an error, and other clients were not affected" if refusal.refused else "It was let through"
-    evidence = (
-        f"{phrases.client(refusal.client)} {asked} at {clock(refusal.started)}, over the {allowed} allowed. {outcome}"
-    )
-    incident = Incident(
-        kind=Kind.GUARD,
-        cause=cause,
-        cluster=run.cluster,
-        started=refusal.started,
-        duration_seconds=0.0,
-        headline=f"crash prevented: refused {what}" if refusal.refused else f"warned about {what}",
-        evidence=phrases.sentence(evidence)
-        + spikes.particulars(cause, contents, refusal.wanted)
-        + phrases.called_from(refusal.site),
-        advice=advice,
-        severity=Severity.WARNING if refusal.refused else Severity.INFO,
-        key=str(refusal.id),
-        client=refusal.client,
-        payload_bytes=refusal.wanted if in_bytes else None,
-        tasks=None if in_bytes else refusal.wanted,
-        site=refusal.site,
-        objects=spikes.things_of(cause, contents, refusal.wanted),
-    )
-    return [incident]
-
 
 DIAGNOSER = Diagnoser(
     Kind.GUARD,
-    ADVICE,
-    (Alert("DaskSchedulerCrashPrevented", "The guard refused a result or a graph.", "scheduler"),),
-    "It is sent if the work was refused.",
-    {Refusal: diagnose},
+    alerts=(Alert("DaskSchedulerCrashPrevented", "The guard refused a result or a graph.", "scheduler"),),
+    sent="The work was refused.",
 )
+
+
+def _verdict(refusal: Refusal, what: str, allowed: str, asked: str = "submitted it", advice: str = "") -> Verdict:
+    outcome = "It got an error, and other clients were not affected" if refusal.refused else "It was let through"
+    evidence = (
+        f"{phrases.client(refusal.client)} {asked} at {clock(refusal.started)}. The limit is {allowed}. {outcome}"
+    )
+    return Verdict(
+        f"crash prevented: refused {what}" if refusal.refused else f"warned about {what}",
+        phrases.sentence(evidence)
+        + spikes.particulars(refusal.cause, refusal.contents, refusal.wanted)
+        + phrases.called_from(refusal.site),
+        advice or spikes.advice_for(refusal.cause, refusal.contents),
+        unless(refusal.refused, "The guard only warned, and its client saw that warning."),
+        {"tasks" if refusal.cause == Cause.GRAPH_TASKS else "payload_bytes": refusal.wanted},
+    )
+
+
+@DIAGNOSER.cause(Cause.RESULT_GATHER, spikes.DIAGNOSER.advice[Cause.RESULT_GATHER])
+def _result(run: Run, refusal: Refusal) -> Verdict | None:
+    """A result was larger than `vitals.guard.max-result-size`."""
+    if refusal.cause != Cause.RESULT_GATHER:
+        return None
+    asked = f"asked for {code(refusal.subject) if refusal.subject else 'it'}"
+    return _verdict(refusal, f"a result download of {size(refusal.wanted)}", size(refusal.allowed), asked)
+
+
+@DIAGNOSER.cause(Cause.GRAPH_TASKS, spikes.DIAGNOSER.advice[Cause.GRAPH_TASKS])
+def _tasks(run: Run, refusal: Refusal) -> Verdict | None:
+    """A graph had more tasks than `vitals.guard.max-tasks`."""
+    if refusal.cause != Cause.GRAPH_TASKS:
+        return None
+    advice = fixes.for_tasks(refusal.contents, fixes.times_fewer(refusal.wanted, refusal.allowed * 0.8))
+    return _verdict(
+        refusal, f"a graph of {count(refusal.wanted, 'task')}", count(refusal.allowed, "task"), advice=advice
+    )
+
+
+@DIAGNOSER.cause(Cause.GRAPH_DATA, fixes.GENERAL_DATA)
+def _data(run: Run, refusal: Refusal) -> Verdict | None:
+    """A graph was larger than `vitals.guard.max-graph-size`."""
+    if refusal.cause != Cause.GRAPH_DATA:
+        return None
+    return _verdict(refusal, f"a graph with {size(refusal.wanted)} of data", size(refusal.allowed))
+
+
+@DIAGNOSER.reads(Refusal)
+def diagnose(run: Run, refusal: Refusal) -> list[Incident]:
+    objects = spikes.things_of(refusal.cause, refusal.contents, refusal.wanted)
+    return DIAGNOSER.diagnose(run, refusal, client=refusal.client, site=refusal.site, objects=objects)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from dask_vitals.diagnosis import fixes, objects, phrases
-from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser
+from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser, Verdict, unless
+from dask_vitals.diagnosis.spike_causes import BY_CAUSE, RECORDS, TITLES, cause_of
 from dask_vitals.model import (
-    OFF_LOOP_STEPS,
     RELAYED,
     Cause,
     Contents,
@@ -32,38 +32,6 @@ _COMFORTABLE_SHARE = 0.7
 _NOTICEABLE_SECONDS = 3.0
 GRAPH_CAUSES = (Cause.GRAPH_DATA, Cause.GRAPH_TASKS, Cause.GRAPH_SHAPE)
 
-ADVICE = {
-    Cause.GRAPH_DATA: fixes.GENERAL_DATA,
-    Cause.GRAPH_TASKS: (
-        "Use larger chunks or partitions, so that there are fewer tasks. If you need this many, run the "
-        "scheduler on a memory-optimised machine."
-    ),
-    Cause.RESULT_GATHER: (
-        "Reduce before `.compute()`, or write to storage with `.to_parquet()` or `.to_zarr()`. If you need "
-        "it all locally, use `client.gather(futures, direct=True)`, which falls back to the scheduler if it cannot "
-        "reach the workers."
-    ),
-    Cause.SCATTER: "Use `client.scatter(data, direct=True)`, or let the workers load the data themselves.",
-    Cause.PUBLISHED_DATA: (
-        "Datasets, queues and variables live in the scheduler. Put futures or paths in them instead of data, "
-        "and remove what you no longer need."
-    ),
-    Cause.TASK_ERRORS: (
-        "The scheduler keeps each failed task's exception. Keep data out of exceptions, and release failed futures."
-    ),
-    Cause.GRAPH_SHAPE: (
-        "Cut the graph into stages, with `.persist()` every few steps of the loop that builds it. Its depth is the "
-        "trouble, so larger chunks will not help."
-    ),
-    Cause.PLUGIN_UPLOAD: (
-        "Put large files on shared storage and read them in a task, or use `client.scatter(data, direct=True)`. "
-        "The scheduler copies a plugin for each worker, and keeps it until `unregister_worker_plugin`."
-    ),
-    Cause.UNKNOWN: (
-        "Check scheduler plugins, preloads and `run_on_scheduler` calls. `dask-vitals census ADDRESS` "
-        "lists what fills the heap."
-    ),
-}
 _MATERIALISING_ADVICE = (
     "Expanding this graph takes far more than the tasks that are left of it. Select what you need before you combine "
     "it, or `.persist()` in stages."
@@ -72,37 +40,23 @@ MESSAGE_LOG_ADVICE = (
     "Dask keeps its last 1,000 messages to each worker, with their tasks. Start the scheduler with "
     "`distributed.admin.low-level-log-length: 0`, or keep data out of the functions that you submit."
 )
-# What a source's bytes are blamed as. A graph has several causes, and a handler proves none.
-CAUSES: dict[str, Cause] = {
-    Source.RESULT_GATHER: Cause.RESULT_GATHER,
-    Source.SCATTER: Cause.SCATTER,
-    Source.PUBLISHED_DATA: Cause.PUBLISHED_DATA,
-    Source.TASK_ERRORS: Cause.TASK_ERRORS,
-    Source.PLUGIN: Cause.PLUGIN_UPLOAD,
-}
-TITLES = {
-    Cause.GRAPH_DATA: "data inside a task graph",
-    Cause.GRAPH_TASKS: "a graph with too many tasks",
-    Cause.RESULT_GATHER: "a result download",
-    Cause.SCATTER: "a scatter",
-    Cause.PUBLISHED_DATA: "published data",
-    Cause.TASK_ERRORS: "large task exceptions",
-    Cause.GRAPH_SHAPE: "the shape of a task graph",
-    Cause.PLUGIN_UPLOAD: "an uploaded file or plugin",
-    Cause.UNKNOWN: "something unidentified",
-}
-_RULED_OUT = {
-    Cause.GRAPH_DATA: "Results are not the cause.",
-    Cause.GRAPH_TASKS: "Results are not the cause.",
-    Cause.GRAPH_SHAPE: "Neither its data nor its number of tasks explains that.",
-    Cause.RESULT_GATHER: "The graph is not the cause.",
-    Cause.SCATTER: "No graph is involved.",
-}
+_UNKNOWN_ADVICE = (
+    "Check scheduler plugins, preloads and `run_on_scheduler` calls. `dask-vitals census ADDRESS` "
+    "lists what fills the heap."
+)
+
+DIAGNOSER = Diagnoser(
+    Kind.MEMORY_SPIKE,
+    {record.cause: record.advice for record in RECORDS} | {Cause.UNKNOWN: _UNKNOWN_ADVICE},
+    (Alert("DaskSchedulerMemorySpike", "The scheduler's memory jumped for another reason.", "scheduler"),),
+    "Memory grew by `vitals.send-threshold`.",
+    records=list(RECORDS),
+)
 
 
 @dataclass(frozen=True)
 class Suspect:
-    cause: Cause
+    cause: str
     accounted: int  # The growth that its measured size can explain.
     facts: Contribution
     clients: int = 1
@@ -116,37 +70,26 @@ class Suspect:
         return self.facts.inflight_bytes if self.facts.source in RELAYED else self.facts.total_bytes
 
 
-def graph_cause(payload: int, tasks: int | None, step: str, growth: int, building_growth: int = 0) -> Cause:
+def graph_cause(payload: int, tasks: int | None, step: str, growth: int, building_growth: int = 0) -> str:
     """``building_growth`` is the part that came while it was being materialised or ordered."""
-    if (
-        tasks is not None
-        and building_growth > growth / 2
-        and costs.is_out_of_proportion(payload, tasks, building_growth)
-    ):
-        return Cause.GRAPH_SHAPE
-    if tasks is None:
-        mostly_data = step not in OFF_LOOP_STEPS or not costs.outgrows_its_data(payload, growth)
-    else:
-        mostly_data = costs.is_mostly_data(payload, tasks, growth)
-    return Cause.GRAPH_DATA if mostly_data else Cause.GRAPH_TASKS
+    return cause_of(
+        Contribution(Source.GRAPH, 0.0, None, growth, payload, tasks=tasks, step=step, order_bytes=building_growth)
+    )
 
 
 def _suspect(facts: Contribution, shared_process: bool) -> Suspect | None:
+    if (cause := cause_of(facts)) == Cause.UNKNOWN:
+        return None
     if facts.source == Source.GRAPH:
-        cause = graph_cause(
-            facts.total_bytes, facts.tasks, facts.step, facts.growth_bytes, facts.order_bytes + facts.materialize_bytes
-        )
         most = costs.most_unpacked(facts.total_bytes, (facts.tasks or 0) + facts.messages, shared_process)
         if facts.tasks is None and facts.step == Stage.MATERIALIZE and not shared_process:
             most = facts.growth_bytes
         elif not shared_process:  # There, the user's own code may have run beside it.
             most += facts.order_bytes + facts.materialize_bytes
     elif facts.source in RELAYED:
-        cause, most = CAUSES[facts.source], costs.most_relayed(facts.inflight_bytes, shared_process)
-    elif facts.source in CAUSES:
-        cause, most = CAUSES[facts.source], costs.most_unpacked(facts.total_bytes, 0, shared_process)
+        most = costs.most_relayed(facts.inflight_bytes, shared_process)
     else:
-        return None
+        most = costs.most_unpacked(facts.total_bytes, 0, shared_process)
     return Suspect(cause, min(facts.growth_bytes, most), facts)
 
 
@@ -188,6 +131,7 @@ def culprits(run: Run, rise: MemorySpike) -> tuple[list[Suspect], int]:
     return [], 0 if rise.shared_process else rise.growth_bytes
 
 
+@DIAGNOSER.reads(MemorySpike)
 def diagnose(run: Run, rise: MemorySpike) -> list[Incident]:
     found, unexplained = culprits(run, rise)
     only = len(found) + bool(unexplained) == 1
@@ -211,34 +155,33 @@ def _is_only_logged(rise: MemorySpike, suspect: Suspect) -> bool:
 
 
 def _kept_messages(run: Run, rise: MemorySpike, suspect: Suspect) -> Incident:
-    return Incident(
-        kind=Kind.MEMORY_LEAK,
+    verdict = Verdict(
+        f"the scheduler has kept {size(rise.growth_bytes)} of finished tasks, and reached {size(rise.peak_bytes)}",
+        f"Starting at {clock(rise.started)}, {count(suspect.facts.messages, 'graph')} brought {size(suspect.payload)}. "
+        f"Their tasks are gone, but {phrases.HOLDERS[Cause.MESSAGE_LOG]} still holds about {size(rise.logged_bytes)}.",
+        MESSAGE_LOG_ADVICE,
+        facts={"key": f"{rise.id}/logged"},
         cause=Cause.MESSAGE_LOG,
-        cluster=run.cluster,
-        started=rise.started,
-        duration_seconds=rise.duration,
-        headline=(
-            f"the scheduler has kept {size(rise.growth_bytes)} of finished tasks, and reached {size(rise.peak_bytes)}"
-        ),
-        evidence=(
-            f"From {clock(rise.started)}, {count(suspect.facts.messages, 'graph')} brought {size(suspect.payload)}. "
-            f"Their tasks are gone, but {phrases.HOLDERS[Cause.MESSAGE_LOG]} still holds about "
-            f"{size(rise.logged_bytes)}."
-        ),
-        advice=MESSAGE_LOG_ADVICE,
-        severity=_severity(run, rise.growth_bytes, rise.peak_bytes),
-        key=f"{rise.id}/logged",
-        ongoing=rise.ongoing,
-        settled=rise.settled,
-        peak_bytes=rise.peak_bytes,
-        growth_bytes=rise.growth_bytes,
     )
+    return replace(_rated(run, rise, verdict, rise.growth_bytes), kind=Kind.MEMORY_LEAK)
 
 
-def _severity(run: Run, growth: int, peak: int) -> Severity:
-    if growth < (run.send_threshold or min(SENT_GROWTH, SENT_SHARE * run.memory_limit)):
-        return Severity.INFO
-    return Severity.CRITICAL if peak >= CRITICAL_SHARE * run.memory_limit else Severity.WARNING
+def _serious_growth(run: Run) -> float:
+    return run.send_threshold or min(SENT_GROWTH, SENT_SHARE * run.memory_limit)
+
+
+def _is_critical(run: Run, rise: MemorySpike, growth: int) -> bool:
+    return growth >= _serious_growth(run) and rise.peak_bytes >= CRITICAL_SHARE * run.memory_limit
+
+
+def _rated(run: Run, rise: MemorySpike, verdict: Verdict, growth: int) -> Incident:
+    least = _serious_growth(run)
+    minor = unless(growth >= least, f"Memory grew by {size(growth)}, and `vitals.send-threshold` is {size(least)}.")
+    severity = Severity.CRITICAL if _is_critical(run, rise, growth) else Severity.WARNING
+    memory = {"peak_bytes": rise.peak_bytes, "growth_bytes": growth}
+    return DIAGNOSER.incident(
+        run, rise, replace(verdict, minor=minor), severity=severity, settled=rise.settled, **memory
+    )
 
 
 def _incident(run: Run, rise: MemorySpike, suspect: Suspect | None, growth: int, only: bool = False) -> Incident:
@@ -250,70 +193,48 @@ def _incident(run: Run, rise: MemorySpike, suspect: Suspect | None, growth: int,
     elif growth >= run.spike_threshold:
         headline = f"{TITLES[cause]} added {size(growth)} to the scheduler, which reached {peak}"
     else:
-        headline = f"{TITLES[cause]} passed through memory that the scheduler mostly had already, {peak}"
-    evidence = _evidence(suspect) if suspect else _no_evidence(rise, growth)
-    if only and cause in _RULED_OUT:  # Beside another culprit, that would be wrong.
-        evidence += f" {_RULED_OUT[cause]}"
+        headline = f"{TITLES[cause]} mostly reused memory that the scheduler had already, and it reached {peak}"
+    evidence = _evidence(suspect, only) if suspect else _no_evidence(rise, growth)
     if rise.shared_process:
         evidence += " The scheduler shares a process with your own code, and the peak includes both."
+    evidence += phrases.called_from(facts.site) + objects.through(facts.contents)
     started = max(rise.started, facts.started)
-    return Incident(
-        kind=Kind.MEMORY_SPIKE,
-        cause=cause,
-        cluster=run.cluster,
-        started=started,
-        duration_seconds=round(max(0.0, rise.started + rise.duration - started), 3),
-        headline=headline,
-        evidence=evidence + phrases.called_from(facts.site) + objects.through(facts.contents),
-        advice=_advice(run, rise, suspect, growth),
-        severity=_severity(run, growth, rise.peak_bytes),
-        key=f"{rise.id}/{facts.source}/{facts.client}",
-        ongoing=rise.ongoing,
-        settled=rise.settled,
-        client=facts.client,
-        payload_bytes=suspect.payload if suspect else None,
-        tasks=facts.tasks,
-        peak_bytes=rise.peak_bytes,
-        growth_bytes=growth,
-        site=facts.site,
-        objects=things_of(cause, facts.contents, suspect.payload) if suspect else (),
-    )
+    fields = {
+        "started": started,
+        "duration_seconds": round(max(0.0, rise.started + rise.duration - started), 3),
+        "key": f"{rise.id}/{facts.source}/{facts.client}",
+        "client": facts.client,
+        "payload_bytes": suspect.payload if suspect else None,
+        "tasks": facts.tasks,
+        "site": facts.site,
+        "objects": things_of(cause, facts.contents, suspect.payload) if suspect else (),
+    }
+    advice = _advice(run, rise, suspect, growth) if suspect else _UNKNOWN_ADVICE
+    return _rated(run, rise, Verdict(headline, evidence, advice, facts=fields, cause=cause), growth)
 
 
-def _evidence(suspect: Suspect) -> str:
-    facts, amount = suspect.facts, size(suspect.payload)
-    who = "several clients" if suspect.clients > 1 else phrases.client(facts.client)
-    when = f"at {clock(facts.started)}"
-    pieces = f" in {facts.messages:,} messages" if facts.messages > 3 else ""
-    graphs = f"{facts.messages:,} graphs" if facts.messages > 3 else "a graph"
-    match suspect.cause:
-        case Cause.GRAPH_DATA:
-            tasks = f" of {count(facts.tasks, 'task')}" if facts.tasks else ""
-            did = f"{who} sent {amount} inside {graphs}{tasks} {when}"
-        case Cause.GRAPH_TASKS:
-            tasks = f"of {count(facts.tasks, 'task')}" if facts.tasks else "whose tasks are still being counted"
-            did = f"{who} submitted {graphs} {tasks} {when}, only {amount} as sent"
-        case Cause.RESULT_GATHER:
-            what = f"of {code(facts.subject)}" if facts.subject else "of results"
-            did = f"{who} fetched {amount} {what} through the scheduler {when}, after those tasks had finished"
-        case Cause.GRAPH_SHAPE:
-            step = "order" if facts.order_bytes >= facts.materialize_bytes else "materialise"
-            did = (
-                f"{who} submitted {graphs} of {count(facts.tasks or 0, 'task')} and {amount} {when}, which took "
-                f"{size(max(facts.order_bytes, facts.materialize_bytes))} to {step}"
-            )
-        case Cause.PLUGIN_UPLOAD:
-            did = (
-                f"{who} uploaded {code(facts.subject) if facts.subject else 'a plugin'} {when}, in {amount} of messages"
-            )
-        case Cause.SCATTER:
-            did = f"{who} scattered {amount} through the scheduler {when}"
-        case Cause.PUBLISHED_DATA:
-            did = f"{who} put {amount} into datasets, queues or variables{pieces} {when}"
-        case _:
-            tasks = f"{code(facts.subject)} tasks" if facts.subject else "tasks"
-            did = f"{tasks} of {who} failed with {amount} of exceptions {when}"
-    return phrases.sentence(did) + particulars(suspect.cause, facts.contents, facts.tasks)
+def wording(facts: Contribution, payload: int, clients: int = 1) -> dict[str, str]:
+    """What a ``SpikeCause``'s templates may use."""
+    step = "order" if facts.order_bytes >= facts.materialize_bytes else "materialise"
+    return {
+        "who": "several clients" if clients > 1 else phrases.client(facts.client),
+        "when": f"at {clock(facts.started)}",
+        "amount": size(payload),
+        "graphs": f"{facts.messages:,} graphs" if facts.messages > 3 else "a graph",
+        "tasks": count(facts.tasks, "task") if facts.tasks else "tasks that were not yet counted",
+        "of_tasks": f" of {count(facts.tasks, 'task')}" if facts.tasks else "",
+        "in_messages": f" in {facts.messages:,} messages" if facts.messages > 3 else "",
+        "subject": f"{code(facts.subject)} " if facts.subject else "",
+        "subject_or_plugin": code(facts.subject) if facts.subject else "a plugin",
+        "building": f"{size(max(facts.order_bytes, facts.materialize_bytes))} to {step}",
+    }
+
+
+def _evidence(suspect: Suspect, only: bool) -> str:
+    record, facts = BY_CAUSE[suspect.cause], suspect.facts
+    evidence = phrases.sentence(record.did.format(**wording(facts, suspect.payload, suspect.clients)))
+    evidence += particulars(suspect.cause, facts.contents, facts.tasks)
+    return f"{evidence} {record.rules_out}" if only and record.rules_out else evidence
 
 
 def particulars(cause: str, contents: Contents | None, tasks: int | None) -> str:
@@ -335,13 +256,9 @@ def things_of(cause: str, contents: Contents | None, payload: int) -> tuple[Obje
     return tuple(replace(thing, bytes=thing.bytes or payload) for thing in things)
 
 
-def advice_for(cause: Cause, contents: Contents | None) -> str:
+def advice_for(cause: str, contents: Contents | None) -> str:
     """What needs no number."""
-    if cause == Cause.GRAPH_DATA:
-        return fixes.for_data(contents)
-    if cause == Cause.RESULT_GATHER:
-        return fixes.for_result(contents, ADVICE[cause])
-    return fixes.for_scatter(contents, ADVICE[cause]) if cause == Cause.SCATTER else ADVICE[cause]
+    return BY_CAUSE[cause].tailor(contents, BY_CAUSE[cause].advice)
 
 
 def fewer_tasks(run: Run, contents: Contents | None, tasks: int, growth: int = 0) -> str:
@@ -350,16 +267,14 @@ def fewer_tasks(run: Run, contents: Contents | None, tasks: int, growth: int = 0
     return fixes.for_tasks(contents, factor)
 
 
-def _advice(run: Run, rise: MemorySpike, suspect: Suspect | None, growth: int) -> str:
-    if suspect is None:
-        return ADVICE[Cause.UNKNOWN]
+def _advice(run: Run, rise: MemorySpike, suspect: Suspect, growth: int) -> str:
     facts, advice = suspect.facts, advice_for(suspect.cause, suspect.facts.contents)
     if suspect.cause == Cause.GRAPH_SHAPE and facts.order_bytes < facts.materialize_bytes:
         advice = _MATERIALISING_ADVICE
     if suspect.cause == Cause.GRAPH_TASKS and facts.tasks and facts.messages <= 3:
         advice = fewer_tasks(run, facts.contents, facts.tasks, growth)
     # Until the rise is over, its peak is only the highest so far.
-    if rise.settled and not rise.shared_process and _severity(run, growth, rise.peak_bytes) == Severity.CRITICAL:
+    if rise.settled and not rise.shared_process and _is_critical(run, rise, growth):
         advice += f" As it is, the scheduler needs {fixes.rounded_up(rise.peak_bytes / _COMFORTABLE_SHARE)} of memory."
     return advice
 
@@ -374,26 +289,3 @@ def _no_evidence(rise: MemorySpike, growth: int) -> str:
         if facts.source in (Source.HANDLER, Source.OTHER) and facts.subject and facts.growth_bytes > growth / 3:
             evidence += f" It rose during {code(facts.subject)}."
     return evidence
-
-
-DIAGNOSER = Diagnoser(
-    Kind.MEMORY_SPIKE,
-    ADVICE,
-    (
-        Alert(
-            "DaskSchedulerGraphSpike",
-            "A graph made the scheduler's memory jump.",
-            "scheduler",
-            GRAPH_CAUSES,
-        ),
-        Alert(
-            "DaskSchedulerResultSpike",
-            "A result download made the scheduler's memory jump.",
-            "scheduler",
-            (Cause.RESULT_GATHER,),
-        ),
-        Alert("DaskSchedulerMemorySpike", "The scheduler's memory jumped for another reason.", "scheduler"),
-    ),
-    "It is sent from `vitals.send-threshold`.",
-    {MemorySpike: diagnose},
-)

@@ -2,28 +2,18 @@
 
 from __future__ import annotations
 
-from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser
-from dask_vitals.model import (
-    Cause,
-    Incident,
-    Kind,
-    Run,
-    Severity,
-    Starvation,
-)
+from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser, Verdict
+from dask_vitals.model import Cause, Incident, Kind, Run, Starvation
 from dask_vitals.text import clock, code, span
 
 _PERSISTENT_SECONDS = 30.0
 _WITH_PRESSURE_SECONDS = 2.0
 
-ADVICE = {
-    Cause.PRIORITY_INVERSION: (
-        "Start the scheduler with `distributed.scheduler.worker-saturation: inf`. That turns queuing off, so "
-        "other graphs may load all their inputs at once and use more memory."
-    )
-}
-_WHILE_HARMLESS = (
-    "Change nothing unless workers run short of memory. If they do, try `distributed.scheduler.worker-saturation: inf`."
+DIAGNOSER = Diagnoser(
+    Kind.STARVATION,
+    alerts=(Alert("DaskQueueStarved", "Urgent tasks are shut out by less urgent ones.", "workers"),),
+    sent="A P2P shuffle or pinned tasks shut the queue out for 30 s and half of the time, or for 2 s while workers "
+    "spill or pause.",
 )
 
 
@@ -34,35 +24,32 @@ def _does_harm(spell: Starvation) -> bool:
     return spell.starved_seconds >= max(_PERSISTENT_SECONDS, spell.duration / 2)
 
 
-def diagnose(run: Run, spell: Starvation) -> list[Incident]:
+@DIAGNOSER.cause(
+    Cause.PRIORITY_INVERSION,
+    "Start the scheduler with `distributed.scheduler.worker-saturation: inf`. That turns queuing off, so "
+    "other graphs may load all their inputs at once and use more memory.",
+)
+def _shut_out(run: Run, spell: Starvation) -> Verdict:
+    """Workers held more tasks than the queue hands out, all of them less urgent than the first in the queue."""
     queued, running = code(spell.queued_prefix), code(spell.running_prefix)
     evidence = (
-        f"For {span(spell.starved_seconds)} from {clock(spell.started)}, workers were full of {running} tasks, which "
-        f"bypass the queue, while more urgent {queued} tasks waited in it."
+        f"For {span(spell.starved_seconds)}, starting at {clock(spell.started)}, workers were full of {running} tasks, "
+        f"which bypass the queue, while more urgent {queued} tasks waited in it."
     )
-    evidence += " A P2P shuffle was running." if spell.shuffling else ""
-    evidence += " Workers were spilling or paused." if spell.under_pressure else ""
-    harmful = _does_harm(spell)
-    incident = Incident(
-        kind=Kind.STARVATION,
-        cause=Cause.PRIORITY_INVERSION,
-        cluster=run.cluster,
-        started=spell.started,
-        duration_seconds=spell.duration,
-        headline=f"queued {queued} tasks are shut out by {running}",
-        evidence=evidence,
-        advice=ADVICE[Cause.PRIORITY_INVERSION] if harmful else _WHILE_HARMLESS,
-        severity=Severity.WARNING if harmful else Severity.INFO,
-        key=str(spell.id),
-        ongoing=spell.ongoing,
-    )
-    return [incident]
+    evidence += " A P2P shuffle was running." * spell.shuffling
+    evidence += " Those tasks were pinned to workers." * bool(spell.pinned)
+    evidence += " Workers were spilling or paused." * spell.under_pressure
+    headline = f"queued {queued} tasks are shut out by {running}"
+    # Older probes do not say whether tasks were pinned. Their word counts only where more memory can do no harm.
+    if not (spell.shuffling or spell.pinned or (spell.pinned is None and not spell.under_pressure)):
+        advice = "Change nothing about the queue. It keeps new inputs out of memory while these tasks use up old ones."
+        return Verdict(headline, evidence, advice, "That is how any graph runs when many tasks become ready at once.")
+    if not _does_harm(spell):
+        advice = "Change nothing unless it lasts, or workers run short of memory."
+        return Verdict(headline, evidence, advice, "It was too brief to do harm.")
+    return Verdict(headline, evidence)
 
 
-DIAGNOSER = Diagnoser(
-    Kind.STARVATION,
-    ADVICE,
-    (Alert("DaskQueueStarved", "Urgent tasks are shut out by less urgent ones.", "workers"),),
-    "It is sent from 30 s if the queue was shut out for half of the time, or from 2 s if workers spill or pause.",
-    {Starvation: diagnose},
-)
+@DIAGNOSER.reads(Starvation)
+def diagnose(run: Run, spell: Starvation) -> list[Incident]:
+    return DIAGNOSER.diagnose(run, spell)

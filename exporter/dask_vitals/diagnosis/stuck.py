@@ -1,13 +1,12 @@
-"""Why work stands still. Long is not stuck: without evidence that it cannot go on, nothing is sent."""
+"""Why work stands still. Long is not stuck: without evidence that it cannot go on, an incident is minor."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 
 from dask_vitals.diagnosis import footprints, pending, phrases
-from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser
-from dask_vitals.model import Cause, Incident, Kind, PendingWork, Run, Severity, Shape, StuckEpisode
+from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser, Verdict, unless
+from dask_vitals.model import Cause, Footprint, Incident, Kind, PendingWork, Run, Shape, StuckEpisode
 from dask_vitals.text import clock, code, count, size, span
 
 _LEAST_PEERS = 3
@@ -15,230 +14,244 @@ _TIMES_THE_MEAN = 10
 _TIMES_THE_LONGEST = 3
 _IN_DOUBT = 3  # Thresholds to wait where the evidence is weaker.
 _IDLE_CPU = 0.1
-
-ADVICE = {
-    Cause.UNMET_REQUIREMENT: (
-        'Start a worker that has it, as with `dask worker --resources "NAME=1"`, or correct the name or the amount '
-        "in the call."
-    ),
-    Cause.SILENT_WORKER: (
-        "Look at that worker with `py-spy dump`: it is stopped, swapping or cut off, or a task holds its GIL. "
-        "`client.restart_workers([ADDRESS])` moves its work."
-    ),
-    Cause.STRAGGLER: "`client.call_stack()` shows where it is.",
-    Cause.DEADLOCK: (
-        "Wait for child tasks inside `with worker_client() as client:`, or call `secede()` first, so that the parent "
-        "gives up its thread."
-    ),
-    **footprints.ADVICE,
-    Cause.SPILL_FAILED: (
-        "Read that worker's log. Its `local_directory` may be full, its results may not pickle, or spilling may be "
-        "off or capped by `distributed.worker.memory.max-spill`."
-    ),
-    Cause.RESTART_LOOP: (
-        "Give workers a `--lifetime` well above the task's length, or split the task, or have it save checkpoints."
-    ),
-    Cause.UNKNOWN: (
-        "Read that worker's log. `client.story(key)` and `client.dump_cluster_state()` show what it waits for."
-    ),
-}
-
-
-@dataclass(frozen=True)
-class _Verdict:
-    cause: Cause
-    headline: str
-    evidence: str
-    sent: bool = True
-    advice: str = ""
-
-
-def _no_worker_fits(run: Run, holdup: PendingWork) -> _Verdict | None:
-    if (requirement := holdup.requirement) is None:
-        return None
-    workers = count(holdup.workers_total, "worker")
-    evidence = f"Of {workers}, none has it."
-    advice = ""
-    if requirement.offered:
-        evidence = f"Of {workers}, the best has {requirement.offered:g}."
-    elif requirement.sort != "resource":
-        evidence = f"Of {workers}, none fits."
-        advice = "Correct `workers=`, or pass `allow_other_workers=True`. A worker that restarts gets a new address."
-    if requirement.sort == "resource" and requirement.name.isidentifier():
-        advice = ADVICE[Cause.UNMET_REQUIREMENT].replace("NAME=1", f"{requirement.name}={requirement.needed:.12g}")
-    if holdup.scaling_up:
-        evidence += " More workers have been requested."
-    headline = f"{pending.tasks_of(holdup)} cannot run without {pending.wanted(requirement)}"
-    return _Verdict(Cause.UNMET_REQUIREMENT, headline, evidence, not holdup.scaling_up, advice)
-
-
-def _silent(run: Run, holdup: PendingWork) -> _Verdict:
-    waiting = [pending.tasks_of(holdup)] if holdup.tasks else []
-    if holdup.requests:
-        copying = not {"replicate", "gather"}.isdisjoint(holdup.requests)
-        waiting.append(
-            "a broadcast of data" if copying else "a download" if "get_data" in holdup.requests else "a request"
-        )
-    evidence = f"Waiting for it: {' and '.join(waiting)}." if waiting else "Nothing waits for it yet."
-    if holdup.worker_ttl:
-        evidence += f" Dask gives up on a worker after {span(holdup.worker_ttl)}."
-    # Dask notices up to twice that late. Where that is about now, the loss is the incident.
-    dask_acts_first = 0 < holdup.worker_ttl <= run.stuck_threshold and holdup.seconds < 2 * holdup.worker_ttl + 30
-    headline = f"{pending.workers_of(holdup)} went silent"
-    return _Verdict(Cause.SILENT_WORKER, headline, evidence, bool(waiting) and not dask_acts_first)
-
-
-def _paused(run: Run, holdup: PendingWork) -> _Verdict | None:
-    if (memory := holdup.footprint) is None:
-        return None
-    paused = f"{holdup.workers_involved:,} of {count(holdup.workers_total, 'worker')} paused for good"
-    evidence = phrases.sentence(
-        f"{count(holdup.tasks, 'task')} cannot run. "
-        f"Worker {code(holdup.workers[0] if holdup.workers else '?', 80)} holds "
-        f"{size(memory.managed)} of results and {size(memory.unmanaged)} that Dask does not manage, of "
-        f"{size(memory.limit)}, with {size(memory.spilled)} on disk"
-    )
-    prefix, sent = code(holdup.prefix or "?"), not holdup.running  # A running task may yet free its memory.
-    if cause := footprints.grew_with_each_task(memory):
-        why = "leak memory" if cause == Cause.WORKER_LEAK else "each carry a large object"
-        return _Verdict(cause, f"{prefix} tasks {why}, and {paused}", f"{evidence} {footprints.growth(memory)}", sent)
-    if memory.managed >= max(memory.unmanaged, memory.limit / 4):
-        return _Verdict(Cause.SPILL_FAILED, f"results are not going to disk, and {paused}", evidence, sent)
-    advice = "Give the workers more memory, or find what they hold with `client.run(...)`. Restarting them frees it."
-    return _Verdict(Cause.UNKNOWN, paused, evidence, sent, advice)
-
-
-def _long_task(run: Run, holdup: PendingWork) -> _Verdict | None:
-    peers, stacks = holdup.peers, holdup.stacks
-    if peers is None or peers.done < _LEAST_PEERS:
-        return None
-    if holdup.seconds < max(_TIMES_THE_MEAN * peers.mean_seconds, _TIMES_THE_LONGEST * peers.longest_seconds):
-        return None
-    if stacks is not None and (stacks.in_futures or stacks.in_locks):
-        return None  # It waits for other work, which is judged by itself.
-    evidence = f"{peers.done:,} of {peers.total:,} finished, in {span(peers.mean_seconds)} on average."
-    evidence += f" It is on {pending.workers_of(holdup)}"
-    if stacks is not None and stacks.function:
-        evidence += f", in {code(stacks.function)}{f' at {code(stacks.place)}' if stacks.place else ''}"
-    advice = ADVICE[Cause.STRAGGLER]
-    if holdup.cpu is not None and holdup.cpu < _IDLE_CPU:
-        evidence += ", and uses no CPU in the worker's process."
-        advice = f"It waits, as for a read, a lock, a subprocess or a GPU. Add a time-out, and `retries=`. {advice}"
-    elif holdup.running == 1:
-        evidence += f", and uses {holdup.cpu or 0:.0%} of a core."
-        advice = f"Its input is far larger than the rest, or it does not converge. Split it, or cap its steps. {advice}"
-    else:
-        evidence += f". That worker uses {holdup.cpu or 0:.0%} of a core, for {count(holdup.running, 'task')}."
-    # Early on, the quick ones may just have come first.
-    sent = peers.done * 2 >= peers.total or holdup.seconds >= _IN_DOUBT * run.stuck_threshold
-    headline = f"{pending.tasks_of(holdup)} ran far longer than the rest"
-    return _Verdict(Cause.STRAGGLER, headline, evidence, sent, advice)
-
-
-def _children(run: Run, holdup: PendingWork) -> _Verdict | None:
-    stacks = holdup.stacks
-    if stacks is None or stacks.in_futures < stacks.asked or stacks.asked < min(holdup.running, 4):
-        return None
-    evidence = (
-        f"Every running task, {holdup.running:,} in all, keeps its thread while it waits for futures in "
-        f"{code(stacks.function or '?')}. That leaves none for {count(holdup.tasks, 'task')}."
-    )
-    return _Verdict(Cause.DEADLOCK, f"{code(holdup.prefix or '?')} tasks wait for their own children", evidence)
-
-
-def _lock(run: Run, holdup: PendingWork) -> _Verdict | None:
-    stacks = holdup.stacks
-    if stacks is None or not stacks.in_locks or stacks.in_locks + stacks.in_futures < stacks.asked:
-        return None  # No task waits, or one that may hold it is still at work.
-    if stacks.asked < holdup.running and holdup.tasks < holdup.running:
-        return None
-    headline = f"{code(holdup.prefix or '?')} tasks wait for the lock {code(holdup.lock or '?', 80)}"
-    evidence = (
-        f"It has {count(holdup.tasks, 'waiter')}, and has not changed hands. Every task that has run for that long is "
-        "waiting too, so a client holds it, or a task that waits or has ended."
-    )
-    advice = "Take it in a `with` block, take several locks in one order, and give `acquire` a `timeout`."
-    return _Verdict(Cause.DEADLOCK, headline, evidence, advice=advice)
-
-
-def _restarts(run: Run, holdup: PendingWork) -> _Verdict:
-    headline = f"{pending.tasks_of(holdup)} started again and again"
-    evidence = f"One was cut short {count(holdup.restarts, 'time')}, and none of them has finished."
-    if holdup.workers_left * 2 > holdup.restarts:
-        evidence += " Each time its worker was retired, as at the end of its `--lifetime`."
-        # Twice can be bad luck, unless it had most of a worker's life each time.
-        sent = holdup.restarts >= 3 or (holdup.workers_left >= 2 and holdup.life_share >= 0.5)
-        return _Verdict(Cause.RESTART_LOOP, headline, evidence, sent)
-    advice = "Look for a `Reschedule` that is always raised, or `retries=` on a task that always fails."
-    return _Verdict(Cause.RESTART_LOOP, headline, f"{evidence} Its workers stayed.", holdup.restarts >= 4, advice)
-
-
-def _not_started(run: Run, holdup: PendingWork) -> _Verdict:
-    headline = f"{pending.tasks_of(holdup)} did not start"
-    if holdup.cancelled:
-        evidence = phrases.sentence(
-            f"{pending.workers_of(holdup)} still runs {count(holdup.cancelled, 'cancelled task')}"
-        )
-        advice = "Dask cannot interrupt a running task. Wait for it, or call `client.restart_workers([ADDRESS])`."
-        return _Verdict(Cause.UNKNOWN, headline, evidence, advice=advice)
-    evidence = phrases.sentence(f"{pending.workers_of(holdup)} has them and answers, but runs nothing")
-    if holdup.transfers:
-        evidence += f" It is fetching from {count(holdup.transfers, 'other worker')}."
-    sent = not holdup.transfers or holdup.seconds >= _IN_DOUBT * run.stuck_threshold
-    return _Verdict(Cause.UNKNOWN, headline, evidence, sent)
-
-
-def _gather(run: Run, holdup: PendingWork) -> _Verdict:
-    what = f"a download of {code(holdup.prefix)}" if holdup.prefix else "a download"
-    advice = "Check that the scheduler can reach the workers' own ports, and read their logs."
-    sent = holdup.seconds >= _IN_DOUBT * run.stuck_threshold  # A worker may just be pickling a large result.
-    return _Verdict(Cause.UNKNOWN, f"{what} got no reply", "Every worker still sends its heartbeats.", sent, advice)
-
-
-_JUDGES: dict[str, Callable[[Run, PendingWork], _Verdict | None]] = {
-    Shape.NO_WORKER_FITS: _no_worker_fits,
-    Shape.SILENT_WORKER: _silent,
-    Shape.PAUSED_WORKERS: _paused,
-    Shape.LONG_TASK: _long_task,
-    Shape.CHILDREN_WAIT: _children,
-    Shape.LOCK_WAIT: _lock,
-    Shape.RESTARTS: _restarts,
-    Shape.NOT_STARTED: _not_started,
-    Shape.GATHER_WAIT: _gather,
-}
-
-
-def diagnose(run: Run, standstill: StuckEpisode) -> list[Incident]:
-    holdup = standstill.holdup
-    verdict = _JUDGES[holdup.shape](run, holdup) if holdup.shape in _JUDGES else None
-    if verdict is None:
-        return []
-    whose = f" The work came from {phrases.client(holdup.client)}." if holdup.client else ""
-    how_long = f"{'has stood' if standstill.ongoing else 'stood'} still for {span(standstill.duration)}"
-    incident = Incident(
-        kind=Kind.STUCK,
-        cause=verdict.cause,
-        cluster=run.cluster,
-        started=standstill.started,
-        duration_seconds=standstill.duration,
-        headline=verdict.headline,
-        evidence=f"It {how_long}, from {clock(standstill.started)}. {verdict.evidence}{whose}",
-        advice=verdict.advice or ADVICE[verdict.cause],
-        severity=Severity.WARNING if verdict.sent else Severity.INFO,
-        key=str(standstill.id),
-        ongoing=standstill.ongoing,
-        client=holdup.client,
-        tasks=holdup.tasks or None,
-        subject=holdup.lock or holdup.prefix,
-        recovered=standstill.moved,
-    )
-    return [incident]
-
+_START_A_WORKER = (
+    'Start a worker that has it, as with `dask worker --resources "{}"`, or correct the name or the amount in the call.'
+)
+_SEE_THE_STACK = "`client.call_stack()` shows where it is."
+_READ_THE_LOG = "Read that worker's log. `client.story(key)` and `client.dump_cluster_state()` show what it waits for."
 
 DIAGNOSER = Diagnoser(
     Kind.STUCK,
-    ADVICE,
-    (Alert("DaskWorkStuck", "Work has stood still, or moves again after that.", "workers", slow=True),),
-    "It is sent after `vitals.stuck-threshold`, if the evidence shows that the work is more than slow.",
-    {StuckEpisode: diagnose},
+    alerts=(Alert("DaskWorkStuck", "Work has stood still, or moves again after that.", "workers", slow=True),),
+    sent="It has lasted for `vitals.stuck-threshold`, and the evidence shows that the work is more than slow.",
 )
+
+
+def _in_doubt(run: Run, work: PendingWork, reason: str) -> str:
+    patience = _IN_DOUBT * run.stuck_threshold
+    return unless(work.seconds >= patience, f"{reason}, so it is given {span(patience)}.")
+
+
+@DIAGNOSER.cause(Cause.UNMET_REQUIREMENT, _START_A_WORKER.format("NAME=1"))
+def _no_worker_fits(run: Run, stuck: StuckEpisode) -> Verdict | None:
+    """Tasks ask for a resource, a worker or a host that no connected worker offers."""
+    work, advice = stuck.holdup, ""
+    if work.shape != Shape.NO_WORKER_FITS or (wanted := work.requirement) is None:
+        return None
+    evidence = f"The cluster has {count(work.workers_total, 'worker')}, and "
+    if wanted.offered:
+        evidence += f"the best has {wanted.offered:g}."
+    elif wanted.sort == "resource":
+        evidence += "none has that resource."
+    else:
+        evidence += "none fits."
+        advice = "Correct `workers=`, or pass `allow_other_workers=True`. A worker that restarts gets a new address."
+    if wanted.sort == "resource" and wanted.name.isidentifier():
+        advice = _START_A_WORKER.format(f"{wanted.name}={wanted.needed:.12g}")
+    return Verdict(
+        f"{pending.tasks_of(work)} cannot run without {pending.wanted(wanted)}",
+        evidence + " More workers have been requested." * work.scaling_up,
+        advice,
+        unless(not work.scaling_up, "The cluster is scaling up, and a new worker may fit."),
+    )
+
+
+@DIAGNOSER.cause(
+    Cause.SILENT_WORKER,
+    "Look at that worker with `py-spy dump`: it is stopped, swapping or cut off, or a task holds its GIL. "
+    "`client.restart_workers([ADDRESS])` moves its work.",
+)
+def _silent(run: Run, stuck: StuckEpisode) -> Verdict | None:
+    """A worker is still connected, but has neither sent a heartbeat nor finished a task."""
+    if (work := stuck.holdup).shape != Shape.SILENT_WORKER:
+        return None
+    waiting = [pending.tasks_of(work)] if work.tasks else []
+    if work.requests:
+        copying = not {"replicate", "gather"}.isdisjoint(work.requests)
+        waiting.append(
+            "a broadcast of data" if copying else "a download" if "get_data" in work.requests else "a request"
+        )
+    evidence = f"That holds up {' and '.join(waiting)}." if waiting else "Nothing waits for it yet."
+    if work.worker_ttl:
+        evidence += f" Dask gives up on a worker after {span(work.worker_ttl)}."
+    minor = unless(waiting, "No work waits for that worker.")
+    # Dask notices up to twice that late.
+    if 0 < work.worker_ttl <= run.stuck_threshold and work.seconds < 2 * work.worker_ttl + 30:
+        minor = "Dask is about to drop that worker, which is an incident of its own."
+    return Verdict(f"{pending.workers_of(work)} went silent", evidence, minor=minor)
+
+
+def _paused_memory(stuck: StuckEpisode) -> Footprint | None:
+    return stuck.holdup.footprint if stuck.holdup.shape == Shape.PAUSED_WORKERS else None
+
+
+def _paused(work: PendingWork, memory: Footprint, because: str = "", more: str = "") -> Verdict:
+    paused = f"{work.workers_involved:,} of {count(work.workers_total, 'worker')} paused for good"
+    return Verdict(
+        f"{because}, and {paused}" if because else paused,
+        f"That holds up {count(work.tasks, 'task')}. Worker {code(work.workers[0] if work.workers else '?', 80)} has a "
+        f"limit of {size(memory.limit)}. It holds {size(memory.managed)} of results and {size(memory.unmanaged)} that "
+        f"Dask does not manage, and has {size(memory.spilled)} on disk. {more}".strip(),
+        minor=unless(not work.running, "A task is still running there, and may free its memory."),
+    )
+
+
+def _grew(stuck: StuckEpisode, cause: Cause, how: str) -> Verdict | None:
+    if not (memory := _paused_memory(stuck)) or footprints.grew_with_each_task(memory) != cause:
+        return None
+    return _paused(stuck.holdup, memory, f"{code(stuck.holdup.prefix or '?')} tasks {how}", footprints.growth(memory))
+
+
+@DIAGNOSER.cause(Cause.WORKER_LEAK, footprints.ADVICE[Cause.WORKER_LEAK])
+def _leak(run: Run, stuck: StuckEpisode) -> Verdict | None:
+    """A paused worker's unmanaged memory grew by a quarter of its limit, in steps under three tasks or more."""
+    return _grew(stuck, Cause.WORKER_LEAK, "leak memory")
+
+
+@DIAGNOSER.cause(Cause.TASK_PAYLOAD, footprints.ADVICE[Cause.TASK_PAYLOAD])
+def _payload(run: Run, stuck: StuckEpisode) -> Verdict | None:
+    """It grew as in a leak, but the scheduler sent those tasks with data of at least 4% of that growth."""
+    return _grew(stuck, Cause.TASK_PAYLOAD, "each carry a large object")
+
+
+@DIAGNOSER.cause(
+    Cause.SPILL_FAILED,
+    "Read that worker's log. Its `local_directory` may be full, its results may not pickle, or spilling may be "
+    "off or capped by `distributed.worker.memory.max-spill`.",
+)
+def _spill_failed(run: Run, stuck: StuckEpisode) -> Verdict | None:
+    """Most of a paused worker's memory is results, and it writes none of them to disk."""
+    if not (memory := _paused_memory(stuck)) or memory.managed < max(memory.unmanaged, memory.limit / 4):
+        return None
+    return _paused(stuck.holdup, memory, "results are not going to disk")
+
+
+@DIAGNOSER.cause(Cause.STRAGGLER, _SEE_THE_STACK)
+def _straggler(run: Run, stuck: StuckEpisode) -> Verdict | None:
+    """Against three or more finished tasks of the same work, one has run ten times the mean and three times the
+    longest."""
+    work, peers, stacks = stuck.holdup, stuck.holdup.peers, stuck.holdup.stacks
+    if work.shape != Shape.LONG_TASK or peers is None or peers.done < _LEAST_PEERS:
+        return None
+    if work.seconds < max(_TIMES_THE_MEAN * peers.mean_seconds, _TIMES_THE_LONGEST * peers.longest_seconds):
+        return None
+    if stacks is not None and (stacks.in_futures or stacks.in_locks):
+        return None  # It waits for other work, which is judged by itself.
+    evidence = (
+        f"{peers.done:,} of {peers.total:,} such tasks finished, in {span(peers.mean_seconds)} on average. "
+        f"The slow one is on {pending.workers_of(work)}"
+    )
+    if stacks is not None and stacks.function:
+        evidence += f", in {code(stacks.function)}{f' at {code(stacks.place)}' if stacks.place else ''}"
+    advice = ""
+    if work.cpu is not None and work.cpu < _IDLE_CPU:
+        evidence += ", and uses no CPU in the worker's process."
+        advice = "It waits, as for a read, a lock, a subprocess or a GPU. Add a time-out, and `retries=`. "
+    elif work.running == 1:
+        evidence += f", and uses {work.cpu or 0:.0%} of a core."
+        advice = "Its input is far larger than the rest, or it does not converge. Split it, or cap its steps. "
+    else:
+        evidence += f". That worker uses {work.cpu or 0:.0%} of a core, for {count(work.running, 'task')}."
+    minor = "" if peers.done * 2 >= peers.total else _in_doubt(run, work, "The quick tasks may just have come first")
+    return Verdict(f"{pending.tasks_of(work)} ran far longer than the rest", evidence, advice + _SEE_THE_STACK, minor)
+
+
+@DIAGNOSER.cause(
+    Cause.DEADLOCK,
+    "Wait for child tasks inside `with worker_client() as client:`, or call `secede()` first, so that the parent "
+    "gives up its thread.",
+)
+def _children(run: Run, stuck: StuckEpisode) -> Verdict | None:
+    """Every running task waits for futures, and keeps the thread that those need."""
+    work, stacks = stuck.holdup, stuck.holdup.stacks
+    if work.shape != Shape.CHILDREN_WAIT or stacks is None:
+        return None
+    if stacks.in_futures < stacks.asked or stacks.asked < min(work.running, 4):
+        return None
+    return Verdict(
+        f"{code(work.prefix or '?')} tasks wait for their own children",
+        f"Every running task keeps its thread while it waits for futures in {code(stacks.function or '?')}. That takes "
+        f"{count(work.running, 'thread')}, and leaves none for {count(work.tasks, 'task')}.",
+    )
+
+
+@DIAGNOSER.cause(
+    Cause.DEADLOCK, "Take it in a `with` block, take several locks in one order, and give `acquire` a `timeout`."
+)
+def _lock(run: Run, stuck: StuckEpisode) -> Verdict | None:
+    """Tasks wait for a lock that does not change hands, and no task that could hold it is at work."""
+    work, stacks = stuck.holdup, stuck.holdup.stacks
+    if work.shape != Shape.LOCK_WAIT or stacks is None or not stacks.in_locks:
+        return None
+    if stacks.in_locks + stacks.in_futures < stacks.asked or max(stacks.asked, work.tasks) < work.running:
+        return None  # One that may hold it is still at work, or was not asked.
+    return Verdict(
+        f"{code(work.prefix or '?')} tasks wait for the lock {code(work.lock or '?', 80)}",
+        f"The lock has {count(work.tasks, 'waiter')}, and has not changed hands. No task that could hold it is at "
+        "work, so it is held by a client, or by a task that has ended or is itself waiting.",
+    )
+
+
+@DIAGNOSER.cause(
+    Cause.RESTART_LOOP,
+    "Give workers a `--lifetime` well above the task's length, or split the task, or have it save checkpoints.",
+)
+def _restarts(run: Run, stuck: StuckEpisode) -> Verdict | None:
+    """The same task was started several times without a worker's death, and no task of its name has finished."""
+    if (work := stuck.holdup).shape != Shape.RESTARTS:
+        return None
+    headline, luck = f"{pending.tasks_of(work)} started again and again", "So few restarts may be bad luck."
+    evidence = f"One was cut short {count(work.restarts, 'time')}, and none of them has finished."
+    if work.workers_left * 2 > work.restarts:
+        evidence += " Each time its worker was retired, as at the end of its `--lifetime`."
+        had_most_of_a_life = work.workers_left >= 2 and work.life_share >= 0.5
+        return Verdict(headline, evidence, minor=unless(work.restarts >= 3 or had_most_of_a_life, luck))
+    advice = "Look for a `Reschedule` that is always raised, or `retries=` on a task that always fails."
+    return Verdict(headline, f"{evidence} Its workers stayed up.", advice, unless(work.restarts >= 4, luck))
+
+
+@DIAGNOSER.cause(Cause.UNKNOWN, _READ_THE_LOG)
+def _not_started(run: Run, stuck: StuckEpisode) -> Verdict | None:
+    if (work := stuck.holdup).shape != Shape.NOT_STARTED:
+        return None
+    headline, workers = f"{pending.tasks_of(work)} did not start", pending.workers_of(work)
+    if work.cancelled:
+        advice = "Dask cannot interrupt a running task. Wait for it, or call `client.restart_workers([ADDRESS])`."
+        return Verdict(
+            headline, phrases.sentence(f"{workers} still runs {count(work.cancelled, 'cancelled task')}"), advice
+        )
+    evidence = phrases.sentence(f"{workers} has them and answers, but runs nothing")
+    if not work.transfers:
+        return Verdict(headline, evidence)
+    evidence += f" It is fetching from {count(work.transfers, 'other worker')}."
+    return Verdict(headline, evidence, minor=_in_doubt(run, work, "The transfer may just be slow"))
+
+
+@DIAGNOSER.cause(
+    Cause.UNKNOWN,
+    "Give the workers more memory, or find what they hold with `client.run(...)`. Restarting them frees it.",
+)
+def _paused_unexplained(run: Run, stuck: StuckEpisode) -> Verdict | None:
+    return _paused(stuck.holdup, memory) if (memory := _paused_memory(stuck)) else None
+
+
+@DIAGNOSER.cause(Cause.UNKNOWN, "Check that the scheduler can reach the workers' own ports, and read their logs.")
+def _no_reply(run: Run, stuck: StuckEpisode) -> Verdict | None:
+    if (work := stuck.holdup).shape != Shape.GATHER_WAIT:
+        return None
+    return Verdict(
+        f"a download{f' of {code(work.prefix)}' if work.prefix else ''} got no reply",
+        "Every worker still sends its heartbeats.",
+        minor=_in_doubt(run, work, "A worker may just be pickling a large result"),
+    )
+
+
+@DIAGNOSER.reads(StuckEpisode)
+def diagnose(run: Run, standstill: StuckEpisode) -> list[Incident]:
+    if (verdict := DIAGNOSER.judge(run, standstill)) is None:
+        return []
+    work, how_long = standstill.holdup, f"{span(standstill.duration)}, starting at {clock(standstill.started)}"
+    evidence = f"The work {'has stood' if standstill.ongoing else 'stood'} still for {how_long}. {verdict.evidence}"
+    verdict = replace(verdict, evidence=evidence + phrases.came_from(work.client))
+    facts = {"client": work.client, "tasks": work.tasks or None, "subject": work.lock or work.prefix}
+    return [DIAGNOSER.incident(run, standstill, verdict, recovered=standstill.moved, **facts)]

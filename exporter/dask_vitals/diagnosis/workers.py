@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from dataclasses import dataclass
+from dataclasses import replace
 
 from dask_vitals.diagnosis import fixes, footprints, phrases
-from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser
+from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser, Verdict, unless
 from dask_vitals.model import Cause, Departures, Ending, Incident, Kind, MiB, Removal, Run, Severity, costs
 from dask_vitals.text import clock, code, count, size, span
 
@@ -21,39 +20,15 @@ _CRASHES = {
 }
 _PAUSE_SHARE = 0.8
 _SIGKILL = "signal 9"
-
-ADVICE = {
-    Cause.MEMORY_ALL_TASKS: (
-        "Run fewer workers or threads with more memory each, or use smaller partitions and read fewer columns."
-    ),
-    Cause.MEMORY_SKEWED_TASK: (
-        "Raise the per-worker memory limit, even past each worker's share of the machine, since only one "
-        "needs it at a time. Or repartition, so that the partitions are even."
-    ),
-    **footprints.ADVICE,
-    Cause.RESULT_GATHER: (
-        "Sending a result makes a second copy of it on its worker. Write it to storage from the task, return it in "
-        "parts, or give workers room for it twice."
-    ),
-    Cause.TASK_CRASH: (
-        "Run that task's input in your own process, with `PYTHONFAULTHANDLER=1`. Look for a corrupt file, a library "
-        "that is not thread-safe, or a call that exits."
-    ),
-    Cause.HEARTBEAT_TIMEOUT: (
-        "Raise `distributed.scheduler.worker-ttl` above the length of that call, or make the call in a subprocess."
-    ),
-    Cause.MANY_AT_ONCE: (
-        "This may be a batch walltime, preemption or the network; the scheduler cannot tell which. Check the "
-        "job or pod events. For a walltime, use `--lifetime` with `--lifetime-stagger`."
-    ),
-    Cause.WALLTIME: (
-        "Give the workers' jobs a longer walltime. Or set `--lifetime` a little below it, with `--lifetime-stagger` "
-        "and `cluster.adapt()`, so that workers hand over their results and are replaced."
-    ),
-    Cause.UNKNOWN: "Read the workers' logs, and `dmesg` on their machines for kills by the kernel.",
-}
+_ONLY_ONCE = "It happened only once, and Dask runs the lost tasks again."
+_FEW = "Only a few workers were lost, and Dask runs their tasks again."
+_NO_TASK = {"subject": None, "client": None}  # For a verdict that blames no task.
+_FETCH_ADVICE = (
+    "Sending a result makes a second copy of it on its worker. Write it to storage from the task, return it in "
+    "parts, or give workers room for it twice."
+)
 _ENDINGS: dict[str, tuple[str, str]] = {
-    Ending.WALLTIME: ("reached the walltime", ADVICE[Cause.WALLTIME]),
+    Ending.WALLTIME: ("reached the walltime", ""),
     Ending.MEMORY: (
         "ran out of memory",
         "Ask for more memory for each job, or set the workers' `--memory-limit` to their share of it.",
@@ -63,117 +38,157 @@ _ENDINGS: dict[str, tuple[str, str]] = {
     Ending.CANCELLED: ("had been cancelled", "`sacct` says who did that. `cluster.scale()` ends workers gracefully."),
 }
 
+OUT_OF_MEMORY = Alert("DaskWorkersOutOfMemory", "Tasks are running workers out of memory.", "workers")
+DIAGNOSER = Diagnoser(
+    Kind.WORKER_LOSS,
+    alerts=(Alert("DaskWorkersLost", "Workers crashed, timed out or left unasked.", "workers"),),
+    sent="A cause strikes twice, many leave at once, a task fails with `KilledWorker`, workers are restarted three "
+    "times, or SLURM ends the last worker or one that held work. Scaling down and stopping idle workers do not count.",
+    patience=lambda loss: _KILLED_WORKER_SECONDS,
+)
 
-@dataclass(frozen=True)
-class _Verdict:
-    cause: Cause
-    headline: str
-    evidence: str
-    serious: bool
-    advice: str = ""
-    about_the_task: bool = True
+
+def _lost(loss: Departures) -> int:
+    return sum(loss.reasons.values())
 
 
-def _deaths(loss: Departures) -> str:
+def _many(loss: Departures) -> bool:
+    return loss.most_at_once >= 10 or loss.most_at_once >= max(2, loss.workers_before / 3)
+
+
+def _nannies_live(loss: Departures) -> bool:
+    """A walltime, a preemption or a network fault would have taken them too."""
+    return bool(loss.endings) or (loss.restarted > 0 and _lost(loss) > loss.distinct)
+
+
+def _deaths(loss: Departures, how: str) -> str:
     """The same worker coming back and dying again is no second worker."""
-    total = sum(loss.reasons.values())
-    if loss.distinct and total > loss.distinct:
-        return f"{count(loss.distinct, 'worker')}, {total:,} times in all,"
-    return count(total, "worker")
+    if 0 < loss.distinct < _lost(loss):
+        who = "the same worker" if loss.distinct == 1 else "workers"
+        return f"Starting at {clock(loss.started)}, {who} {how} {_lost(loss):,} times."
+    return f"Starting at {clock(loss.started)}, {count(_lost(loss), 'worker')} {how}."
+
+
+def _out_of_memory(loss: Departures) -> str:
+    limit = f" A worker has {size(loss.worker_limit)} for {count(loss.worker_threads, 'thread')}."
+    return _deaths(loss, "ran out of memory") + limit * bool(loss.worker_limit)
+
+
+def _progress(loss: Departures) -> str:
+    if not loss.prefix:
+        return ""
+    involved = count(loss.tasks_involved, f"{code(loss.prefix)} task")
+    return f" The deaths involved {involved}. By then, {loss.tasks_done:,} of {loss.tasks_total:,} had finished."
 
 
 def _suspects(loss: Departures) -> str:
     return " or ".join(map(code, (loss.prefix or "?", *loss.rivals)))
 
 
-def _task_cause(loss: Departures) -> Cause:
-    if loss.prefix is None or not (loss.killed_tasks or sum(loss.reasons.values()) >= 2):
-        return Cause.UNKNOWN
-    if loss.tasks_involved >= min(2, loss.tasks_total) and loss.tasks_done < loss.tasks_involved:
-        return Cause.MEMORY_ALL_TASKS
-    repeated = loss.most_deaths_of_one_task >= 2 or loss.killed_tasks > 0
-    return Cause.MEMORY_SKEWED_TASK if repeated and loss.tasks_done >= 3 * loss.tasks_involved else Cause.UNKNOWN
-
-
-def _out_of_memory(loss: Departures) -> _Verdict:
-    lost, prefix = sum(loss.reasons.values()), _suspects(loss)
-    limit = f" of {size(loss.worker_limit)} for {count(loss.worker_threads, 'thread')}" if loss.worker_limit else ""
-    evidence = f"{_deaths(loss)} passed the memory limit{limit} from {clock(loss.started)}"
-    if download := _fatal_download(loss, evidence):
-        return download
-    grown = Counter(map(footprints.grew_with_each_task, loss.footprints))
-    for cause in (Cause.WORKER_LEAK, Cause.TASK_PAYLOAD):
-        if loss.prefix and grown[cause] * 2 >= len(loss.footprints) > 0:
-            last = next(
-                memory for memory in reversed(loss.footprints) if footprints.grew_with_each_task(memory) == cause
-            )
-            why = "leak memory" if cause == Cause.WORKER_LEAK else "each carry a large object"
-            evidence += f". No one task is too large. {footprints.growth(last)}"
-            return _Verdict(cause, f"{prefix} tasks {why}, and workers keep being restarted", evidence, lost >= 2)
-    if loss.prefix:
-        evidence += (
-            f", under {count(loss.tasks_involved, 'task')} of {code(loss.prefix)}, when "
-            f"{loss.tasks_done:,} of {loss.tasks_total:,} had finished"
-        )
-    headline = {
-        Cause.MEMORY_ALL_TASKS: f"no {prefix} task fits in a worker's memory",
-        Cause.MEMORY_SKEWED_TASK: f"an oversized {prefix} task keeps killing workers",
-        Cause.UNKNOWN: f"workers were restarted {count(lost, 'time')} for lack of memory",
-    }[cause := _task_cause(loss)]
-    if cause == Cause.UNKNOWN:
-        advice = "Give the workers more memory, and see on the dashboard whether it is managed or unmanaged."
-        return _Verdict(cause, headline, f"{evidence}.", lost >= 3, advice)
-    return _Verdict(cause, headline, f"{evidence}.", True)
-
-
-def _fatal_download(loss: Departures, evidence: str) -> _Verdict | None:
-    """A task that runs beside the fetch may be what kills the worker, so it must have had none."""
-    download = loss.download
+@DIAGNOSER.cause(Cause.RESULT_GATHER, _FETCH_ADVICE, OUT_OF_MEMORY)
+def _fatal_download(run: Run, loss: Departures) -> Verdict | None:
+    """Workers died twice or more while the same result was being fetched, mostly with no task running."""
+    download, advice = loss.download, _FETCH_ADVICE
     if download is None or download.deaths < 2 or download.idle_deaths * 2 < download.deaths:
         return None
-    # Only an estimate that is a good part of the limit singles one result out.
+    # Dask's estimate of a result can be far too low. Only one that is a good part of the limit singles it out.
     weighty = download.nbytes >= (loss.worker_limit or 1024 * MiB) / 10
     what = " or ".join(map(code, (download.prefix, *(() if weighty else download.others))))
-    which = f"the same result, of about {size(download.nbytes)}, was" if weighty else "the same results were"
-    evidence += f". {download.deaths:,} of those came while {which} being fetched. Dask then computes it again."
-    advice = ADVICE[Cause.RESULT_GATHER]
-    # Dask's estimate of a result can be far too low. One that is a large part of the limit explains the deaths.
+    which = f"the same result of about {size(download.nbytes)} was" if weighty else "the same results were"
+    evidence = _out_of_memory(loss) if Removal.MEMORY in loss.reasons else _deaths(loss, "died")
+    evidence += f" In {download.deaths:,} of those deaths, {which} being fetched. Dask computes a lost result again."
     if loss.worker_limit and download.nbytes >= loss.worker_limit / 4:
         besides = min((memory.unmanaged for memory in loss.footprints), default=0)
         needed = (besides + costs.to_send_from_a_worker(download.nbytes)) / _PAUSE_SHARE
         advice += f" A `--memory-limit` of {fixes.rounded_up(max(needed, 1.5 * loss.worker_limit))} would hold it."
-    headline = f"fetching {what} keeps killing its worker"
-    return _Verdict(Cause.RESULT_GATHER, headline, evidence, True, advice)
+    facts = {"client": download.client, "subject": download.prefix}
+    return Verdict(f"fetching {what} keeps killing its worker", evidence, advice, facts=facts)
 
 
-def _crashed(loss: Departures) -> _Verdict | None:
+def _grew(loss: Departures, cause: Cause, how: str) -> Verdict | None:
+    grown = [memory for memory in loss.footprints if footprints.grew_with_each_task(memory) == cause]
+    if Removal.MEMORY not in loss.reasons or not loss.prefix or len(grown) * 2 < max(1, len(loss.footprints)):
+        return None
+    return Verdict(
+        f"{_suspects(loss)} tasks {how}, and workers keep being restarted",
+        f"{_out_of_memory(loss)} No one task is too large. {footprints.growth(grown[-1])}",
+        minor=unless(_lost(loss) >= 2, _ONLY_ONCE),
+    )
+
+
+@DIAGNOSER.cause(Cause.WORKER_LEAK, footprints.ADVICE[Cause.WORKER_LEAK], OUT_OF_MEMORY)
+def _leak(run: Run, loss: Departures) -> Verdict | None:
+    """In half of the deaths, unmanaged memory had grown by a quarter of the limit, in three steps or more under
+    different tasks."""
+    return _grew(loss, Cause.WORKER_LEAK, "leak memory")
+
+
+@DIAGNOSER.cause(Cause.TASK_PAYLOAD, footprints.ADVICE[Cause.TASK_PAYLOAD], OUT_OF_MEMORY)
+def _payload(run: Run, loss: Departures) -> Verdict | None:
+    """It had grown as in a leak, but the scheduler sent those tasks with data of at least 4% of that growth."""
+    return _grew(loss, Cause.TASK_PAYLOAD, "each carry a large object")
+
+
+def _tasks_ran_out(loss: Departures) -> bool:
+    return Removal.MEMORY in loss.reasons and loss.prefix is not None and (loss.killed_tasks > 0 or _lost(loss) >= 2)
+
+
+@DIAGNOSER.cause(
+    Cause.MEMORY_ALL_TASKS,
+    "Run fewer workers or threads with more memory each, or use smaller partitions and read fewer columns.",
+    OUT_OF_MEMORY,
+)
+def _no_task_fits(run: Run, loss: Departures) -> Verdict | None:
+    """More tasks of one name ran a worker out of memory than finished."""
+    if (
+        _tasks_ran_out(loss)
+        and loss.tasks_involved >= min(2, loss.tasks_total)
+        and loss.tasks_done < loss.tasks_involved
+    ):
+        return Verdict(f"no {_suspects(loss)} task fits in a worker's memory", _out_of_memory(loss) + _progress(loss))
+    return None
+
+
+@DIAGNOSER.cause(
+    Cause.MEMORY_SKEWED_TASK,
+    "Raise the per-worker memory limit, even past each worker's share of the machine, since only one "
+    "needs it at a time. Or repartition, so that the partitions are even.",
+    OUT_OF_MEMORY,
+)
+def _one_task_is_too_large(run: Run, loss: Departures) -> Verdict | None:
+    """The same task ran workers out of memory again and again, while three times as many of its name finished."""
+    repeated = loss.most_deaths_of_one_task >= 2 or loss.killed_tasks > 0
+    if _tasks_ran_out(loss) and repeated and loss.tasks_done >= 3 * loss.tasks_involved:
+        return Verdict(
+            f"an oversized {_suspects(loss)} task keeps killing workers", _out_of_memory(loss) + _progress(loss)
+        )
+    return None
+
+
+@DIAGNOSER.cause(
+    Cause.TASK_CRASH,
+    "Run that task's input in your own process, with `PYTHONFAULTHANDLER=1`. Look for a corrupt file, a library "
+    "that is not thread-safe, or a call that exits.",
+)
+def _crashed(run: Run, loss: Departures) -> Verdict | None:
+    """Nannies report a crash such as SIGSEGV under a task, or two exits under the same task."""
     crashes = {ending: total for ending, total in loss.endings.items() if ending in _CRASHES}
     if loss.most_deaths_of_one_task >= 2:  # Anything can make a process exit, but not twice under one task.
         crashes |= {ending: total for ending, total in loss.endings.items() if ending.startswith("status")}
-    if not loss.prefix or sum(crashes.values()) * 2 < sum(loss.endings.values()) or not crashes:
+    if (
+        Removal.MEMORY in loss.reasons
+        or not loss.prefix
+        or sum(crashes.values()) * 2 < max(1, sum(loss.endings.values()))
+    ):
         return None
     ending = max(crashes, key=lambda ending: crashes[ending])
-    how = f"crashed with {ending} ({_CRASHES[ending]})" if ending in _CRASHES else f"exited with {ending}"
-    evidence = f"{_deaths(loss)} {how} from {clock(loss.started)}, and their nannies restarted them."
+    how, named = ("crashed", f"{ending} ({_CRASHES[ending]})") if ending in _CRASHES else ("exited", ending)
+    evidence = f"{_deaths(loss, how)} Their nannies report {named}, and restarted them."
     if loss.most_deaths_of_one_task >= 2:
-        evidence += f" The same task was under way {loss.most_deaths_of_one_task:,} times."
-    headline = f"a {_suspects(loss)} task crashes its worker"
-    return _Verdict(Cause.TASK_CRASH, headline, evidence, sum(crashes.values()) >= 2)
-
-
-def _timed_out(loss: Departures, many: bool) -> _Verdict | None:
-    lost, repeated = sum(loss.reasons.values()), loss.most_deaths_of_one_task >= 2
-    if loss.reasons.get(Removal.TIMEOUT, 0) * 2 <= lost or (many and not loss.restarted):
-        return None
-    evidence = f"{_deaths(loss)} sent no heartbeat for {span(loss.worker_ttl)} from {clock(loss.started)}."
-    if loss.prefix and repeated:
-        evidence += " The same task was under way each time, so it probably holds the GIL in one long call."
-        return _Verdict(Cause.HEARTBEAT_TIMEOUT, f"a {_suspects(loss)} task silences its worker", evidence, True)
-    if loss.prefix:
-        evidence += f" It ran {_suspects(loss)}. That may hold the GIL, or the worker may be stopped or cut off."
-    advice = "Read that worker's log. If a task holds the GIL for that long, raise `distributed.scheduler.worker-ttl`."
-    headline = f"{count(lost, 'worker')} stopped answering"
-    return _Verdict(Cause.HEARTBEAT_TIMEOUT, headline, evidence, lost >= 2 and loss.lost_work, advice, False)
+        evidence += f" In {loss.most_deaths_of_one_task:,} of those deaths, the same task was running."
+    return Verdict(
+        f"a {_suspects(loss)} task crashes its worker", evidence, minor=unless(sum(crashes.values()) >= 2, _ONLY_ONCE)
+    )
 
 
 def _jobs(numbers: list[str]) -> str:
@@ -181,103 +196,121 @@ def _jobs(numbers: list[str]) -> str:
     return f"SLURM job{'s' * (len(numbers) > 1)} {shown}{' and others' * (len(numbers) > 5)}"
 
 
-def _ended_by_slurm(loss: Departures, many: bool) -> _Verdict | None:
-    lost = sum(loss.reasons.values())
+def _batch_ending(loss: Departures) -> str | None:
+    """Why SLURM ended the jobs of most of them, if it did."""
     ending, left = max(loss.batch_endings.items(), key=lambda item: item[1], default=("", 0))
-    if ending not in _ENDINGS or left * 2 <= lost:
-        return None
-    how, advice = _ENDINGS[ending]
+    return ending if ending in _ENDINGS and left * 2 > _lost(loss) else None
+
+
+def _ended_by_slurm(loss: Departures, ending: str) -> Verdict:
+    (how, advice), lost, left = _ENDINGS[ending], _lost(loss), loss.batch_endings[ending]
     jobs = _jobs([job for job, its_ending in loss.batch_jobs.items() if its_ending == ending])
-    evidence = f"{lost:,} of {max(lost, loss.workers_before):,} workers left from {clock(loss.started)}"
+    evidence = f"Starting at {clock(loss.started)}, {lost:,} of {max(lost, loss.workers_before):,} workers left"
     evidence += f", {lost - left:,} of them for other reasons. " if lost > left else ". "
     evidence += "Their tasks and results must be computed again." if loss.lost_work else "They held no work."
-    disruptive = loss.workers_after == 0 or (many and ending != Ending.WALLTIME)
-    serious = loss.lost_work or (disruptive and ending != Ending.CANCELLED)
-    cause = Cause.WALLTIME if ending == Ending.WALLTIME else Cause.MANY_AT_ONCE if many else Cause.UNKNOWN
-    return _Verdict(cause, f"{count(left, 'worker')} ended when {jobs} {how}", evidence, serious, advice, False)
+    disruptive = loss.workers_after == 0 or (_many(loss) and ending != Ending.WALLTIME)
+    minor = unless(loss.lost_work or (disruptive and ending != Ending.CANCELLED), "They held no work.")
+    return Verdict(f"{count(left, 'worker')} ended when {jobs} {how}", evidence, advice, minor, _NO_TASK)
 
 
-def _vanished(loss: Departures) -> _Verdict:
-    lost = sum(loss.reasons.values())
-    many = loss.most_at_once >= 10 or loss.most_at_once >= max(2, loss.workers_before / 3)
-    killed_download = _fatal_download(loss, f"{_deaths(loss)} died from {clock(loss.started)}")
-    if verdict := killed_download or _crashed(loss) or _ended_by_slurm(loss, many) or _timed_out(loss, many):
-        return verdict
+@DIAGNOSER.cause(
+    Cause.WALLTIME,
+    "Give the workers' jobs a longer walltime. Or set `--lifetime` a little below it, with `--lifetime-stagger` "
+    "and `cluster.adapt()`, so that workers hand over their results and are replaced.",
+)
+def _walltime(run: Run, loss: Departures) -> Verdict | None:
+    """SLURM says that the jobs of most of them reached their time limit."""
+    return _ended_by_slurm(loss, Ending.WALLTIME) if _batch_ending(loss) == Ending.WALLTIME else None
+
+
+@DIAGNOSER.cause(
+    Cause.HEARTBEAT_TIMEOUT,
+    "Raise `distributed.scheduler.worker-ttl` above the length of that call, or make the call in a subprocess.",
+)
+def _timed_out(run: Run, loss: Departures) -> Verdict | None:
+    """Dask dropped most of them for missing heartbeats, and they were few or their nannies still answered."""
+    lost = _lost(loss)
+    if loss.reasons.get(Removal.TIMEOUT, 0) * 2 <= lost or (_many(loss) and not loss.restarted) or _batch_ending(loss):
+        return None
+    evidence = (
+        f"{_deaths(loss, 'stopped answering')} Dask drops a worker that sends no heartbeat for {span(loss.worker_ttl)}."
+    )
+    if loss.prefix and loss.most_deaths_of_one_task >= 2:
+        evidence += " The same task was running each time, so it probably holds the GIL in one long call."
+        return Verdict(f"a {_suspects(loss)} task silences its worker", evidence)
+    if loss.prefix:
+        evidence += f" It ran {_suspects(loss)}. That may hold the GIL, or the worker may be stopped or cut off."
+    advice = "Read that worker's log. If a task holds the GIL for that long, raise `distributed.scheduler.worker-ttl`."
+    minor = unless(lost >= 2, _ONLY_ONCE) or unless(loss.lost_work, "They held no work.")
+    return Verdict(f"{count(lost, 'worker')} stopped answering", evidence, advice, minor, _NO_TASK)
+
+
+def _how_they_left(loss: Departures) -> str:
     ways = {
-        Removal.SIGNAL: "were told to stop by a signal",
+        Removal.SIGNAL: "got a signal to stop",
         Removal.TIMEOUT: "stopped answering",
         Removal.UNKNOWN: "disconnected without a reason",
     }
-    how = ", ".join(f"{loss.reasons[reason]:,} {text}" for reason, text in ways.items() if loss.reasons.get(reason))
-    evidence = f"From {clock(loss.started)}, {how}."
-    if not loss.lost_work:
-        evidence += " They held no work."
-    if loss.batch_jobs:
-        evidence += f" They ran in {_jobs(list(loss.batch_jobs))}."
-    # A walltime, a preemption or a network fault would have taken the nannies too.
-    nannies_live = bool(loss.endings) or (loss.restarted > 0 and lost > loss.distinct)
-    if many and not nannies_live and not (loss.killed_tasks and lost > loss.workers_before):
-        left = loss.distinct or lost
-        headline = f"{left:,} of {max(left, loss.workers_before):,} workers left at once"
-        return _Verdict(Cause.MANY_AT_ONCE, headline, evidence, True, about_the_task=False)
+    how = " and ".join(
+        f"{count(loss.reasons[reason], 'worker')} {text}" for reason, text in ways.items() if loss.reasons.get(reason)
+    )
+    evidence = f"Starting at {clock(loss.started)}, {how}." + " They held no work." * (not loss.lost_work)
+    return evidence + (f" They ran in {_jobs(list(loss.batch_jobs))}." if loss.batch_jobs else "")
+
+
+@DIAGNOSER.cause(
+    Cause.MANY_AT_ONCE,
+    "This may be a batch walltime, preemption or the network; the scheduler cannot tell which. Check the "
+    "job or pod events. For a walltime, use `--lifetime` with `--lifetime-stagger`.",
+)
+def _many_at_once(run: Run, loss: Departures) -> Verdict | None:
+    """Ten workers, or a third of them, left within 10 s together with their nannies."""
+    if Removal.MEMORY in loss.reasons or not _many(loss):
+        return None
+    if ending := _batch_ending(loss):
+        return _ended_by_slurm(loss, ending)
+    if _nannies_live(loss) or (loss.killed_tasks and _lost(loss) > loss.workers_before):
+        return None
+    left = loss.distinct or _lost(loss)
+    return Verdict(
+        f"{left:,} of {max(left, loss.workers_before):,} workers left at once", _how_they_left(loss), facts=_NO_TASK
+    )
+
+
+@DIAGNOSER.cause(Cause.UNKNOWN, "Read the workers' logs, and `dmesg` on their machines for kills by the kernel.")
+def _unexplained(run: Run, loss: Departures) -> Verdict:
+    lost, evidence = _lost(loss), _how_they_left(loss)
+    if Removal.MEMORY in loss.reasons:
+        return Verdict(
+            f"workers were restarted {count(lost, 'time')} for lack of memory",
+            _out_of_memory(loss) + _progress(loss),
+            "Give the workers more memory, and see on the dashboard whether it is managed or unmanaged.",
+            unless(lost >= 3, _FEW),
+        )
+    if ending := _batch_ending(loss):
+        return _ended_by_slurm(loss, ending)
     if loss.endings:
-        evidence += f" Their nannies say: {', '.join(loss.endings)}."
+        evidence += f" Their nannies report {' and '.join(loss.endings)}."
         evidence += " That is how the kernel ends a process for lack of memory." * (_SIGKILL in loss.endings)
     if loss.prefix and (loss.killed_tasks or loss.most_deaths_of_one_task >= 2):
         evidence += f" They were running {_suspects(loss)}."
-    headline = (
-        f"workers died and were restarted {count(lost, 'time')}"
-        if nannies_live
-        else f"{count(lost, 'worker')} vanished"
-    )
-    return _Verdict(Cause.UNKNOWN, headline, evidence, nannies_live and (many or lost >= 3), about_the_task=False)
+    if not _nannies_live(loss):
+        return Verdict(f"{count(lost, 'worker')} vanished", evidence, minor=_FEW, facts=_NO_TASK)
+    headline = f"workers died and were restarted {count(lost, 'time')}"
+    return Verdict(headline, evidence, minor=unless(_many(loss) or lost >= 3, _FEW), facts=_NO_TASK)
 
 
+@DIAGNOSER.reads(Departures)
 def diagnose(run: Run, loss: Departures) -> list[Incident]:
-    # Someone stopped idle workers, one or two at a time.
     by_slurm = set(loss.batch_jobs.values()) - {Ending.CANCELLED, Ending.UNKNOWN}
     stopped = set(loss.reasons) == {Removal.SIGNAL} and not loss.lost_work and not by_slurm
-    if stopped and loss.most_at_once < 3:
+    if (stopped and loss.most_at_once < 3) or (verdict := DIAGNOSER.judge(run, loss)) is None:
         return []
-    verdict = _out_of_memory(loss) if Removal.MEMORY in loss.reasons else _vanished(loss)
-    evidence, fetched = verdict.evidence, loss.download if verdict.cause == Cause.RESULT_GATHER else None
-    if loss.killed_tasks:
-        evidence += f" {count(loss.killed_tasks, 'task')} failed with KilledWorker."
-    client = fetched.client if fetched else loss.client if verdict.about_the_task or loss.killed_tasks else None
-    if client:
-        evidence += f" The work came from {phrases.client(client)}."
-    # KilledWorker means that the computation has failed, which is news even after a warning.
-    severity = Severity.CRITICAL if loss.killed_tasks else Severity.WARNING if verdict.serious else Severity.INFO
-    incident = Incident(
-        kind=Kind.WORKER_LOSS,
-        cause=verdict.cause,
-        cluster=run.cluster,
-        started=loss.started,
-        duration_seconds=loss.duration,
-        headline=verdict.headline,
-        evidence=evidence,
-        advice=verdict.advice or ADVICE[verdict.cause],
-        severity=Severity.INFO if stopped else severity,
-        key=str(loss.id),
-        ongoing=loss.ongoing,
-        settled=not loss.ongoing or loss.killed_tasks > 0 or verdict.cause in (Cause.MANY_AT_ONCE, Cause.WALLTIME),
-        client=client,
-        tasks=loss.tasks_total or None,
-        subject=fetched.prefix if fetched else loss.prefix if verdict.about_the_task and not loss.rivals else None,
-    )
-    return [incident]
-
-
-_MEMORY_CAUSES = (Cause.MEMORY_ALL_TASKS, Cause.MEMORY_SKEWED_TASK, *footprints.ADVICE, Cause.RESULT_GATHER)
-DIAGNOSER = Diagnoser(
-    Kind.WORKER_LOSS,
-    ADVICE,
-    (
-        Alert("DaskWorkersOutOfMemory", "Tasks are running workers out of memory.", "workers", _MEMORY_CAUSES),
-        Alert("DaskWorkersLost", "Workers crashed, timed out or left unasked.", "workers"),
-    ),
-    "It is sent if a cause strikes twice, if many leave at once, with `KilledWorker`, after three restarts, or if "
-    "SLURM ends the last worker or one that held work. Scaling down, and stopping idle workers, are not sent.",
-    {Departures: diagnose},
-    lambda loss: _KILLED_WORKER_SECONDS,
-)
+    facts = {"client": loss.client, "subject": None if loss.rivals else loss.prefix, **verdict.facts}
+    evidence, minor = verdict.evidence, "Someone stopped them while they were idle." if stopped else verdict.minor
+    if loss.killed_tasks:  # The computation has failed, which is news even after a warning.
+        facts |= {"severity": Severity.CRITICAL, "client": facts["client"] or loss.client}
+        evidence, minor = f"{evidence} {count(loss.killed_tasks, 'task')} failed with KilledWorker.", ""
+    verdict = replace(verdict, evidence=evidence + phrases.came_from(facts["client"]), minor=minor, facts=facts)
+    settled = not loss.ongoing or loss.killed_tasks > 0 or verdict.cause in (Cause.MANY_AT_ONCE, Cause.WALLTIME)
+    return [DIAGNOSER.incident(run, loss, verdict, settled=settled, tasks=loss.tasks_total or None)]

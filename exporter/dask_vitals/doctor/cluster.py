@@ -76,7 +76,7 @@ def check_pending(facts: ClusterFacts) -> Iterator[CheckResult]:
     run = Run("", facts.probe["cluster"], "", 0.0, 0, 0, 0.0, stuck_threshold=facts.probe["stuck_threshold"])
     for holdup in holdups:
         what = phrases.naming_callers(pending.describe(holdup), status.callers)
-        verdicts = [i for i in stuck.diagnose(run, StuckEpisode(0, 0.0, holdup.seconds, True, holdup)) if i.is_sent]
+        verdicts = [i for i in stuck.diagnose(run, StuckEpisode(0, 0.0, holdup.seconds, True, holdup)) if i.is_serious]
         if not verdicts:
             yield CheckResult("ok", what)
         elif holdup.seconds < run.stuck_threshold:

@@ -126,7 +126,7 @@ def _incident_numbers(view: ClusterView) -> Numbers:
     numbers: Numbers = defaultdict(dict)
     numbers["incidents_total"].update(counts.items())
     latest: dict[tuple[str, ...], Notice] = {}
-    ranked = sorted(view.notices, key=lambda notice: (not notice.incident.is_sent, -notice.timestamp))
+    ranked = sorted(view.notices, key=lambda notice: (not notice.incident.is_serious, -notice.timestamp))
     for notice in ranked[:_MOST_DESCRIBED]:
         incident = notice.incident
         latest.setdefault(labels := (incident.kind, incident.cause, incident.severity, notice.part_of), notice)

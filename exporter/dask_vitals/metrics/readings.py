@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections import deque
 
-from dask_vitals.diagnosis import stalls
+from dask_vitals.diagnosis.silence import SILENT_SECONDS, lag, silent_shares
 from dask_vitals.metrics.catalog import CATALOG
 from dask_vitals.model import PEAK_WINDOW_SECONDS, PHASES, Phase, Place, Source, Status
 from dask_vitals.observe.run import ObservedRun
@@ -51,14 +51,14 @@ class Readings:
             self._reported = _from_status(recording.status)
             self._never_fall(self._reported)
         moment, collection = recording.moment, recording.collection
-        lag = stalls.lag(moment, sighting.silence)
+        lagging = lag(moment, sighting.silence)
         collecting = 0.0
         if moment and collection and collection.running:
             collecting = max(0.001, moment.time + sighting.silence - collection.started)
         shared = str(bool(self._status and self._status.shared_process)).lower()
         fresh: Numbers = {
             "scheduler_up": {(): 1},
-            "scheduler_state": {(): _FROZEN if lag >= run.stall_threshold else _RUNNING},
+            "scheduler_state": {(): _FROZEN if lagging >= run.stall_threshold else _RUNNING},
             "scheduler_info": {
                 (printable(run.address, 100), printable(run.versions.get("distributed", "")), shared): 1
             },
@@ -66,10 +66,10 @@ class Readings:
             "memory_resident_bytes": {(): observed.rss},
             "memory_peak_bytes": {(): max(self._peak(observed.rss), self._value("memory_peak_bytes"))},
             "memory_limit_bytes": {(): run.memory_limit},
-            "event_loop_lag_seconds": {(): max(lag, collecting)},
+            "event_loop_lag_seconds": {(): max(lagging, collecting)},
             "gc_in_progress_seconds": {(): collecting},
         }
-        if sighting.silence >= stalls.SILENT_SECONDS:
+        if sighting.silence >= SILENT_SECONDS:
             fresh |= self._carried_forward(observed)
         self._never_fall(fresh)
         return self._reported | fresh
@@ -91,7 +91,7 @@ class Readings:
         if self._status is None:
             return {}
         base, silence = _from_status(self._status), observed.sighting.silence
-        blocked = stalls.lag(observed.recording.moment, silence) - stalls.lag(observed.recording.moment, 0)
+        blocked = lag(observed.recording.moment, silence) - lag(observed.recording.moment, 0)
         numbers: Numbers = {}
 
         def add(name: str, labels: Labels, seconds: float) -> None:
@@ -99,7 +99,7 @@ class Readings:
             table[labels] = table.get(labels, 0.0) + seconds
 
         add("event_loop_blocked_seconds_total", (), blocked)
-        for share in stalls.silent_shares(observed.recording, observed.sighting):
+        for share in silent_shares(observed.recording, observed.sighting):
             add("event_loop_blocked_by_cause_seconds_total", (share.place,), share.seconds * blocked / silence)
             if share.place == Place.GC:
                 add("gc_seconds_total", (), share.seconds)

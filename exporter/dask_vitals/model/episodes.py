@@ -202,6 +202,7 @@ class Starvation(Episode, tag="Starvation"):
     running_prefix: str
     under_pressure: bool = False
     shuffling: bool = False
+    pinned: bool | None = None  # Whether the less urgent tasks were restricted to workers or resources.
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import hashlib
 from dataclasses import dataclass, field
 
 from dask_vitals.model.objects import ObjectSummary
-from dask_vitals.model.vocabulary import Cause, Kind, Severity
+from dask_vitals.model.vocabulary import Severity
 
 
 def identity(*parts: object) -> str:
@@ -15,8 +15,8 @@ def identity(*parts: object) -> str:
 
 @dataclass(frozen=True)
 class Incident:
-    kind: Kind
-    cause: Cause
+    kind: str
+    cause: str
     cluster: str
     started: float
     duration_seconds: float
@@ -42,10 +42,15 @@ class Incident:
     caller: str | None = None  # The script, user and host of a client that has no name.
     id: str = ""  # The same for every reader of the recording.
     labels: dict[str, str] = field(default_factory=dict, hash=False)  # Whose scheduler it was.
+    outcome: str = ""  # What the policy did with it.
+    reason: str = ""  # Why it is or is not sent. Until the policy has seen it, only why it is minor.
 
     @property
-    def is_sent(self) -> bool:
+    def is_serious(self) -> bool:
+        """Only the policy knows whether it also gets a message of its own."""
         return self.severity != Severity.INFO
+
+    is_sent = is_serious
 
     @property
     def ended(self) -> float:

@@ -1,18 +1,17 @@
-"""Decides when an incident is ready to be told, and whether another one's message covers it."""
+"""Remembers a run's incidents from one look to the next, and keeps what the policy decides about them."""
 
 from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from dask_vitals.diagnosis.kinds import KINDS
-from dask_vitals.model import DEATHS, REPEAT_WINDOW_SECONDS, SEVERITY_RANKS, Cause, Incident, Kind, Severity, identity
+from dask_vitals.model import DEATHS, REPEAT_WINDOW_SECONDS, Incident, Kind, identity
 from dask_vitals.observe.outbox import EXPIRY_SECONDS, Outbox
-from dask_vitals.policy.covering import HANDOVER_SECONDS, covers, is_a_long_freeze, overlap
+from dask_vitals.policy import Candidate, Clock, Decision, decide
+from dask_vitals.policy.covering import overlap
 
 _CONFIRMATION_SECONDS = 2.0  # A probe that can speak again reports a real stall within this time.
 _OF_RISES = (Kind.MEMORY_SPIKE, Kind.MEMORY_LEAK)
-_LEADER_SECONDS = 30.0  # For a spike to grow into the message that covers this incident.
 
 
 @dataclass(frozen=True)
@@ -29,12 +28,20 @@ class Notice:
 
 @dataclass
 class _Entry:
-    incident: Incident
-    id: str
-    since: float  # When it was first seen at its present severity.
+    incident: Incident  # With an id that stays the same.
+    since: float
     seen: float = 0.0
     lead: float | None = None  # Of our clock over the run's, if it had ended before we first looked.
+    decision: Decision | None = None
     notice: Notice | None = None
+
+    @property
+    def candidate(self) -> Candidate:
+        return Candidate(self.incident, self.since, self.seen, self.lead is not None, self.decision)
+
+    @property
+    def is_final(self) -> bool:
+        return self.decision is not None and self.incident.settled and not self.incident.ongoing
 
 
 class Board:
@@ -68,28 +75,33 @@ class Board:
         """
         self._drop_provisional(changed, judged)
         for incident in changed:
-            self._take(incident, now, suspensions, lead)
+            self._take(incident, now, lead)
         self._withdraw_unconfirmed(now)
-        told = [entry for entry in self._entries.values() if self._is_due(entry, now, ended is not None)]
-        for entry in told:
-            self._tell(entry, now, noticed)
+        entries, told, plan = list(self._entries.values()), [], None
+        if changed or judged or not all(entry.is_final for entry in entries):
+            expired = self.outbox.history(without={entry.incident.id for entry in entries})
+            clock = Clock(now, ended is not None, suspensions)
+            plan = decide([entry.candidate for entry in entries] + expired, self.outbox.repeat_window, clock=clock)
+            for entry, decision in zip(entries, plan.decisions, strict=False):
+                if decision.is_new:
+                    self._tell(entry, decision, now, noticed)
+                    told.append(decision.incident)
         for key, entry in list(self._entries.items()):
             if entry.notice is not None and entry.notice.expires < now and not entry.incident.ongoing:
                 del self._entries[key]
         self.notices = tuple(entry.notice for entry in self._entries.values() if entry.notice)
-        self.outbox.update(now, ended)
-        return [entry.incident for entry in told]
+        self.outbox.update(now, ended, plan)
+        return told
 
-    def _take(self, incident: Incident, now: float, suspensions: list[tuple[float, float]], lead: float | None) -> None:
-        if incident.cause == Cause.NOT_RUNNING and _slept_through(incident, suspensions):
-            incident = replace(incident, severity=Severity.INFO)
+    def _take(self, incident: Incident, now: float, lead: float | None) -> None:
         if (entry := self._entries.get(key := self._key(incident))) is None:
             # After a false alarm, the real stall that has its number must not pass for it.
             name, again = incident.id or key, self._withdrawals[key]
-            entry = self._entries[key] = _Entry(incident, identity(name, again) if again else name, now)
-        if incident.is_sent and not entry.incident.is_sent:
+            entry = self._entries[key] = _Entry(replace(incident, id=identity(name, again) if again else name), now)
+        if incident.is_serious and not entry.incident.is_serious:
             entry.since = now
-        entry.incident, entry.seen, entry.lead = incident, now, None if incident.ongoing else lead
+        entry.incident = replace(incident, id=entry.incident.id)
+        entry.seen, entry.lead = now, None if incident.ongoing else lead
 
     def _drop_provisional(self, changed: list[Incident], judged: frozenset[str]) -> None:
         """The verdicts on an episode come together, and replace those that it had before, also if there are none."""
@@ -109,7 +121,7 @@ class Board:
                 del self._entries[key]
                 if entry.notice is not None:
                     self._withdrawals[key] += 1
-                    self.outbox.discard(replace(entry.incident, id=entry.id), withdrawn=True)
+                    self.outbox.discard(entry.incident, withdrawn=True)
 
     def _key(self, incident: Incident) -> str:
         """Older probes do not number their stalls, and one seen from outside differs a little in its start."""
@@ -119,77 +131,20 @@ class Board:
                     return key
         return incident.key
 
-    def _is_due(self, entry: _Entry, now: float, over: bool) -> bool:
-        incident, waited = entry.incident, now - entry.since
-        if incident.ongoing and not incident.confirmed and entry.seen < now:
-            return False
-        if entry.notice is not None:
-            told = entry.notice.incident
-            if (told.ongoing and not incident.ongoing) or _outgrew_its_cover(incident, entry.notice):
-                return True
-            if not _is_news(incident, told):
-                return False
-        if not over and entry.lead is None and self._may_yet_be_covered(entry, now):
-            return False
-        return over or incident.settled or waited >= KINDS[incident.kind].patience(incident)
-
-    def _may_yet_be_covered(self, entry: _Entry, now: float) -> bool:
-        incident = entry.incident
-        if incident.kind == Kind.SLOW_CLIENT and not incident.ongoing:
-            if now - entry.seen < HANDOVER_SECONDS:
-                return True
-            waited = now - entry.seen
-        else:
-            waited = now - entry.since
-        growing = (other.incident for other in self._entries.values() if not other.incident.settled)
-        return waited < _LEADER_SECONDS and any(not other.is_sent and covers(other, incident) for other in growing)
-
-    def _part_of(self, incident: Incident) -> str:
-        others = (entry.incident for entry in self._entries.values()) if incident.is_sent else ()
-        leaders = [
-            other.kind for other in others if other is not incident and other.is_sent and covers(other, incident)
-        ]
-        return Kind.DEATH if set(leaders) & set(DEATHS) else next(iter(leaders), "")
-
-    def _tell(self, entry: _Entry, now: float, noticed: float | None) -> None:
-        incident, before = entry.incident, entry.notice
+    def _tell(self, entry: _Entry, decision: Decision, now: float, noticed: float | None) -> None:
+        incident, before = decision.incident, entry.notice
         timestamp = noticed if incident.kind in DEATHS and noticed else incident.started
         lead = now - incident.ended if entry.lead is None else entry.lead
         expires = (now if entry.lead is None else max(timestamp, incident.ended) + lead) + EXPIRY_SECONDS
         if before is None:
             self.counts[incident.kind, incident.cause] += 1
-            notice = Notice(incident, round(incident.started * 1000), timestamp, expires, self._part_of(incident))
+            entry.notice = Notice(incident, round(incident.started * 1000), timestamp, expires, decision.part_of)
         else:
-            anew = _is_news(incident, before.incident) or _outgrew_its_cover(incident, before)
-            part_of = self._part_of(incident) if anew else before.part_of
-            notice = replace(before, incident=incident, expires=expires, part_of=part_of, revision=before.revision + 1)
-        entry.notice = notice
-        if before is not None and before.incident.is_sent and not before.part_of:
-            incident = _as_sent(incident, before.incident)
-        if incident.is_sent and not notice.part_of:
-            self.outbox.put(replace(incident, id=entry.id), lead, expires)
+            entry.notice = Notice(
+                incident, before.number, before.timestamp, expires, decision.part_of, before.revision + 1
+            )
+        entry.decision = decision
+        if decision.to_send is not None:
+            self.outbox.put(decision.to_send, lead, expires)
         else:
-            self.outbox.discard(replace(incident, id=entry.id))
-
-
-def _is_news(incident: Incident, told: Incident) -> bool:
-    explained = told.cause == Cause.UNKNOWN and incident.cause != Cause.UNKNOWN
-    return explained or SEVERITY_RANKS[incident.severity] > SEVERITY_RANKS[told.severity]
-
-
-def _as_sent(incident: Incident, sent: Incident) -> Incident:
-    """Its end must not bring a second message, even if the verdict has weakened."""
-    weaker = incident.cause == Cause.UNKNOWN or incident.severity != sent.severity
-    if _is_news(incident, sent) or not weaker:
-        return incident
-    return replace(sent, ongoing=False, duration_seconds=incident.duration_seconds, recovered=incident.recovered)
-
-
-def _outgrew_its_cover(incident: Incident, notice: Notice) -> bool:
-    return bool(notice.part_of) and is_a_long_freeze(incident) and not is_a_long_freeze(notice.incident)
-
-
-def _slept_through(stall: Incident, suspensions: list[tuple[float, float]]) -> bool:
-    """If the observer was stopped for the same stretch, the whole machine was asleep."""
-    asleep = sum(max(0.0, min(end, stall.ended) - max(start, stall.started)) for start, end in suspensions)
-    return asleep > stall.duration_seconds / 2
+            self.outbox.discard(incident)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from dask_vitals.model import OUTAGE_MINUTES, Incident
-from dask_vitals.policy.repeats import Message, Summary, fold
+from dask_vitals.policy import Candidate, Clock, Decision, Plan, decide
+from dask_vitals.policy.repeats import Message, Summary
 from dask_vitals.recording import layout
 
 EXPIRY_SECONDS = OUTAGE_MINUTES * 60.0
@@ -28,7 +30,7 @@ class _Told:
 class Outbox:
     def __init__(self, repeat_window: float) -> None:
         self.offers: dict[str, Offer] = {}
-        self._window = repeat_window
+        self.repeat_window = repeat_window
         self._told: dict[str, _Told] = {}
         self._summaries: list[Summary] = []
         self._changed = False
@@ -48,13 +50,19 @@ class Outbox:
         if withdrawn:
             self.offers = {key: offer for key, offer in self.offers.items() if offer.message.incident.id != incident.id}
 
-    def update(self, now: float, ended: float | None) -> None:
+    def history(self, without: Collection[str] = ()) -> list[Candidate]:
+        """What was to be sent earlier, which the policy needs in order to know a repeat."""
+        incidents = (told.incident for key, told in self._told.items() if key not in without)
+        return [Candidate(incident, earlier=Decision(incident, to_send=incident)) for incident in incidents]
+
+    def update(self, now: float, ended: float | None, plan: Plan | None = None) -> None:
         """``ended`` is when the run did, if it has. No more repeats can come then."""
         if self._changed:
-            messages, self._summaries = fold((told.incident for told in self._told.values()), self._window)
-            self._changed = False
-            for message in messages:
-                self._offer(message, now, self._told[message.incident.id].expires)
+            plan, self._changed = plan or decide(self.history(), self.repeat_window, clock=Clock(now)), False
+            self._summaries = [summary for summary in plan.summaries if summary.incidents[-1].id in self._told]
+            for message in plan.messages:
+                if told := self._told.get(message.incident.id):
+                    self._offer(message, now, told.expires)
         for summary in list(self._summaries):
             due = summary.due + self._told[summary.incidents[-1].id].lead
             if now >= (due := due if ended is None else min(due, ended)):

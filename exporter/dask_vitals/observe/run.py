@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from dask_vitals.diagnosis import diagnose
-from dask_vitals.diagnosis.stalls import SILENT_SECONDS
+from dask_vitals.diagnosis.silence import SILENT_SECONDS
 from dask_vitals.host import cgroup, process
 from dask_vitals.model import DeathRecord, Incident, Job, Liveness, MemorySpike, Outcome, Recording
 from dask_vitals.recording import folder

@@ -13,6 +13,7 @@ from typing import Any
 from dask_vitals.diagnosis.history import accounts
 from dask_vitals.model import Incident, JobReport, Problem, Recording, Run, VitalsError
 from dask_vitals.observe.run import ObservedRun
+from dask_vitals.policy import Clock, in_hindsight
 from dask_vitals.recording import archive, folder
 from dask_vitals.text import clock, without_login
 
@@ -111,6 +112,8 @@ def _read(file: Path, timeline: bool, jobs: bool, choice: Choice, findings: Surv
             findings.passed_over += 1
             return
         incidents = observed.poll()
+        now = observed.recording.last_heard + observed.sighting.silence
+        incidents = in_hindsight(incidents, observed.run.repeat_window, Clock(now, observed.over))
         incidents = [found for found in incidents if choice.overlaps(found.started, found.ended)]
         recording = observed.recording
         if observed.over and recording.last_heard < choice.since and not incidents:

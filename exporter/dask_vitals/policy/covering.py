@@ -2,13 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from dask_vitals.diagnosis.clients import SENT_ALONE_SECONDS
 from dask_vitals.diagnosis.spikes import GRAPH_CAUSES
-from dask_vitals.model import DEATHS, SERIALISATION, SEVERITY_RANKS, Cause, Incident, Kind
+from dask_vitals.model import DEATHS, SERIALISATION, SEVERITY_RANKS, Cause, Incident, Kind, Severity
 
 HANDOVER_SECONDS = 5.0  # Between a client's finishing its graph and the scheduler's showing it.
 _BEFORE_A_DEATH_SECONDS = 10.0
 _LONG_FREEZE_SECONDS = 300.0
+_BETWEEN_DEATHS_SECONDS = 60.0
+# What the scheduler is seen in while it passes a client's data on.
+_PASSING_ON = (SERIALISATION, "broadcast", "gather", "scatter", "register_worker_plugin", "register_nanny_plugin")
+
+# Lasting conditions are watched by Prometheus. While a message with these labels is on offer, it covers their alerts.
+_FROZEN_OR_BUSY = ({"kind": (Kind.STALL, Kind.OVERLOAD)}, {"kind": (Kind.MEMORY_SPIKE,), "cause": GRAPH_CAUSES})
+COVERED_ALERTS: dict[str, tuple[Mapping[str, tuple[str, ...]], ...]] = {
+    "DaskSchedulerMemoryHigh": ({"kind": (Kind.MEMORY_SPIKE,), "severity": (Severity.CRITICAL,)},),
+    "DaskSchedulerGCPressure": _FROZEN_OR_BUSY,
+    "DaskSchedulerSaturated": _FROZEN_OR_BUSY,
+    "DaskWorkersMemoryPressure": (
+        {"kind": (Kind.STUCK,), "cause": (Cause.WORKER_LEAK, Cause.TASK_PAYLOAD, Cause.SPILL_FAILED)},
+    ),
+}
 
 
 def overlap(one: Incident, other: Incident, slack: float = 0.0) -> bool:
@@ -26,10 +42,20 @@ def _same_caller(one: Incident, other: Incident) -> bool:
 def _spike_made_the_stall(spike: Incident, stall: Incident) -> bool:
     if stall.client is None:
         # Passing a graph's data on to the workers, or collecting after it, names no client.
-        passing_on = stall.subject == SERIALISATION and spike.cause != Cause.UNKNOWN and overlap(spike, stall)
+        may_be_its_data = stall.subject in _PASSING_ON or (stall.cause == Cause.UNKNOWN and stall.subject is None)
+        passing_on = may_be_its_data and spike.cause != Cause.UNKNOWN and overlap(spike, stall, HANDOVER_SECONDS)
         aftermath = spike.cause in GRAPH_CAUSES and stall.cause in (Cause.GC, Cause.UNKNOWN)
         return passing_on or (aftermath and (overlap(spike, stall) or not spike.settled))
     return _same_caller(spike, stall) and (overlap(spike, stall, 2.0) or not spike.settled)
+
+
+def _loss_holds_up_the_work(loss: Incident, stuck: Incident) -> bool:
+    """Work stands still while its workers keep dying. Once it outlasts those deaths, that is news."""
+    if stuck.kind != Kind.STUCK or stuck.cause not in (Cause.UNKNOWN, Cause.SILENT_WORKER, Cause.RESTART_LOOP):
+        return False
+    same_work = stuck.subject in (None, loss.subject) or (stuck.client is not None and stuck.client == loss.client)
+    meanwhile = overlap(loss, stuck, _BETWEEN_DEATHS_SECONDS) and stuck.ended < loss.ended + _BETWEEN_DEATHS_SECONDS
+    return same_work and meanwhile
 
 
 def _is_an_earlier_stall_of_its_graph(first: Incident, stall: Incident) -> bool:
@@ -49,6 +75,8 @@ def covers(leader: Incident, other: Incident) -> bool:
         led_up_to_it = other.kind in (Kind.MEMORY_SPIKE, Kind.MEMORY_LEAK, Kind.STALL, Kind.SLOW_CLIENT)
         recent = abs(other.ended - leader.started) < _BEFORE_A_DEATH_SECONDS or overlap(leader, other)
         return led_up_to_it and recent and other.client in (None, leader.client)
+    if leader.kind == Kind.WORKER_LOSS:
+        return _loss_holds_up_the_work(leader, other)
     if is_a_long_freeze(other):
         return False
     if other.kind == Kind.SLOW_CLIENT:

@@ -26,17 +26,17 @@ def _phase_traces(points: Sequence[TimelinePoint], unit: int) -> list[dict[str, 
     outlines: dict[str, list[tuple[float, float]]] = {}
     previous = points[0]
     for phase, stretch in groupby(points, key=lambda point: point.phase):
-        points, first = outlines.setdefault(phase, []), next(stretch)
+        corners, first = outlines.setdefault(phase, []), next(stretch)
         # A quiet timeline has few points, and a phase begins only just before its first.
         start = max(previous.time, first.time - 0.15)
         share = (start - previous.time) / max(first.time - previous.time, 0.001)
         level = previous.rss + (first.rss - previous.rss) * share
         if earlier := outlines.get(previous.phase):
             earlier[-1:] = [(start, level), (start, 0)]
-        points += [(start, 0), (start, level)]
+        corners += [(start, 0), (start, level)]
         for previous in (first, *stretch):
-            points.append((previous.time, previous.rss))
-        points.append((previous.time, 0))
+            corners.append((previous.time, previous.rss))
+        corners.append((previous.time, 0))
     return [
         {
             "name": PART_WORDS.get(phase, phase),

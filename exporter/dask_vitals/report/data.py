@@ -11,7 +11,7 @@ from dask_vitals.model import Incident, JobReport, identity
 FIELDS = (
     *("kind", "cause", "cluster", "started", "duration_seconds", "client", "payload_bytes", "tasks"),
     *("peak_bytes", "growth_bytes", "summary", "advice", "severity", "ongoing", "site", "stack", "id", "recovered"),
-    "labels",
+    *("labels", "outcome", "reason"),
 )
 
 

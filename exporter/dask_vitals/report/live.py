@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from dask_vitals.diagnosis import pending
-from dask_vitals.diagnosis.stalls import lag
+from dask_vitals.diagnosis.silence import lag
 from dask_vitals.observe.fleet import Fleet
 from dask_vitals.report import data, terminal
 from dask_vitals.text import printable, size, span
