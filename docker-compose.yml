@@ -113,17 +113,23 @@ services:
       <<: *health
       test: [CMD, wget, -q, -Y, "off", -O, /dev/null, "http://127.0.0.1:9090/-/ready"]
 
-  alertmanager:
-    <<: *service
-    image: ${ALERTMANAGER_IMAGE:-prom/alertmanager:v0.34.0}
-    entrypoint: [/bin/sh, /config/alerts/start-alertmanager.sh]
-    command: [--storage.path=/alertmanager]
-    environment:
+  # Writes the webhooks, the routes and the links into a volume that only Alertmanager mounts.
+  alertmanager-config:
+    <<: [*service, *image]
+    restart: "no"
+    command: [dask-vitals, compose, --alertmanager]
+    network_mode: none
+    read_only: true
+    volumes:
+      - config:/config:ro
+      - alertmanager-settings:/settings
+    depends_on:
+      <<: *configured
+      exporter: {condition: service_started} # Which builds the image.
+    environment: &alertmanager-settings
       SLACK_WEBHOOK_URL: ${SLACK_WEBHOOK_URL:-}
       SLACK_ROUTES: ${SLACK_ROUTES:-}
-      VITALS_ROUTES_FOLDER: /config/routes
       VITALS_INBOX_URL: http://exporter:9788
-      VITALS_HOST_NAME: host.docker.internal
       # Without a value, each is passed on from your environment, .env or Docker's own proxy settings.
       HTTPS_PROXY:
       https_proxy:
@@ -137,13 +143,27 @@ services:
       GRAFANA_URL: ${GRAFANA_URL:-http://localhost:${GRAFANA_PORT:-3000}}
       ALERTMANAGER_URL: ${ALERTMANAGER_URL:-http://localhost:${ALERTMANAGER_PORT:-9093}}
       VITALS_DOCS_URL: ${VITALS_DOCS_URL:-http://localhost:${VITALS_DOCS_PORT:-9787}}
+
+  alertmanager:
+    <<: *service
+    image: ${ALERTMANAGER_IMAGE:-prom/alertmanager:v0.34.0}
+    entrypoint: [/bin/sh, -c, 'exec /bin/alertmanager --web.external-url="$$(cat /settings/external.url)" "$$@"', --]
+    command:
+      - --config.file=/settings/alertmanager.yml
+      - --storage.path=/alertmanager
+      - --web.route-prefix=/
+      - --cluster.listen-address=
+    # It reads none of these, but Compose starts it afresh when one of them changes.
+    environment: *alertmanager-settings
     ports:
       - ${VITALS_BIND:-127.0.0.1}:${ALERTMANAGER_PORT:-9093}:9093
     extra_hosts: ["host.docker.internal:host-gateway"]
     volumes:
       - config:/config:ro
+      - alertmanager-settings:/settings:ro
       - alertmanager-data:/alertmanager
-    depends_on: *configured
+    depends_on:
+      alertmanager-config: {condition: service_completed_successfully}
     healthcheck:
       <<: *health
       test: [CMD, wget, -q, -Y, "off", -O, /dev/null, "http://127.0.0.1:9093/-/ready"]
@@ -190,6 +210,7 @@ services:
 
 volumes:
   alertmanager-data:
+  alertmanager-settings:
   config:
   demo-recordings:
   exporter-state:

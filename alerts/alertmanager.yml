@@ -1,5 +1,5 @@
-# start-alertmanager.sh writes webhook.url, links.tmpl and the proxy, since Alertmanager reads no environment.
-# It also fills in the places marked below, and copies the last receiver for each entry of SLACK_ROUTES.
+# dask_vitals/stack/alertmanager.py writes webhook.url, links.tmpl and the proxy, since Alertmanager reads no environment.
+# It adds the user's routes after the first route, and copies the last receiver for each entry of SLACK_ROUTES.
 # There are no inhibitions: the exporter and the rules leave out what another message covers.
 templates:
   - slack.tmpl
@@ -16,15 +16,12 @@ route:
     # The message about a larger incident covers these, which come from older rules.
     - matchers: ['part_of=~".+"']
       receiver: nobody
-    # More routes
     - matchers: ['incident=~".+"']
       group_by: [alertname, dask_cluster, incident, severity]
       repeat_interval: 96h
-    # The last route
 
 receivers:
   - name: nobody
-  # More receivers
   - name: slack
     slack_configs:
       - api_url_file: webhook.url

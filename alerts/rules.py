@@ -198,6 +198,14 @@ MONITORING_RULES: list[Rule] = [
         "Free some space on that disk, or set `vitals.directory` to another folder.",
     ),
     state(
+        "DaskVitalsExporterFailing",
+        each_run(f"{now('exporter_errors_total')} > 0"),
+        "30s",
+        f"{CLUSTER}: the exporter has failed to judge part of this cluster's recording",
+        "That is a fault in dask-vitals. The cluster is unharmed and still watched, but a message may be missing.",
+        "Run `dask-vitals explain`, and report the traceback in the exporter's log.",
+    ),
+    state(
         "DaskVitalsNotificationsFailing",
         # Slack's rate limit turns messages away for a minute or two in any storm.
         f"count_over_time(({_FAILING})[15m:1m]) >= 5",

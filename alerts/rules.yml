@@ -553,6 +553,25 @@ groups:
       advice: Free some space on that disk, or set `vitals.directory` to another folder.
       dashboard: dask-vitals-scheduler
       dashboard_range: from=now-2h&to=now
+  - alert: DaskVitalsExporterFailing
+    expr: |-
+      max without (instance, job, optional, pod, container, endpoint) (
+        (0 * topk by (dask_cluster, instance) (1, dask_vitals_run_up == 1) + on (dask_cluster, instance) group_left ()
+        ((max by (dask_cluster, instance) (dask_vitals_exporter_errors_total) > 0)
+        unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60))
+        or on (dask_cluster, instance)
+        ((max by (dask_cluster, instance) (dask_vitals_exporter_errors_total) > 0)
+        unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60)
+      )
+    for: 30s
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.dask_cluster }}: the exporter has failed to judge part of this cluster''s recording'
+      description: That is a fault in dask-vitals. The cluster is unharmed and still watched, but a message may be missing.
+      advice: Run `dask-vitals explain`, and report the traceback in the exporter's log.
+      dashboard: dask-vitals-scheduler
+      dashboard_range: from=now-2h&to=now
   - alert: DaskVitalsNotificationsFailing
     expr: count_over_time((sum(increase(alertmanager_notification_requests_failed_total{integration="slack"}[1m])) > 0)[15m:1m])
       >= 5

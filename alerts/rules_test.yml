@@ -301,6 +301,24 @@ tests:
               dashboard_range: from=now-2h&to=now
       - {eval_time: 12m, alertname: DaskVitalsRecordingFailing}
 
+  - name: DaskVitalsExporterFailing fires after one error
+    interval: 10s
+    input_series:
+      - series: 'dask_vitals_exporter_errors_total{dask_cluster="etl"}'
+        values: 0x12 1x12
+    alert_rule_test:
+      - {eval_time: 2m, alertname: DaskVitalsExporterFailing}
+      - eval_time: 4m
+        alertname: DaskVitalsExporterFailing
+        exp_alerts:
+          - exp_labels: {dask_cluster: etl, severity: warning}
+            exp_annotations:
+              summary: "etl: the exporter has failed to judge part of this cluster's recording"
+              description: That is a fault in dask-vitals. The cluster is unharmed and still watched, but a message may be missing.
+              advice: Run `dask-vitals explain`, and report the traceback in the exporter's log.
+              dashboard: dask-vitals-scheduler
+              dashboard_range: from=now-2h&to=now
+
   - name: a namesake neither hides a loss nor lends its workers, and one run at two exporters is one alert
     interval: 10s
     input_series:

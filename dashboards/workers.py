@@ -5,8 +5,20 @@ from __future__ import annotations
 from dashboards import common as c
 from dashboards.common import peak, rate
 from dashboards.grafana import About, Json, Query, Row, chart, colours, plain_line
+from dask_vitals.model import Shape
 
 _MEMORY = [*colours({"managed": c.INDIGO, "unmanaged": c.SAND}), plain_line("limit", "text", dashed=True)]
+_SHAPES = {
+    Shape.LONG_TASK: "a long task",
+    Shape.NO_WORKER_FITS: "no worker fits",
+    Shape.NOT_STARTED: "assigned, but not started",
+    Shape.SILENT_WORKER: "a silent worker",
+    Shape.PAUSED_WORKERS: "paused workers",
+    Shape.CHILDREN_WAIT: "waiting for child tasks",
+    Shape.LOCK_WAIT: "waiting for a lock",
+    Shape.GATHER_WAIT: "waiting for a download",
+    Shape.RESTARTS: "started again and again",
+}
 
 
 def _memory(title: str, description: str, used: str, limit: str) -> Json:
@@ -98,11 +110,11 @@ def build() -> Json:
     pending = chart(
         About(
             "Work that is not moving",
-            "How long the oldest work of each shape has waited. A long task is often fine. Bad: "
+            "How long the oldest work of each sort has waited. A long task is often fine. Bad: "
             "any other that keeps rising.",
             "s",
         ),
-        Query(peak("pending_seconds", "shape"), "{{shape}}"),
+        *(Query(peak("pending_seconds", matcher=f'shape="{shape}"'), words) for shape, words in _SHAPES.items()),
         fill=0,
     )
     rows = [

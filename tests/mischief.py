@@ -52,9 +52,10 @@ async def relief_has_rested():
     import asyncio
 
     from dask_vitals.probe import lifecycle
+    from dask_vitals.probe.remedies.relief import Relief
 
     (probe,) = lifecycle._probes.values()
-    rested = time.monotonic() >= probe.signals.all[-1]._rested_at
+    rested = time.monotonic() >= probe.signals.get(Relief)._rested_at
     await asyncio.sleep(0.11)  # The loop runs its timers in order, so a beat comes first.
     return rested
 

@@ -19,6 +19,7 @@ from urllib.request import urlopen
 import dask.array as da
 import numpy as np
 from distributed import (
+    Client,
     Event,
     Lock,
     Queue,
@@ -31,9 +32,9 @@ from distributed import (
     worker_client,
 )
 
-from tests.troubles import CASES, MB, call_a_while, case, main, wait_a_while
+from tests.troubles import CASES, MB, WATCH_SECONDS, call_a_while, case, main, wait_a_while
 
-SECONDS = 25
+SECONDS = min(25, WATCH_SECONDS)
 
 
 def keep_busy(client, seconds=SECONDS):
@@ -78,6 +79,40 @@ def brief_holds_of_the_gil(client):
         ctypes.PyDLL(None).sleep(4)
 
     wait(client.map(compress, range(10)))
+
+
+@case(None)
+def two_clients_with_different_lambdas(client):
+    slow = client.submit(lambda: time.sleep(SECONDS))
+    with Client(client.scheduler.address, set_as_default=False) as other:
+        in_a_loop(lambda: other.gather(other.map(lambda number: number, range(20), pure=False)), pause=0.5)
+    slow.result()
+
+
+@case(None)
+def one_client_with_different_lambdas(client):
+    wait(quick := client.map(lambda number: number, range(20)))
+    client.submit(lambda numbers: time.sleep(SECONDS), quick).result()
+
+
+@case(None, worker_memory="500MiB")
+def a_rechunk_by_tasks_that_spills(client):
+    import dask.array as da
+
+    rows = da.random.default_rng(0).random((9000, 9000), chunks=(250, -1))
+    rows.rechunk((-1, 250), method="tasks").map_blocks(np.sort, axis=0).sum().compute()
+
+
+@case("task_failure/all_tasks", "parse")
+def failures_beside_a_bystander(client):
+    def parse(text):
+        raise ValueError(text)
+
+    with Client(client.scheduler.address, set_as_default=False) as other:
+        bystander = threading.Thread(target=keep_busy, args=(other, 8))
+        bystander.start()
+        wait(client.map(parse, range(100)))
+        bystander.join()
 
 
 @case("stuck/straggler", "converge")

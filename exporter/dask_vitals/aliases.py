@@ -90,6 +90,8 @@ NAMES = {
     "probe.symptoms.spikes": {"Rises": "SpikeDetector"},
     "probe.symptoms.starvation": {"Spell": "StarvedPeriod"},
     "probe.symptoms.stuck": {"Standstills": "StuckDetector"},
+    "probe.taps.graphs": {name: f"probe.taps.graph_steps:{name}" for name in ("GraphContents", "GraphSteps")},
+    "probe.taps.uploads": {"Failure": "probe.core.bus:TaskFailed"},
     "probe.tables.worker_memory": {"Trail": "WorkerMemoryHistory", "Trails": "WorkerMemory"},
     "report.notebook": {"JobReport": "RecentJobs"},
     "stack.inbox": {"Message": "ReceivedMessage"},

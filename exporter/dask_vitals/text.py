@@ -83,3 +83,8 @@ def clock(timestamp: float, form: str = "%H:%M:%S UTC") -> str:
         return datetime.fromtimestamp(timestamp, timezone.utc).strftime(form)
     except (OverflowError, OSError, ValueError):
         return "an unknown time"
+
+
+def task_name(prefix: str) -> str:
+    """Without the name of the Dask class that made the task, as in ``finalize-hlgfinalizecompute``."""
+    return printable(re.sub(r"-(hlg)?finalizecompute\w*$|-_\w+$", "", prefix))

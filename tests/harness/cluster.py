@@ -73,7 +73,8 @@ class Cluster:
         self.directory, self.port = Path(settings["directory"]), settings["port"]
         variables = {f"DASK_VITALS__{name.upper()}": value for name, value in settings.items()}
         self.env = clean_env(DASK_TEMPORARY_DIRECTORY=home, **variables, **(env or {}))
-        self.may_fork = not env  # Other variables may count only at a process's start.
+        # Other variables may count only at a process's start.
+        self.may_fork = all(name.startswith("DASK_") for name in env or ())
         self.address = f"tcp://127.0.0.1:{free_port()}"
         self.dashboard_port = free_port()
         self.processes, self.workers, self.clients = [], [], []

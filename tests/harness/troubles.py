@@ -22,8 +22,8 @@ def verdict_of(incident):
     return f"{incident.kind}/{incident.cause}"
 
 
-def run_case(name, home, until_sent=False, **settings):
-    """The incidents that were offered as messages, and the cluster, which has been closed."""
+def run_case(name, home, seconds=None, **settings):
+    """The incidents that were offered as messages, and the closed cluster. ``seconds`` shortens the case's waits."""
     case, sent = CASES[name], {}
     settings = {"stuck_threshold": "10s", "stall_threshold": "3s", "spawn_exporter": "false"} | settings
     with contextlib.closing(Cluster(home, env=case.environment, **settings)) as cluster:
@@ -31,6 +31,7 @@ def run_case(name, home, until_sent=False, **settings):
             ("--dashboard",) if "overload/dashboard" in str(case.verdict) or "health" in name else ("--no-dashboard",)
         )
         cluster.start(options=options, worker_options=("--memory-limit", case.worker_memory))
+        cluster.env |= {"WATCH_SECONDS": str(seconds)} if seconds else {}
         workload = cluster.fork("workload", "-m", "tests.more_troubles", name, cluster.address, imports=COLLECTIONS)
         with contextlib.closing(Fleet(lambda: [cluster.directory], read_only=True)) as fleet:
 
@@ -39,15 +40,15 @@ def run_case(name, home, until_sent=False, **settings):
                 for member in fleet.members.values():
                     sent.update({key: offer.message.incident for key, offer in member.board.outbox.offers.items()})
 
-            while workload.poll() is None and not (until_sent and case.verdict in map(verdict_of, sent.values())):
+            while workload.poll() is None:
                 look()
-                time.sleep(0.2)
+                time.sleep(0.4)
             assert not workload.poll(), cluster.log("workload")
-            catch_up(cluster.directory, 0 if until_sent and sent else 7)  # A loss is held back for 5 s.
+            catch_up(cluster.directory, 7)  # A loss is held back for 5 s.
             cluster.client().run_on_scheduler(remote.detach)
             while not all(member.observed.over for member in fleet.members.values()):
                 look()
-                time.sleep(0.2)
+                time.sleep(0.4)
             look()
         assert cluster.complaints() == [], cluster.log()
     return list(sent.values()), cluster

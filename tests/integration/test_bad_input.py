@@ -63,6 +63,27 @@ def test_when_dask_changes_a_hook_the_rest_goes_on(make_cluster, tmp_path, chang
     )
 
 
+MOVED = """
+import sys, types, distributed.scheduler
+def dask_setup(scheduler):
+    # Dask's own functions keep the old module's globals.
+    without = types.ModuleType("distributed.scheduler")
+    vars(without).update(vars(distributed.scheduler))
+    del without.heartbeat_interval
+    sys.modules[without.__name__] = distributed.scheduler = without
+    import dask_vitals; dask_vitals.dask_setup(scheduler)
+"""
+
+
+def test_a_name_that_dask_has_moved_switches_off_one_signal(make_cluster, tmp_path):
+    (changed := tmp_path / "changed.py").write_text(MOVED)
+    cluster = make_cluster().start(workers=1, preload=(changed,))
+    assert cluster.client().submit(abs, -1).result() == 1
+    scrape = cluster.wait_for_metric("probe_hook_active", lambda active: active == 0, hook="standstills")
+    assert [hook.labels["hook"] for hook in scrape.all("probe_hook_active") if not hook.value] == ["standstills"]
+    cluster.wait_for_metric("jobs_total", state="finished")
+
+
 def test_a_hook_that_fails_while_running_passes_the_call_on(make_cluster):
     def break_sizes():
         from dask_vitals.probe.taps import graphs

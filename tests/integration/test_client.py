@@ -4,6 +4,7 @@ import asyncio
 import gc
 import os
 import subprocess
+import sys
 import weakref
 
 import dask.array as da
@@ -96,6 +97,21 @@ def test_watching_neither_keeps_a_client_alive_nor_needs_a_blocking_one(make_clu
     assert client() is None
     with pytest.raises(TypeError, match="Expected a distributed"):
         dask_vitals.watch(cluster.address)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="Python 3.10 keeps a traceback apart from its exception")
+def test_a_watched_clients_tracebacks_are_those_of_a_plain_one(make_cluster):
+    client = make_cluster(spawn_exporter="false").start(workers=1).client()
+
+    def frames(call):
+        with pytest.raises(ValueError, match="invalid literal") as raised:
+            call(client.submit(int, "x"))
+        return [(entry.path, entry.name) for entry in raised.traceback]
+
+    calls = (lambda future: future.result(), client.gather)
+    plain = list(map(frames, calls))
+    dask_vitals.watch(client)
+    assert list(map(frames, calls)) == plain
 
 
 def test_a_scheduler_without_the_package_is_told_what_to_install(make_cluster, tmp_path):

@@ -1,16 +1,14 @@
 """Every incident reaches Slack, once, through real Prometheus and Alertmanager."""
 
 import os
-import subprocess
 import time
 
 import pytest
-import yaml
 
-from tests.harness.cluster import ROOT, MiB, clean_env, cli, end
+from tests.harness.cluster import MiB, cli, end
 from tests.harness.metrics import fetch
 from tests.harness.recordings import WrittenRun
-from tests.harness.stack import Slack, Stack, links, without_proxies
+from tests.harness.stack import Slack, Stack, links
 from tests.harness.waiting import wait_for
 
 
@@ -97,25 +95,3 @@ def test_up_sends_through_the_proxy_in_its_env_file(make_stack, tmp_path):
 
 
 SLACK = "https://hooks.slack.com/services/x"
-
-
-@pytest.mark.parametrize(
-    ("webhook", "variables", "proxy"),
-    [
-        (SLACK, {"HTTPS_PROXY": "http://proxy:3128"}, "http://proxy:3128"),
-        (SLACK, {"https_proxy": " 'me:p&s|s@proxy:3128'\r", "NO_PROXY": "ack.com, .org"}, "http://me:p&s|s@proxy:3128"),
-        (SLACK, {"ALL_PROXY": "socks5://proxy:1080"}, "socks5://proxy:1080"),
-        (SLACK, {"HTTPS_PROXY": "http://localhost:3128", "VITALS_HOST_NAME": "host"}, "http://host:3128"),
-        (SLACK, {"HTTP_PROXY": "http://proxy:3128"}, None),
-        (SLACK, {"HTTPS_PROXY": "http://proxy:3128", "no_proxy": "a,.Slack.com"}, None),
-        (SLACK, {"HTTPS_PROXY": "http://proxy:3128", "NO_PROXY": "*"}, None),
-        ("http://127.0.0.1:9/x", {"HTTP_PROXY": "http://proxy:3128"}, None),
-        ("", {"HTTP_PROXY": "http://proxy:3128"}, None),
-    ],
-)
-def test_the_usual_proxy_variables(tmp_path, webhook, variables, proxy):
-    settings = {"ALERTMANAGER_PROGRAM": "true", "VITALS_RUN_FOLDER": tmp_path, "VITALS_INBOX_URL": "http://inbox"}
-    env = without_proxies(clean_env(SLACK_WEBHOOK_URL=webhook, **settings)) | variables
-    subprocess.run(["sh", ROOT / "alerts/start-alertmanager.sh"], env=env, check=True)
-    (slack,) = yaml.safe_load((tmp_path / "alertmanager.yml").read_text())["receivers"][1]["slack_configs"]
-    assert slack["http_config"].get("proxy_url") == proxy

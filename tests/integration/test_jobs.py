@@ -1,4 +1,4 @@
-"""Accounts of real jobs, against the client's and the workers' own clocks. The corpus replays the findings."""
+"""Accounts of real jobs, against the CPU time of their tasks. `benchmarks/advice.py` compares their wall time."""
 
 import json
 import os
@@ -32,27 +32,22 @@ def watched(cluster, name):
     return client
 
 
-def timed(job, *arguments):
-    started = time.monotonic()
-    job(*arguments)
-    return time.monotonic() - started
-
-
 def causes(job):
     return [finding["cause"] for finding in job["findings"]]
 
 
 @pytest.mark.core
-def test_a_job_agrees_with_the_clocks_of_its_client_and_its_workers(cluster):
+def test_a_jobs_account_adds_up(cluster):
     client = watched(cluster, "alone")
-    seconds = timed(jobs.sound_futures, client)
+    started = time.monotonic()
+    jobs.fetch(client, jobs.burn, [0.25] * 12)
     (job,) = jobs_of(client)
-    assert (job["state"], job["tasks"], job["findings"]) == ("finished", 20, [])
+    assert (job["state"], job["tasks"], job["findings"]) == ("finished", 12, [])
     assert job["site"].startswith("jobs.py:")
     assert "client_build" not in job["estimated"]
-    assert job["duration_seconds"] == pytest.approx(seconds, rel=0.05)
+    assert 12 * 0.25 / 2 <= job["duration_seconds"] <= time.monotonic() - started
     assert sum(job["phase_seconds"].values()) == pytest.approx(job["duration_seconds"], abs=0.005)
-    assert job["worker_seconds"]["cpu"] == pytest.approx(20 * 0.25, rel=0.15)
+    assert job["worker_seconds"]["cpu"] == pytest.approx(12 * 0.25, rel=0.15)
     assert sum(job["worker_seconds"].values()) == pytest.approx(2 * job["phase_seconds"]["compute"], rel=0.05)
     assert job["operations"][0]["name"] == "burn"
     assert min(job["bytes_in"], job["bytes_out"]) > 0
@@ -61,10 +56,9 @@ def test_a_job_agrees_with_the_clocks_of_its_client_and_its_workers(cluster):
 
 def test_a_long_download_is_part_of_its_job(cluster):
     client = watched(cluster, "patient")
-    seconds = timed(lambda: client.submit(mischief.SlowToSend, 20 * MiB, pure=False).result())
+    client.submit(mischief.SlowToSend, 20 * MiB, pure=False).result()
     (job,) = jobs_of(client)
-    assert job["duration_seconds"] == pytest.approx(seconds, rel=0.05)
-    assert job["phase_seconds"]["result_gather"] >= 4
+    assert job["duration_seconds"] >= job["phase_seconds"]["result_gather"] >= 4
     assert job["bytes_out"] == pytest.approx(20 * MiB, rel=0.01)
 
 
@@ -72,11 +66,10 @@ def two_at_once(cluster, *functions):
     """The CPU time in each job's account, and that of its tasks."""
     clients, amounts = [watched(cluster, name) for name in ("small", "large")], ([0.25] * 12, [0.5] * 10)
     with ThreadPoolExecutor(2) as pool:
-        times = list(pool.map(timed, [jobs.fetch] * 2, clients, functions, amounts))
-    for client, seconds, tasks in zip(clients, times, amounts, strict=True):
+        list(pool.map(jobs.fetch, clients, functions, amounts))
+    for client, tasks in zip(clients, amounts, strict=True):
         (job,) = jobs_of(client)
         assert job["tasks"] == len(tasks)
-        assert job["duration_seconds"] == pytest.approx(seconds, rel=0.05)
         assert "worker_seconds" in job["estimated"]
         yield job["worker_seconds"]["cpu"], sum(tasks)
 
@@ -115,6 +108,17 @@ def test_failed_and_cancelled_jobs_say_so(cluster):
     wait_for(lambda: jobs_of(leaving)[0]["state"] == "cancelled")
     assert jobs_of(leaving)[0]["phase_seconds"]["compute"] < 0.01 < jobs_of(leaving)[0]["phase_seconds"]["waiting"]
     assert [job["state"] for job in jobs_of(failing)] == ["failed"]
+
+
+def test_a_job_that_is_given_up_at_its_last_task_is_cancelled(cluster):
+    client = watched(cluster, "impatient")
+    last = dask.delayed(mischief.wait_until_there_is)(str(gate := cluster.home / "gate"))
+    future = client.compute(dask.delayed(mischief.nothing)(last, [dask.delayed(abs)(n) for n in range(200)]))
+    wait_for(lambda: sum(op["tasks"] for job in jobs_of(client) for op in job["operations"]) == 200)
+    future.cancel()
+    wait_for(lambda: jobs_of(client)[0]["state"] != "running")
+    gate.touch()
+    assert [(job["state"], job["findings"]) for job in jobs_of(client)] == [("cancelled", [])]
 
 
 def test_single_submissions_make_a_handful_of_jobs(cluster):

@@ -9,7 +9,7 @@ import yaml
 
 import dask_vitals
 from dask_vitals.stack.targets import parse_folder
-from tests.harness.cluster import ROOT, clean_env
+from tests.harness.cluster import ROOT
 from tests.harness.recordings import WrittenRun
 from tests.harness.stack import Slack
 from tests.harness.waiting import need, wait_for
@@ -35,15 +35,6 @@ def test_each_team_gets_its_own_and_a_persons_routes_are_kept(make_stack, tmp_pa
     own.wait_for("own", "it came")
     assert [len(slack.messages) for slack in (climate, own, stack.slack)] == [1, 1, 2]
     assert {name: (routes / name).read_bytes().decode() for name in files} == files
-
-
-@pytest.mark.parametrize("routes", ["https://hooks.example.org/secret", "team https://a/secret", "team=a secret"])
-def test_a_wrong_route_is_named_without_its_webhook(tmp_path, routes):
-    env = clean_env(SLACK_ROUTES=routes, VITALS_RUN_FOLDER=tmp_path, VITALS_INBOX_URL="", ALERTMANAGER_PROGRAM="true")
-    result = subprocess.run(["sh", ROOT / "alerts/start-alertmanager.sh"], env=env, capture_output=True, text=True)
-    assert result.returncode == 1
-    assert "Entry 1 of SLACK_ROUTES" in result.stderr
-    assert "secret" not in result.stderr
 
 
 def test_the_operators_configuration_words_a_message_as_ours_does(tmp_path):

@@ -54,7 +54,7 @@ def test_partial_failures_are_recorded_by_type_and_their_text_goes_nowhere(make_
     )
     (found,) = wait_for(lambda: [incident for incident in cluster.incidents() if not incident.ongoing])
     assert (found.cause, found.severity, found.tasks) == ("some_tasks", "info", 6)
-    assert "`int` with `ValueError`" in found.evidence
+    assert "`int` task raised `ValueError`" in found.evidence
     assert "hunter2" not in cluster.wait_for_metric("last_incident_description").text
     assert b"hunter2" not in next(cluster.directory.glob("*.vitals")).read_bytes()
 

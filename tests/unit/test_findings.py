@@ -18,6 +18,8 @@ def job(seconds=20.0, tasks=200, cpu=150.0, waiting=0.0, longest=1.0, parts=None
     """By default a sound one, on four workers of two threads."""
     parts = {"compute": seconds} | (parts or {})
     facts = {"workers": 4, "threads": 8, "at_once": {"8": seconds}, "site": "etl.py:3", "state": "finished"} | facts
+    uses = {"cpu": cpu, "waiting": waiting} | (uses or {})
+    had = facts.pop("mean_threads", facts["threads"]) * seconds - facts.get("others_seconds", 0)
     return Job(
         id=1,
         started=facts.pop("started", 0.0),
@@ -25,7 +27,7 @@ def job(seconds=20.0, tasks=200, cpu=150.0, waiting=0.0, longest=1.0, parts=None
         tasks=tasks,
         finished_tasks=tasks,
         parts=parts,
-        uses={"cpu": cpu, "waiting": waiting} | (uses or {}),
+        uses=uses | {"idle": max(0, had - sum(uses.values()))},
         operations=(Operation(facts.pop("name", "load"), tasks, cpu + waiting, longest),),
         **facts,
     )
@@ -40,6 +42,10 @@ CASES = {
     "tiny, and the time went to waiting for workers": (job(1, 1000, 0.1, parts={"waiting": 60}), None, ""),
     "tiny, behind another job": (job(tasks=2000, cpu=2, others_seconds=150), None, ""),
     "a chain": (job(**CHAIN), "idle_workers", "1 worker would have done as well as 4"),
+    "a chain, as measured": (job(**CHAIN, narrow_seconds=140), "idle_workers", "1.0 of 8 threads"),
+    "a cluster that grew at the end": (job(**CHAIN, mean_threads=1.2), None, ""),
+    "idle threads while tasks were ready": (job(**CHAIN, narrow_seconds=2), None, ""),
+    "workers paused or died": (job(**CHAIN, disturbed=True), None, ""),
     "a chain on one thread": (job(**CHAIN, workers=1, threads=1), None, ""),
     "a chain beside another job": (job(**CHAIN, others_seconds=130), None, ""),
     "wide, then narrow": (job(cpu=76, at_once={"8": 8, "1": 12}, longest=0.5), "idle_workers", "too narrow"),

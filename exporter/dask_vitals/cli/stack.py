@@ -61,12 +61,16 @@ def up(listed: tuple[str, ...], data_dir: Path) -> None:
 
 
 @click.command(hidden=True)
-def compose() -> None:
+@click.option("--alertmanager", is_flag=True, help="Write Alertmanager's configuration instead, and exit.")
+def compose(alertmanager: bool = False) -> None:
     """The exporter service of docker-compose.yml."""
     from dask_vitals.stack import compose
 
     log_to_terminal()
-    compose.run(stop_on_signals())
+    if alertmanager:
+        compose.configure_alertmanager()
+    else:
+        compose.run(stop_on_signals())
 
 
 @click.command()

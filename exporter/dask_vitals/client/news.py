@@ -10,6 +10,7 @@ from collections import deque
 from time import monotonic
 
 from dask_vitals import VitalsWarning
+from dask_vitals.client import calls
 from dask_vitals.diagnosis import diagnose
 from dask_vitals.model import Episode, Incident, Kind, Liveness, Recording, Run
 from dask_vitals.observe.board import Board
@@ -17,11 +18,14 @@ from dask_vitals.recording import codec
 from dask_vitals.text import printable
 
 
-def warn(text: str) -> None:
+def warn(text: str, site: str | None = None) -> None:
+    """As from the user's own line, or else from the top of their program."""
+    file, _, line = (site or "").rpartition(":")
+    place = (file, int(line)) if file and line.isdecimal() else (calls.who()["script"], 1)
     try:
-        warnings.warn_explicit(text, VitalsWarning, "dask-vitals", 0)
+        warnings.warn_explicit(text, VitalsWarning, *place, module="dask-vitals")
     except VitalsWarning as warning:  # Under -W error. It is still worth reading, but never worth a failure.
-        warnings.showwarning(warning, VitalsWarning, "dask-vitals", 0)
+        warnings.showwarning(warning, VitalsWarning, *place)
 
 
 class News:
@@ -33,7 +37,7 @@ class News:
         self._run: Run | None = None
         self._board = Board()
         self._shown: set[str] = set()
-        self._unread: deque[str] = deque(maxlen=20)
+        self._unread: deque[Incident] = deque(maxlen=20)
         self._judging = threading.Lock()
         # A notebook would file another thread's output under the cell that started that thread.
         self._shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
@@ -64,7 +68,8 @@ class News:
     def _warn(self, *_: object) -> None:
         with contextlib.suppress(IndexError):
             while True:
-                warn(self._unread.popleft())
+                incident = self._unread.popleft()
+                warn(_text(incident), incident.site)
 
     def _judge(self, closing: bool) -> None:
         if self._run is None or not (self._arrived or self._board.has_entries):
@@ -85,7 +90,7 @@ class News:
                 and self._is_ours(offer.message.incident)
             ):
                 self._shown.add(offer.message.incident.id)
-                self._unread.append(_text(offer.message.incident))
+                self._unread.append(offer.message.incident)
         self._shown &= {offer.message.incident.id for offer in offers.values()}
 
     def _is_ours(self, incident: Incident) -> bool:

@@ -84,6 +84,10 @@ class Reporter:
                 if submits and self.allowance:
                     return limits.submit_or_forget(method, client, *args, **kwargs)
                 return method(client, *args, **kwargs)
+            except BaseException as error:
+                # A bare raise adds no frame, so the user's traceback is that of a plain client.
+                error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+                raise
             finally:
                 if submits:
                     _, since = self._expressions.pop(threading.get_ident(), (None, monotonic()))
@@ -135,7 +139,7 @@ class Reporter:
         self._send(action="refused", refusal=codec.encode(refusal))
         if refusal.refused:
             return f"Refused by dask-vitals, to keep the scheduler alive. {limits.explain(refusal)}"
-        warn(f"dask-vitals: {limits.explain(refusal)}")
+        warn(f"dask-vitals: {limits.explain(refusal)}", refusal.site)
         return None
 
     def greet(self) -> None:

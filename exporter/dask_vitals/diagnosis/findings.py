@@ -33,12 +33,12 @@ def _matters(job: Job, gain: float) -> bool:
 
 def _spare_seconds(job: Job) -> float:
     """The computing time beyond what its tasks would take, spread evenly over the threads that were free."""
-    return job.compute_seconds - (job.busy_seconds + job.others_seconds) / job.threads
+    return job.compute_seconds - (job.busy_seconds + job.others_seconds) / job.mean_threads
 
 
 def _tiny_tasks(job: Job) -> Finding | None:
     mean, own = job.busy_seconds / job.finished_tasks, job.duration - job.parts.get(Part.WAITING, 0.0)
-    overhead = own - (job.busy_seconds + job.others_seconds) / job.threads
+    overhead = own - (job.busy_seconds + job.others_seconds) / job.mean_threads
     # Dask takes about a millisecond for a task. Far more than that is someone else's pause.
     if job.finished_tasks < 500 or mean > _TINY_SECONDS or overhead / job.finished_tasks > 0.05:
         return None
@@ -145,8 +145,13 @@ def _seconds_with(job: Job, threads: float) -> float:
 
 
 def _idle_workers(job: Job) -> Finding | None:
+    """Threads were idle because no task was ready for them. Older probes did not measure that."""
     spare, seen = _spare_seconds(job), sum(job.at_once.values())
-    if job.threads < 2 or not seen or spare < 0.4 * job.compute_seconds or not _matters(job, spare):
+    if job.narrow_seconds is not None:
+        spare = min(spare, job.narrow_seconds / job.mean_threads)
+    if job.disturbed:
+        return None
+    if job.mean_threads < 1.5 or not seen or spare < 0.4 * job.compute_seconds or not _matters(job, spare):
         return None
     if job.others_seconds > 0.1 * job.threads * job.compute_seconds or not all(map(str.isdecimal, job.at_once)):
         return None
@@ -156,7 +161,9 @@ def _idle_workers(job: Job) -> Finding | None:
     wider = _MORE_TASKS.get(job.library, "split the work into tasks that do not depend on one another")
     if job.submissions > 1 and job.submissions >= job.finished_tasks / 2:
         wider = "submit all the tasks before you wait for any, and let fewer depend on one another"
-    summary = f"On average {mean:.1f} of {job.threads:,} threads had a task, so the graph is too narrow for them."
+    summary = (
+        f"On average {mean:.1f} of {round(job.mean_threads):,} threads had a task, so the graph is too narrow for them."
+    )
     if enough is None:
         return Finding(FindingCause.IDLE_WORKERS, summary, f"To use the idle threads, {wider}.")
     return Finding(

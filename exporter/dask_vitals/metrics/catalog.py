@@ -167,6 +167,7 @@ SECTIONS: dict[str, tuple[Metric, ...]] = {
     "Health of the monitoring": (
         Metric("probe_hook_active", "0 if the hook failed and switched itself off.", ("hook",)),
         Metric("probe_errors_total", "Errors in hooks. None of them reaches Dask."),
+        Metric("exporter_errors_total", "Errors in the exporter while it followed this cluster."),
         Metric("recording_errors_total", "Writes to the recording that failed."),
     ),
 }

@@ -67,11 +67,12 @@ class FleetCollector(Collector):
         up: dict[Labels, float] = {
             (printable(member.observed.run.id),): float(member.in_sight) for member in runs[:_MOST_RUNS]
         }
+        own: Numbers = {"run_up": up, "exporter_errors_total": {(): sum(member.faults.total() for member in runs)}}
         readings = self._readings.get(newest.board) or self._readings.setdefault(newest.board, Readings())
         status = newest.observed.recording.status
         return ClusterView(
             name=name,
-            numbers=readings.update(newest.observed) | {"run_up": up} | job_numbers([member.jobs for member in runs]),
+            numbers=readings.update(newest.observed) | own | job_numbers([member.jobs for member in runs]),
             histograms=status.histograms if status and newest.in_sight else {},
             notices=tuple(notice for member in runs for notice in member.board.notices),
             counts=tuple(dict(member.board.counts) for member in runs),

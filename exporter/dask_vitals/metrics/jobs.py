@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dask_vitals.metrics.readings import Numbers
 from dask_vitals.model import Outcome, Part, Use, identity
 from dask_vitals.observe.joblog import MOST_LISTED, JobLog
-from dask_vitals.text import printable, who
+from dask_vitals.text import printable, task_name, who
 
 JOB_SERIES = 2 * MOST_LISTED
 _STATES = tuple(outcome for outcome in Outcome if outcome != Outcome.RUNNING)
@@ -30,7 +30,7 @@ def job_numbers(logs: Sequence[JobLog]) -> Numbers:
         job, found = account.job, account.findings
         labels = (
             *(identity(account.run, job.id), who(job.client, job.caller), printable(job.site or "", 100)),
-            *(printable(job.state), str(job.tasks), printable(job.operations[0].name) if job.operations else ""),
+            *(printable(job.state), str(job.tasks), task_name(job.operations[0].name) if job.operations else ""),
             *(" ".join(finding.summary for finding in found), " ".join(finding.advice for finding in found)),
         )
         numbers["job_start_timestamp_seconds"][labels] = job.started

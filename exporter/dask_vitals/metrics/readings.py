@@ -2,32 +2,50 @@
 
 from __future__ import annotations
 
+import logging
 import time
 from collections import deque
+from collections.abc import Callable
+from functools import lru_cache
 
 from dask_vitals.diagnosis.silence import SILENT_SECONDS, lag, silent_shares
 from dask_vitals.metrics.catalog import CATALOG
 from dask_vitals.model import PEAK_WINDOW_SECONDS, PHASES, Phase, Place, Source, Status
 from dask_vitals.observe.run import ObservedRun
-from dask_vitals.text import printable
+from dask_vitals.text import printable, task_name
 
 Labels = tuple[str, ...]
 Numbers = dict[str, dict[Labels, float]]  # By metric name, then by label values.
 
+logger = logging.getLogger(__name__)
+
+_ONLY_FOR_READERS = ("recording_bytes",)
 _MOST_LABEL_VALUES = 40
 _CLOSED, _RUNNING, _FROZEN, _DEAD, _SILENT = range(5)
 
 
+@lru_cache(maxsize=1000)
+def _fits_the_catalog(name: str, labels: int) -> bool:
+    fits = name in CATALOG and len(CATALOG[name].labels) == labels and not CATALOG[name].buckets
+    if not fits and name not in _ONLY_FOR_READERS:
+        logger.warning("The metric %s is left out. It is mistyped, or from a newer probe.", printable(name))
+    return fits
+
+
 def _from_status(status: Status) -> Numbers:
     """Only what the catalog knows, in the shape that it gives, whatever the file holds."""
-    numbers: Numbers = {}
-    for name, value in status.values.items():
-        if name in CATALOG and not CATALOG[name].labels and not CATALOG[name].buckets:
-            numbers[name] = {(): value}
+    numbers: Numbers = {name: {(): value} for name, value in status.values.items() if _fits_the_catalog(name, 0)}
     for name, table in status.tables.items():
-        if name in CATALOG and len(CATALOG[name].labels) == 1 and not CATALOG[name].buckets:
-            numbers[name] = {(printable(label),): value for label, value in list(table.items())[:_MOST_LABEL_VALUES]}
+        if _fits_the_catalog(name, 1):
+            plain = _plain_labels(name)
+            numbers[name] = {}
+            for label, value in list(table.items())[:_MOST_LABEL_VALUES]:
+                numbers[name][plain(label),] = numbers[name].get((plain(label),), 0) + value
     return numbers
+
+
+def _plain_labels(name: str) -> Callable[[str], str]:
+    return task_name if CATALOG[name].labels == ("prefix",) else printable
 
 
 class Readings:

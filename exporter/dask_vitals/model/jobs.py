@@ -46,6 +46,14 @@ class Job:
     worker_limit: int = 0
     worker_held: int = 0  # The most that one worker had in memory and on disk together.
     spilled_bytes: int = 0
+    narrow_seconds: float | None = None  # The time of threads for which no task in the cluster was ready.
+    disturbed: bool = False  # Workers paused meanwhile, or left with work.
+
+    @property
+    def mean_threads(self) -> float:
+        """``threads`` is the most that the cluster had, and it may have grown."""
+        had = sum(self.uses.values()) + self.others_seconds
+        return min(self.threads, had / self.compute_seconds) if had and self.compute_seconds else self.threads
 
     @property
     def busy_seconds(self) -> float:

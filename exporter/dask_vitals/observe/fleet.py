@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import math
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -36,6 +37,7 @@ class Member:
     cluster: str
     board: Board = field(default_factory=Board)
     jobs: JobLog = field(default_factory=JobLog)
+    faults: Counter[str] = field(default_factory=Counter)  # By the type of the exception.
     missing_since: float | None = None
     lead: float | None = None  # Of our clock over the run's.
     gone_since: float | None = None  # On our clock.
@@ -101,13 +103,14 @@ class Fleet:
         for path, member in list(self.members.items()):
             try:
                 told += self._poll(member)
-            except Exception as error:  # One bad file must not disturb the other clusters.
+            except (VitalsError, OSError) as error:  # One bad file must not disturb the other clusters.
                 self._drop(path)
                 self.unreadable[path] = _modified(path)
                 known = isinstance(error, VitalsError)
                 self._complain(path, str(error) if known else f"Cannot follow {path}: {error!r}. Move it elsewhere.")
-            else:
-                self._retire_if_done(path, member)
+            except Exception as error:
+                self._note_fault(member, error)
+            self._retire_if_done(path, member)
         if rescanning or admitted:
             self._name_members()
         return told
@@ -115,7 +118,10 @@ class Fleet:
     def _poll(self, member: Member) -> list[Incident]:
         observed, board, first_look = member.observed, member.board, member.lead is None
         changed, now = observed.poll(), self._clock.now()
-        member.jobs.update(observed, member.cluster, self._history)
+        try:
+            member.jobs.update(observed, member.cluster, self._history)
+        except Exception as error:  # Its incidents matter more.
+            self._note_fault(member, error)
         if observed.over:
             observed.reader.close()
         witness = observed.sighting.witness
@@ -131,6 +137,12 @@ class Fleet:
         noticed, ended = witness.noticed if witness else None, member.gone_since if observed.over else None
         lead = member.lead if first_look else None
         return board.update(changed, now, noticed, observed.suspensions, lead, ended, observed.judged)
+
+    def _note_fault(self, member: Member, error: Exception) -> None:
+        """It is our fault and not the file's, so the cluster stays."""
+        member.faults[sort := type(error).__name__] += 1
+        if member.faults[sort] == 1:
+            logger.error("Following %s failed. Please report this.", member.cluster, exc_info=error)
 
     def _retire_if_done(self, path: Path, member: Member) -> None:
         gone_for = 0.0 if member.gone_since is None else self._clock.now() - member.gone_since

@@ -14,12 +14,13 @@ from importlib.metadata import PackageNotFoundError, version
 from time import monotonic
 from typing import Any
 
-import distributed
 import psutil
 
 from dask_vitals import settings as configuration
 from dask_vitals.host import cgroup, owner, process
 from dask_vitals.model import Activity, LiveState, Problem, Run, VitalsError
+from dask_vitals.probe.core import internals
+from dask_vitals.probe.core.bus import Bus, WorkGrew
 from dask_vitals.probe.core.episodes import Episodes
 from dask_vitals.probe.core.hooks import Hooks, logger
 from dask_vitals.probe.core.ledger import Ledger
@@ -28,6 +29,7 @@ from dask_vitals.probe.core.watcher import Watcher
 from dask_vitals.probe.core.writer_thread import WriterThread
 from dask_vitals.probe.signals import Signals
 from dask_vitals.probe.spawn import HousekeepingThread, dashboard_host
+from dask_vitals.probe.symptoms.stalls import Stalls
 from dask_vitals.recording import layout
 from dask_vitals.settings import Settings
 from dask_vitals.text import printable, size
@@ -67,7 +69,7 @@ def _describe_run(scheduler: Any, settings: Settings) -> Run:
         cgroup=own_cgroup,
         versions={
             "dask_vitals": own_version,
-            "distributed": distributed.__version__,
+            "distributed": internals.VERSION,
             "python": sys.version.split()[0],
         },
     )
@@ -80,9 +82,9 @@ class Probe:
         self.settings = settings
         self.ignored_settings: list[Problem] = []
         self.run = run = _describe_run(scheduler, settings)
-        self.hooks, self.pace = Hooks(), Pace()
+        self.hooks, self.pace, self._bus = Hooks(), Pace(), Bus()
         self._scheduler = scheduler
-        self.episodes = Episodes()
+        self.episodes = Episodes(self._bus)
         self._stopping = threading.Event()
         self._warned_of = 0.0
         self.writer_thread = WriterThread(settings.directory, run, self.episodes, self.hooks.add("scribe", "reliably"))
@@ -101,8 +103,9 @@ class Probe:
         run, writer_thread, own = self.run, self.writer_thread, self._process
         self.ledger = ledger = Ledger(own.rss, self._write_moment)
         self.signals = signals = Signals(
-            self._scheduler, run, self.settings, ledger, self.episodes, writer_thread, own, self.pace
+            self._scheduler, run, self.settings, ledger, self.episodes, writer_thread, own, self.pace, self._bus
         )
+        self._bus.listen(WorkGrew, lambda grown: ledger.note_growth(grown.works, grown.rss_before))
         self._watcher = Watcher(
             run, writer_thread, own, ledger, signals.on_tick, signals.report, self._moment, self.pace
         )
@@ -126,7 +129,7 @@ class Probe:
         activities = self.ledger.activities() if self.ledger.open else ()
         if activities and activities[0].rss_before:
             self._warn_if_oversized(activities[0])
-        lag, next_stall = self.signals.loop_timer.lag(), self.signals.stalls.number
+        lag, next_stall = self.signals.loop_timer.lag(), self.signals.get(Stalls).number
         return LiveState(time.time(), rss, lag, time.process_time(), activities, next_stall)
 
     def _write_moment(self, rss: int) -> None:
@@ -165,6 +168,7 @@ class Probe:
         return self._scheduler.status.name in ("closing", "closed") or self.signals.loop_timer.loop_is_gone()
 
     def stop(self) -> None:
+        self.signals.on_close()
         self._stopping.set()
         self._thread.join(_FAREWELL_SECONDS)
 

@@ -14,6 +14,7 @@ from dask_vitals.model import Status, VitalsError
 from dask_vitals.probe import lifecycle
 from dask_vitals.probe.remedies.guard import Guard
 from dask_vitals.probe.spawn import dashboard_host
+from dask_vitals.probe.symptoms.stuck import StuckDetector
 from dask_vitals.probe.tables import census
 from dask_vitals.recording import codec, folder
 
@@ -31,7 +32,7 @@ async def _soon(condition: Callable[[], object]) -> None:
 
 def _description(scheduler: Any, probe: lifecycle.Probe, served: bool | None) -> dict[str, Any]:
     writer = probe.writer_thread.writer
-    pending, known = probe.signals.stuck.pending, probe.episodes.callers
+    pending, known = probe.signals.get(StuckDetector).pending, probe.episodes.callers
     callers = {client: known[client] for holdup in pending.values() if (client := holdup.client or "") in known}
     return {
         "cluster": probe.run.cluster,

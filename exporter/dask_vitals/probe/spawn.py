@@ -12,6 +12,7 @@ from time import monotonic, sleep
 from typing import Any
 
 from dask_vitals.host.network import listen_problem
+from dask_vitals.probe.core import internals
 from dask_vitals.probe.core.hooks import Hooks, logger
 from dask_vitals.probe.core.writer_thread import WriterThread
 from dask_vitals.recording import files, folder
@@ -27,7 +28,7 @@ _EXIT_WAIT_SECONDS = 10.0
 def dashboard_host(scheduler: Any) -> str:
     """The address on which the scheduler already serves HTTP. The exporter opens no wider."""
     try:
-        listeners = scheduler.http_server._sockets.values()
+        listeners = internals.http_sockets(scheduler).values()
         return str(min(listeners, key=lambda sock: sock.family != socket.AF_INET).getsockname()[0])
     except (AttributeError, ValueError, OSError):
         return "127.0.0.1"

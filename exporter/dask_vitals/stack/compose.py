@@ -1,4 +1,4 @@
-"""What runs in Compose's exporter container: the exporter, the targets and the inbox."""
+"""What Compose runs from our image: the exporter, the targets and the inbox, and Alertmanager's configuration."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from pathlib import Path
 from dask_vitals.metrics.exporter import Exporter
 from dask_vitals.observe.fleet import Fleet
 from dask_vitals.settings import FOLDER_PREFIX, Settings
-from dask_vitals.stack import pushes, targets
+from dask_vitals.stack import alertmanager, pushes, targets
 from dask_vitals.stack.environment import DEFAULT_PORTS, Environment
 from dask_vitals.stack.inbox import Inbox
 from dask_vitals.stack.site import Site
@@ -24,6 +24,11 @@ def _folders() -> list[Path]:
     """Each mount, and every user's folder in it."""
     per_user = [path for mount in _MOUNTS for path in mount.glob(f"{FOLDER_PREFIX}*") if not path.is_symlink()]
     return [*_MOUNTS, *per_user]
+
+
+def configure_alertmanager() -> None:
+    folders = Path("/config/alerts"), Path("/config/routes"), Path("/settings")
+    alertmanager.configure(Environment.load(), *folders, host_name="host.docker.internal")
 
 
 def run(stop: threading.Event) -> None:

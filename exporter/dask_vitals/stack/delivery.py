@@ -37,7 +37,7 @@ def _ask(alertmanager: str, path: str, body: Any = None) -> str:
 
 
 def has_webhook(alertmanager: str) -> bool:
-    """alerts/start-alertmanager.sh names the URL's file after where it leads."""
+    """``alertmanager.configure`` names the URL's file after where it leads."""
     return "inbox.url" not in _ask(alertmanager, "/api/v2/status")
 
 

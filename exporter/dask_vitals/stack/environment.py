@@ -54,7 +54,7 @@ class Environment:
 
     def url(self, name: str, default: str = "") -> str:
         """Errors never quote the value, which may be a secret."""
-        url = self.get(name, default).strip("\"'<>")
+        url = self.get(name, default).strip("\"'<>{} ").rstrip("/")
         if url and (not url.startswith(("http://", "https://")) or any(char.isspace() for char in url)):
             raise VitalsError(f"{name} is not a URL. Set it to one that starts with https:// or http://.")
         return url

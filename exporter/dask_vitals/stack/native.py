@@ -20,7 +20,7 @@ from dask_vitals.model import VitalsError
 from dask_vitals.observe.fleet import Fleet
 from dask_vitals.recording import files
 from dask_vitals.settings import Settings
-from dask_vitals.stack import pushes
+from dask_vitals.stack import alertmanager, pushes
 from dask_vitals.stack.environment import DEFAULT_PORTS, Environment
 from dask_vitals.stack.inbox import Inbox, ReceivedMessage
 from dask_vitals.stack.processes import Processes, answers
@@ -57,11 +57,11 @@ class NativeStack:
         stop: threading.Event,
         with_grafana: bool = True,
     ) -> None:
-        prometheus, alertmanager = find_programs()
-        if not (prometheus and alertmanager):
-            missing = [name for name, path in (("prometheus", prometheus), ("alertmanager", alertmanager)) if not path]
+        prometheus, manager = find_programs()
+        if not (prometheus and manager):
+            missing = [name for name, path in (("prometheus", prometheus), ("alertmanager", manager)) if not path]
             raise VitalsError(f"Not on PATH: {' and '.join(missing)}. {HOW_TO_INSTALL}")
-        self._prometheus, self._alertmanager = prometheus, alertmanager
+        self._prometheus, self._alertmanager = prometheus, manager
         self._grafana = _grafana_command() if with_grafana else None
         self._settings, self._data, self._stop = settings, data.absolute(), stop
         self._bind = environment.get("VITALS_BIND", "127.0.0.1")
@@ -109,9 +109,9 @@ class NativeStack:
         for name in ("prometheus.yml", "rules.yml"):
             shutil.copyfile(asset("alerts") / name, config / name)
         own = Target(self._address("VITALS_DOCS_PORT"))
-        alertmanager, token = self._address("ALERTMANAGER_PORT"), environment.get("VITALS_TOKEN")
+        address, token = self._address("ALERTMANAGER_PORT"), environment.get("VITALS_TOKEN")
         relay = own if pushes.are_accepted(environment) else None
-        self._site = Site(config / "site", alertmanager, token, {own, *targets}, targets_folder, relay=relay)
+        self._site = Site(config / "site", address, token, {own, *targets}, targets_folder, relay=relay)
 
         fleet = Fleet(lambda: [self._settings.directory])
         plain = replace(self._settings, token_file=None, tls_cert=None, tls_key=None)
@@ -144,30 +144,27 @@ class NativeStack:
         self.processes.wait_until(lambda: self._exporter.refresh() and answers(url), name)
 
     def start_alertmanager(self) -> None:
-        get_url = self.environment.url
-        env = (
-            os.environ
-            | self.environment.proxies()
-            | {
-                "ALERTMANAGER_PAGES": self.environment.get("ALERTMANAGER_PAGES"),
-                "ALERTMANAGER_PROGRAM": self._alertmanager,
-                "VITALS_RUN_FOLDER": str(self._data / "config" / "alertmanager"),
-                "VITALS_INBOX_URL": self.url("VITALS_INBOX_PORT"),
-                "SLACK_WEBHOOK_URL": get_url("SLACK_WEBHOOK_URL"),
-                "SLACK_ROUTES": self.environment.get("SLACK_ROUTES"),
-                "VITALS_ROUTES_FOLDER": os.path.abspath(
-                    self.environment.get("VITALS_ROUTES_FOLDER", str(self._data / "routes"))
-                ),
-                "GRAFANA_URL": get_url("GRAFANA_URL", self.links().get("Grafana", "")),
-                "VITALS_DOCS_URL": get_url("VITALS_DOCS_URL", self.url("VITALS_DOCS_PORT")),
-                "ALERTMANAGER_URL": get_url("ALERTMANAGER_URL", self.url("ALERTMANAGER_PORT")),
-            }
-        )
-        flags = [
+        get, folder = self.environment.get, self._data / "config" / "alertmanager"
+        defaults = {
+            "ALERTMANAGER_PAGES": str(alertmanager.has_pages(self._alertmanager)).lower(),
+            "ALERTMANAGER_URL": self.url("ALERTMANAGER_PORT"),
+            "GRAFANA_URL": self.links().get("Grafana", ""),
+            "VITALS_DOCS_URL": self.url("VITALS_DOCS_PORT"),
+            "VITALS_INBOX_URL": self.url("VITALS_INBOX_PORT"),
+        }
+        settings = Environment({**self.environment.values, **{name: get(name, url) for name, url in defaults.items()}})
+        routes = Path(get("VITALS_ROUTES_FOLDER", str(self._data / "routes")))
+        alertmanager.configure(settings, asset("alerts"), routes, folder)
+        command = [
+            self._alertmanager,
+            f"--config.file={folder / 'alertmanager.yml'}",
             f"--storage.path={self._data / 'alertmanager'}",
+            f"--web.external-url={settings.url('ALERTMANAGER_URL')}",
             f"--web.listen-address={self._bind}:{self.environment.port('ALERTMANAGER_PORT')}",
+            "--web.route-prefix=/",
+            "--cluster.listen-address=",
         ]
-        self.processes.start("alertmanager", ["sh", asset("alerts/start-alertmanager.sh"), *flags], env)
+        self.processes.start("alertmanager", command, dict(os.environ))
         self._wait_for("Alertmanager", f"{self.url('ALERTMANAGER_PORT')}/-/ready")
 
     def start_prometheus(self) -> None:

@@ -7,8 +7,7 @@ import contextvars
 from collections.abc import Callable
 from typing import Any
 
-from distributed.core import rpc
-
+from dask_vitals.probe.core import internals
 from dask_vitals.probe.core.hooks import Hook
 
 ANSWER_SECONDS = 4.0
@@ -32,7 +31,7 @@ class Questions:
 
     async def _ask(self, address: str, op: str, on_answer: Callable[[Any], object], arguments: dict[str, Any]) -> None:
         # Not through the scheduler's pool, whose connections are limited and are Dask's to use.
-        remote = rpc(address, connection_args=self._scheduler.connection_args, timeout=ANSWER_SECONDS)
+        remote = internals.rpc(address, connection_args=self._scheduler.connection_args, timeout=ANSWER_SECONDS)
         try:
             answer = await asyncio.wait_for(getattr(remote, op)(**arguments), ANSWER_SECONDS)
         except Exception:

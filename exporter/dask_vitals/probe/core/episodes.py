@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import itertools
 from collections import deque
-from collections.abc import Callable
 from dataclasses import replace
 
 from dask_vitals.model import Episode, OpenEpisodes
+from dask_vitals.probe.core.bus import Bus, CallerIdentified, EpisodeChanged
 from dask_vitals.recording import layout
 from dask_vitals.recording.writer import Writer
 
 _MOST_IN_THE_SLOT = 32
+_MOST_CALLERS = 500
 
 
 class Episodes:
     """``put`` only notes a change, so any thread may call it. The writer thread calls ``flush``."""
 
-    def __init__(self) -> None:
+    def __init__(self, bus: Bus | None = None) -> None:
         self.new_id = itertools.count(1).__next__
         self._changed: dict[int, Episode] = {}
         self._open: dict[int, Episode] = {}
@@ -25,13 +26,18 @@ class Episodes:
         self._ended = 0
         self._ending = False
         self.callers: dict[str, str] = {}  # By id, what is known of clients that have no name.
-        self.on_put: Callable[[Episode], object] | None = None
+        self._bus = bus or Bus()
+        self._bus.listen(CallerIdentified, self._remember)
+
+    def _remember(self, caller: CallerIdentified) -> None:
+        self.callers[caller.client] = caller.description
+        if len(self.callers) > _MOST_CALLERS:
+            del self.callers[next(iter(self.callers))]
 
     def put(self, episode: Episode) -> None:
         if callers := {client: known for client in episode.clients() if (known := self.callers.get(client))}:
             episode = replace(episode, callers=callers)
-        if self.on_put is not None:
-            self.on_put(episode)
+        self._bus.emit(EpisodeChanged(episode))
         if len(self._changed) < layout.EPISODES.cell_count or episode.id in self._changed:
             self._changed[episode.id] = episode
 

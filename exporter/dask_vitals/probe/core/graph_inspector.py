@@ -11,9 +11,8 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from dask.utils import key_split
-
 from dask_vitals.model import KiB, ObjectSummary, Role
+from dask_vitals.probe.core import internals
 from dask_vitals.probe.core.weighing import NOT_DATA, Weight, container_of, items_of, module_of, weigh
 from dask_vitals.text import shorten
 
@@ -40,7 +39,7 @@ class _Sort:
 
 def _name(key: Any) -> str | None:
     first = key[0] if type(key) is tuple and key else key
-    return shorten(key_split(first), 60) if type(first) is str else None
+    return shorten(internals.key_split(first), 60) if type(first) is str else None
 
 
 def _is_input(key: Any) -> bool:
@@ -160,7 +159,7 @@ def in_graph(graph: dict[Any, Any], heavy: bool) -> tuple[tuple[ObjectSummary, .
         lone = (
             name not in names
             if name
-            else module_of(type(node)) != "dask._task_spec" or type(node).__name__ == "DataNode"
+            else module_of(type(node)) != internals.TASK_MODULE or type(node).__name__ == "DataNode"
         )
         if sampled or lone:
             inspector.into(node, key, step if sampled and not lone else 1)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, MutableMapping
 from time import monotonic
 from typing import Any, ParamSpec, TypeVar
 
-import distributed.core
+from dask_vitals.probe.core import internals
 
 # Under "distributed", so that it appears in the scheduler's own log.
 logger = logging.getLogger("distributed.vitals")
@@ -23,6 +23,13 @@ _STRIKES = 3  # This many errors within a minute switch a hook off.
 _STRIKE_SECONDS = 60.0
 _FIRST_REST_SECONDS = 60.0
 _LONGEST_REST_SECONDS = 3600.0
+_MOST_LOGGED = 20
+
+
+def _sort_of(error: BaseException) -> object:
+    return type(error).__name__, *(
+        (frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)
+    )
 
 
 class Hook:
@@ -36,18 +43,20 @@ class Hook:
         self._undo: list[Callable[[], object]] = []
         self._when_off: list[Callable[[], object]] = []
         self._strikes: deque[float] = deque(maxlen=_STRIKES)
+        self._logged: set[object] = set()
         self._rest = _FIRST_REST_SECONDS
         self._retry_at = math.inf
 
     def fail(self, error: BaseException, for_good: bool = False) -> None:
-        """One error is logged and passed over. Several switch the hook off, for longer each time."""
+        """Each new error is logged and passed over. Several switch the hook off, for longer each time."""
         if not self.active:
             return
         self.errors += 1
         self._strikes.append(now := monotonic())
         if for_good or (len(self._strikes) == _STRIKES and now - self._strikes[0] < _STRIKE_SECONDS):
             self._switch_off(error, None if for_good else now)
-        elif self.errors == 1:
+        elif len(self._logged) < _MOST_LOGGED and (sort := _sort_of(error)) not in self._logged:
+            self._logged.add(sort)
             self._log(f"the {self.name} hook met an error, and stays on. Dask is not affected.", error)
 
     def _switch_off(self, error: BaseException, since: float | None) -> None:
@@ -55,7 +64,8 @@ class Hook:
         for tidy_up in self._when_off:
             with contextlib.suppress(Exception):
                 tidy_up()
-        if self._rest == _FIRST_REST_SECONDS:
+        if self._rest == _FIRST_REST_SECONDS or _sort_of(error) not in self._logged:
+            self._logged.add(_sort_of(error))
             self._log(
                 f"the {self.name} hook is off ({type(error).__name__}), so it no longer reports {self.provides}. "
                 f"{'' if since is None else 'It will be tried again. '}Dask and the other signals carry on. "
@@ -168,7 +178,4 @@ class Hooks:
     def remove(self) -> None:
         for hook in reversed(self.all):
             hook.remove()
-        # These caches keep every handler that they have seen, and with our wrappers the whole probe.
-        for name in ("_expects_comm", "has_keyword", "iscoroutinefunction"):
-            with contextlib.suppress(AttributeError):
-                getattr(distributed.core, name).cache_clear()
+        internals.forget_handlers()

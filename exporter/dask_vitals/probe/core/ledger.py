@@ -39,6 +39,7 @@ class Work:
     ended: float | None = None
     light = False  # Nothing is kept of it but its totals, unless it proves large or slow.
     messages = 1
+    refusal: str | None = None  # The guard's latest answer about it.
 
     def __init__(self, source: str, now: float) -> None:
         self.source = source
@@ -192,6 +193,11 @@ class Ledger:
             del self.open[work]
             if work.rss_before or work in self.baselines:
                 self.mark(work)
+
+    def note_growth(self, works: list[Work], rss_before: int) -> None:
+        """On the watcher thread, for a small message that turns out to be a large graph."""
+        known = {work: rss for work, rss in self.baselines.items() if work.ended is None}
+        self.baselines = dict.fromkeys(works, rss_before) | known
 
     def site_of(self, work: Work) -> str | None:
         return work.site or self.sites.get((work.source, work.client))

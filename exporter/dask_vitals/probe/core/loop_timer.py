@@ -4,30 +4,35 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+import threading
 import time
 from bisect import bisect_left
-from collections import deque
-from collections.abc import Callable
+from dataclasses import dataclass
 from time import monotonic
 
 from dask_vitals.model import STALL_BUCKETS, Histogram, Status
+from dask_vitals.probe.core.bus import Bus, LoopBlocked
 from dask_vitals.probe.core.pace import BEAT_SECONDS, Pace
 from dask_vitals.probe.core.signal import Signal
 
 BLOCKED_SECONDS = 0.1  # A shorter delay is an ordinary busy loop.
 
 
+@dataclass(slots=True)
+class Beat:
+    now: float
+
+
 class LoopTimer(Signal):
     name, provides = "heartbeat", "the event loop's lag"
 
-    def __init__(self, on_beat: Callable[[float], object], pace: Pace | None = None) -> None:
+    def __init__(self, bus: Bus, pace: Pace) -> None:
         super().__init__()
-        self._pace = pace or Pace()
+        self._bus, self._pace = bus, pace
+        self.thread = threading.get_ident()
         self.due = monotonic() + BEAT_SECONDS
-        self.gaps: deque[tuple[float, float]] = deque(maxlen=1000)
         self.cpu_seconds = 0.0
         self._loop = asyncio.get_running_loop()
-        self._on_beat = on_beat
         self._counts = [0] * (len(STALL_BUCKETS) + 1)
         self._blocked = 0.0
         self._cpu_before = time.thread_time()
@@ -43,13 +48,13 @@ class LoopTimer(Signal):
         now, pause = monotonic(), self._pace.beat_seconds
         due, self.due = self.due, now + pause
         if now - due >= BLOCKED_SECONDS:
-            self.gaps.append((due, now))
+            self._bus.emit(LoopBlocked(due, now))
             self._blocked += now - due
             self._pace.rouse()
             self._counts[bisect_left(STALL_BUCKETS, now - due)] += 1
         self._loop.call_later(pause, self._beat)
         self.cpu_seconds = time.thread_time() - self._cpu_before
-        self._on_beat(now)
+        self._bus.emit(Beat(now))
 
     def running_time(self) -> float:
         """A clock for the loop's thread that stands still while the loop is blocked, when nothing else can move."""

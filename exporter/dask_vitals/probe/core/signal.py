@@ -9,6 +9,7 @@ from dask_vitals.model import Status
 from dask_vitals.probe.core.hooks import Hook
 from dask_vitals.probe.core.ledger import Snapshot
 from dask_vitals.probe.core.slicing import Walk
+from dask_vitals.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,10 @@ class Signal:
     def __init__(self) -> None:
         self.hook = Hook(self.name, self.provides)
 
+    @classmethod
+    def is_wanted(cls, settings: Settings) -> bool:
+        return True
+
     def install(self) -> None:
         """On the loop, once. Anything that relies on Dask's internals belongs here, not in ``__init__``."""
 
@@ -60,7 +65,7 @@ class Signal:
         """On the watcher thread, which also runs while the loop is blocked."""
 
     def on_close(self) -> None:
-        """On the watcher thread, before the last report. The loop no longer calls this signal."""
+        """On the loop, once, before the last report."""
 
     def report(self, status: Status) -> None:
         """On the watcher thread, so it reads plain numbers and finished tables only."""

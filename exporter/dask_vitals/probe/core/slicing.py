@@ -15,8 +15,8 @@ Walk = Iterator[None]  # Yields wherever it may be interrupted.
 
 _SLICE_SECONDS = 0.0005
 _REST_SECONDS = 0.005
-_LARGEST_SHARE = 0.002  # Of the loop's time, for each survey.
-_MOST_STRETCH = 10  # Of its period. Waiting for the GIL can make a cheap survey look dear.
+_LARGEST_SHARE = 0.002  # Of the loop's time, for each walk.
+_MOST_STRETCH = 10  # Of its period. Waiting for the GIL can make a cheap walk look dear.
 
 
 def batches(items: Sequence[Item], size: int = 50) -> Iterator[Sequence[Item]]:
@@ -34,10 +34,13 @@ class PeriodicWalk:
 class Walks:
     def __init__(self) -> None:
         self._all: list[PeriodicWalk] = []
-        self._running = False
+        self._running = self._stopped = False
 
     def add(self, hook: Hook, walk: Callable[[], Walk], period: float) -> None:
         self._all.append(PeriodicWalk(hook, walk, period))
+
+    def stop(self) -> None:
+        self._stopped = True
 
     def start_due(self, now: float) -> None:
         if not self._running:
@@ -61,7 +64,7 @@ class Walks:
 
     def _advance(self, walk: Walk) -> None:
         deadline = monotonic() + _SLICE_SECONDS
-        for _ in walk:
+        for _ in () if self._stopped else walk:
             if monotonic() > deadline:
                 asyncio.get_running_loop().call_later(_REST_SECONDS, self._advance, walk)
                 return

@@ -9,9 +9,8 @@ import sysconfig
 from types import CodeType
 from typing import Any
 
-import distributed.worker
-
 from dask_vitals.model import RUN_ON_SCHEDULER, SERIALISATION, Place
+from dask_vitals.probe.core import internals
 from dask_vitals.probe.core.uncollected import calls, next_uncollected
 from dask_vitals.text import printable
 
@@ -23,7 +22,7 @@ _DASHBOARD_PATHS = tuple(
 )
 _PROBE_FOLDER = os.path.dirname(os.path.dirname(__file__))
 _PROTOCOL_PATH = os.path.join("distributed", "protocol", "")
-_DISTRIBUTED = os.path.dirname(distributed.__file__)
+_DISTRIBUTED = os.path.dirname(internals.FILE)
 _KNOWN_FOLDERS = (
     _DISTRIBUTED,
     _PROBE_FOLDER,
@@ -32,7 +31,7 @@ _KNOWN_FOLDERS = (
         for name in ("dask", "tlz", "toolz", "sortedc", "msgpack", "tornado")
     ),
 )
-_CALLERS_OF_OTHERS_CODE = ("_transition", "publish", "update_graph", "_create_taskstate_from_graph")
+_CALLERS_OF_OTHERS_CODE = ("_transition", "publish", "update_graph", internals.CREATE_TASK_STATES)
 # These handlers last as long as their connection, so they say nothing.
 _CONNECTIONS = ("register-client", "register-worker", "connection_stream")
 
@@ -85,7 +84,7 @@ class Places:
             if code is not None and op not in _CONNECTIONS:
                 self._ops[code] = op
         # The handler only returns this coroutine, so it is never on the stack itself.
-        self._ops[distributed.worker.run.__code__] = RUN_ON_SCHEDULER
+        self._ops[internals.run_function_code()] = RUN_ON_SCHEDULER
 
     def of(self, stack: Stack) -> tuple[str, str | None]:
         """The place and its subject: which handler, for instance."""

@@ -12,11 +12,10 @@ from itertools import islice
 from time import monotonic
 from typing import Any
 
-from dask.system import CPU_COUNT
-
 from dask_vitals.model import Job, OpenJobs, Outcome, Status
+from dask_vitals.probe.core import internals
+from dask_vitals.probe.core.bus import Bus, DownloadStarted
 from dask_vitals.probe.core.episodes import Episodes
-from dask_vitals.probe.core.ledger import Work
 from dask_vitals.probe.core.signal import Signal, Tick
 from dask_vitals.probe.core.slicing import Walk
 from dask_vitals.probe.core.writer_thread import WriterThread
@@ -24,8 +23,9 @@ from dask_vitals.probe.jobs.groups import Groups
 from dask_vitals.probe.jobs.heartbeats import WorkerHeartbeats
 from dask_vitals.probe.jobs.summary import summarise
 from dask_vitals.probe.jobs.totals import JobTotals
-from dask_vitals.probe.taps.gathers import Gathers
-from dask_vitals.probe.taps.graphs import Graphs
+from dask_vitals.probe.tables.tasks import Tasks
+from dask_vitals.probe.tables.workers import Workers
+from dask_vitals.probe.taps.graph_steps import GraphSteps
 from dask_vitals.probe.taps.submissions import Submission
 from dask_vitals.recording import layout
 
@@ -44,18 +44,25 @@ class Jobs(Signal):
     period = 0.25
 
     def __init__(
-        self, scheduler: Any, graphs: Graphs, gathers: Gathers, episodes: Episodes, writer_thread: WriterThread
+        self,
+        scheduler: Any,
+        steps: GraphSteps,
+        tasks: Tasks,
+        workers: Workers,
+        episodes: Episodes,
+        writer_thread: WriterThread,
+        bus: Bus,
     ) -> None:
         super().__init__()
         self.jobs: list[JobTotals] = []
         self.ended: deque[Job] = deque(maxlen=_MOST_REMEMBERED)
         self._scheduler, self._callers, self._writer_thread = scheduler, episodes.callers, writer_thread
-        self._graphs, self._gathers = graphs, gathers
+        self._steps, self._tasks, self._workers, self._bus = steps, tasks, workers, bus
         self._new_id = itertools.count(1).__next__
         self._latest: dict[Line, JobTotals] = {}
         self._groups = Groups(scheduler)
         self._heartbeats = WorkerHeartbeats(scheduler, self._groups)
-        self._downloads: deque[tuple[Any, Work]] = deque(maxlen=5000)
+        self._downloads: deque[DownloadStarted] = deque(maxlen=5000)
         self._highs: deque[tuple[float, int]] = deque(maxlen=1000)  # Each is higher than all after it.
         self._surveyed = monotonic()
         self._errors_until = time.time()
@@ -64,10 +71,12 @@ class Jobs(Signal):
 
     def install(self) -> None:
         self._heartbeats.install(self.hook)
-        self._graphs.on_submission = self.hook.safe(self._submitted)
-        self._gathers.downloads = self._downloads
+        self._bus.listen(Submission, self.hook.safe(self._submitted))
+        self._bus.listen(DownloadStarted, self._downloads.append)
 
     def _submitted(self, submission: Submission) -> None:
+        if not self._steps.hook.active:  # Then nothing is known of its tasks.
+            return
         line: Line = submission.client, submission.site
         if line not in self._latest and len(self._latest) >= _MOST_OPEN:
             line = None, None
@@ -103,10 +112,14 @@ class Jobs(Signal):
         self._surveyed = now
         active = [job for job in self.jobs if job.computed is None]
         self._note_errors()
+        for job in active:
+            job.dropped_tasks = False
         yield from self._groups.settle(since)
         yield from self._heartbeats.take(self.jobs)
+        ready = sum(self._tasks.states[state] for state in ("processing", "queued", "no-worker"))
         for job in active:
-            job.pass_time(now - max(since, job.first_built), active, self._scheduler.total_nthreads)
+            job.pass_time(now - max(since, job.first_built), active, self._scheduler.total_nthreads, ready)
+            job.disturbed |= bool(self._workers.paused)
             job.note_cluster(len(self._scheduler.workers), self._scheduler.total_nthreads, self._local_cores())
             if self._is_done(job):
                 job.finish(since, monotonic())
@@ -115,9 +128,21 @@ class Jobs(Signal):
         yield from self._file(now)
         self._current_as_of = now
 
+    def on_event(self, topic: str, event: dict[str, Any]) -> None:
+        if event.get("action") == "remove-worker" and event.get("processing-tasks"):
+            for job in self.jobs:
+                job.disturbed |= job.computed is None
+
+    def job_of(self, task: Any) -> JobTotals | None:
+        return self._groups.job_of(task) if self.hook.active else None
+
     def _local_cores(self) -> int:
         hosts = self._scheduler.host_info
-        return CPU_COUNT if len(hosts) == 1 and next(iter(hosts)) in (self._scheduler.ip, "127.0.0.1") else 0
+        return (
+            int(internals.cpu_count())
+            if len(hosts) == 1 and next(iter(hosts)) in (self._scheduler.ip, "127.0.0.1")
+            else 0
+        )
 
     def _is_done(self, job: JobTotals) -> bool:
         """Its groups tell, unless they also hold the tasks of another job."""
@@ -142,7 +167,8 @@ class Jobs(Signal):
 
     def _note_downloads(self) -> Walk:
         for _ in range(len(self._downloads)):
-            key, work = download = self._downloads.popleft()
+            download = self._downloads.popleft()
+            key, work = download.first_key, download.work
             sampled = (b for b in reversed(self.jobs) if b.has_more_keys and work.client in (None, b.client))
             if job := self._job_with(key, work.client) or next(sampled, None):
                 if work.ended is None:

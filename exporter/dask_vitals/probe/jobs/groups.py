@@ -8,9 +8,7 @@ from collections.abc import Sequence
 from time import monotonic
 from typing import Any
 
-from dask.utils import key_split
-from distributed.utils import key_split_group
-
+from dask_vitals.probe.core import internals
 from dask_vitals.probe.core.owners import owner_of
 from dask_vitals.probe.core.slicing import Walk
 from dask_vitals.probe.jobs.totals import JobTotals
@@ -28,19 +26,20 @@ def _pending(group: Any) -> int:
 class GroupTotals:
     """A group, its jobs, and its totals when they were last shared out."""
 
-    __slots__ = ("compute", "finished", "group", "is_fresh", "owners", "size", "transfer")
+    __slots__ = ("compute", "expected", "finished", "group", "is_fresh", "owners", "size", "transfer")
 
     def __init__(self, group: Any, job: JobTotals, is_fresh: bool) -> None:
         self.group, self.is_fresh, self.size = group, is_fresh, len(group)
         self.owners = {job: 0.0}  # With the seconds for which its tasks were seen running, and not yet credited.
         self.compute, self.transfer, self.finished = (0, 0, 0) if is_fresh else _totals(group)
+        self.expected = 0  # Its finished and pending tasks at the last look.
         job.open_groups += 1
 
 
 def _totals(group: Any) -> tuple[int, int, int]:
-    durations = group._all_durations_us
+    durations = internals.microseconds(group)
     # It counts the type of each result, and nothing else counts finished tasks once they are forgotten.
-    return durations.get("compute", 0), durations.get("transfer", 0), sum(group._types.values())
+    return durations.get("compute", 0), durations.get("transfer", 0), sum(internals.result_types(group).values())
 
 
 class Groups:
@@ -102,7 +101,11 @@ class Groups:
         for claim in list(self._claims.values()):
             if self._claims.get(claim.group) is claim:
                 self._share_out(claim, lead, since)
-                if not _pending(claim.group):
+                pending = _pending(claim.group)
+                if pending + claim.finished < claim.expected and len(claim.owners) == 1:
+                    next(iter(claim.owners)).dropped_tasks = True
+                claim.expected = pending + claim.finished
+                if not pending:
                     self._close(claim)
             yield
 
@@ -145,6 +148,10 @@ class Groups:
         claim.owners[job] += seconds
         return job, task.prefix.name
 
+    def job_of(self, task: Any) -> JobTotals | None:
+        claim = self._claims.get(task.group)
+        return None if claim is None else self._owner(claim, task)
+
     def _owner(self, claim: GroupTotals, task: Any) -> JobTotals:
         jobs = list(claim.owners)
         if len(jobs) > 1:
@@ -160,7 +167,7 @@ class Groups:
 
     def owner_by_key(self, key: Any) -> JobTotals | None:
         """For a task that may be forgotten already."""
-        name, prefix = key_split_group(key), key_split(key)
+        name, prefix = internals.key_split_group(key), internals.key_split(key)
         claims = (claim for claim in self._claims.values() if claim.group.name == name)
         owners = [job for claim in claims if claim.group.prefix.name == prefix for job in claim.owners]
         return owners[0] if len(set(owners)) == 1 else None

@@ -9,8 +9,6 @@ from itertools import islice
 from time import monotonic
 from typing import Any
 
-from distributed.scheduler import heartbeat_interval
-
 from dask_vitals.probe.core.hooks import Hook
 from dask_vitals.probe.core.slicing import Walk
 from dask_vitals.probe.jobs.groups import Groups
@@ -34,8 +32,9 @@ class WorkerHeartbeats:
     def __init__(self, scheduler: Any, groups: Groups) -> None:
         self.wanted = False
         self.busy = 0
+        self._interval = 5.0  # The longest that Dask asks for, until a reply says.
         self._scheduler, self._groups = scheduler, groups
-        self._arrived: deque[tuple[float, dict[str, Any]]] = deque(maxlen=5000)
+        self._arrived: deque[tuple[float, dict[str, Any], Any]] = deque(maxlen=5000)
         self._running: dict[str, tuple[float, list[JobTotals]]] = {}  # By worker, with the time of its last word.
         self._unshared: defaultdict[str | None, list[float]] = defaultdict(lambda: [0.0] * 5)  # By prefix.
 
@@ -44,14 +43,15 @@ class WorkerHeartbeats:
 
         @functools.wraps(original)
         def heartbeat_worker(**message: Any) -> Any:
+            reply = original(**message)
             if self.wanted:
-                self._arrived.append((monotonic(), message))
-            return original(**message)
+                self._arrived.append((monotonic(), message, reply))
+            return reply
 
         hook.put(self._scheduler.handlers, "heartbeat_worker", heartbeat_worker)
 
     def patience(self) -> float:
-        return float(1 + 2 * heartbeat_interval(len(self._scheduler.workers)))
+        return 1 + 2 * self._interval
 
     def rest(self) -> None:
         self.wanted, self.busy = False, 0
@@ -60,7 +60,8 @@ class WorkerHeartbeats:
 
     def take(self, jobs: Sequence[JobTotals]) -> Walk:
         for _ in range(len(self._arrived)):
-            when, message = self._arrived.popleft()
+            when, message, reply = self._arrived.popleft()
+            self._interval = reply.get("heartbeat-interval", self._interval)
             self._note_running(
                 message["address"], when, message.get("executing") or {}, message["metrics"].get("cpu", 0)
             )

@@ -20,7 +20,8 @@ def _outcome(job: JobTotals, unfinished: Outcome) -> Outcome:
         return Outcome.FAILED
     # Only a sample of a graph's tasks shows which older groups it added to, so a few may go uncounted.
     lacking = job.tasks - job.finished_tasks
-    return Outcome.CANCELLED if lacking > job.tasks / 20 and not job.shares_groups else Outcome.FINISHED
+    given_up = job.dropped_tasks or (lacking > job.tasks / 20 and not job.shares_groups)
+    return Outcome.CANCELLED if given_up else Outcome.FINISHED
 
 
 def _parts(job: JobTotals, first_run: float, computed: float, ended: float) -> dict[str, float]:
@@ -116,4 +117,6 @@ def summarise(job: JobTotals, now: float, unfinished: Outcome, scheduler_peak: i
         worker_limit=job.worker_limit,
         worker_held=job.worker_held,
         spilled_bytes=round(job.spilled_bytes),
+        narrow_seconds=round(job.narrow_seconds, 2),
+        disturbed=job.disturbed,
     )

@@ -54,6 +54,9 @@ class JobTotals:
         self.transfer = self.spill = self.spilled_bytes = self.failed_seconds = 0.0
         self.open_groups = 0
         self.shares_groups = self.is_blended = self.failed = False
+        self.dropped_tasks = False  # At the last look, some had been released before they finished.
+        self.disturbed = False
+        self.narrow_seconds = 0.0
         self.running = 0
         self.at_once: defaultdict[int, float] = defaultdict(float)
         self.active_seconds = self.thread_seconds = self.lent_seconds = self.others_seconds = 0.0
@@ -96,12 +99,13 @@ class JobTotals:
     def unexplained_seconds(self) -> float:
         return self.busy_seconds - self.explained_seconds
 
-    def pass_time(self, seconds: float, active: Sequence[JobTotals], threads: int) -> None:
+    def pass_time(self, seconds: float, active: Sequence[JobTotals], threads: int, ready: float) -> None:
         """Jobs that overlap each have the threads that they use, and equal parts of the idle ones."""
         if self.first_run == math.inf or seconds <= 0:
             return
         self.active_seconds += seconds
         self.thread_seconds += seconds * threads
+        self.narrow_seconds += seconds * max(0, threads - ready)
         self.at_once[_rounded_up(self.running)] += seconds
         if len(begun := [job for job in active if job.first_run < math.inf]) > 1:
             others = sum(job.running for job in begun) - self.running

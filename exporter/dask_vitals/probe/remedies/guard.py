@@ -9,14 +9,12 @@ from time import monotonic
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from dask_vitals.model import CLIENT_TOPIC, Cause, MiB, Refusal, Source, costs
+from dask_vitals.model import CLIENT_TOPIC, Cause, MiB, Refusal, Run, Source, costs
+from dask_vitals.probe.core.bus import Bus, GraphArrived, GraphCounted, ResultArriving, ResultRequested
 from dask_vitals.probe.core.episodes import Episodes
 from dask_vitals.probe.core.ledger import Ledger, Work, brief
 from dask_vitals.probe.core.signal import Signal
 from dask_vitals.probe.taps.callers import Callers
-from dask_vitals.probe.taps.gathers import Gathers
-from dask_vitals.probe.taps.graphs import Graphs
-from dask_vitals.probe.taps.wire import Wire
 from dask_vitals.recording import codec
 from dask_vitals.settings import Settings
 from dask_vitals.text import size
@@ -33,7 +31,6 @@ class Admission:
     reserved: int = 0  # Dask's estimate of a result.
     rss_before: int = 0
     flagged_at: int | None = None  # The graph of its batch that was too large; 0 for a result.
-    refusal: str | None = None
 
 
 class Guard(Signal):
@@ -44,33 +41,35 @@ class Guard(Signal):
     def __init__(
         self,
         scheduler: Any,
+        run: Run,
+        settings: Settings,
         ledger: Ledger,
         episodes: Episodes,
-        settings: Settings,
-        limit: int,
-        taps: tuple[Wire, Graphs, Gathers, Callers],
+        callers: Callers,
+        bus: Bus,
     ) -> None:
         super().__init__()
         self._scheduler, self._ledger, self._episodes = scheduler, ledger, episodes
-        self._settings, self._memory_limit, self._taps = settings, limit, taps
+        self._settings, self._memory_limit, self._callers, self._bus = settings, run.memory_limit, callers, bus
         self._admissions: WeakKeyDictionary[Work, Admission] = WeakKeyDictionary()
         self._announced: dict[str, int] = {}  # The largest graph that each watched client was last told of.
         self._last: tuple[str, str | None, float] = ("", None, 0.0)
 
+    @classmethod
+    def is_wanted(cls, settings: Settings) -> bool:
+        return bool(settings.guard_max_result_size or settings.guard_max_tasks or settings.guard_max_graph_size)
+
     def install(self) -> None:
-        wire, graphs, gathers, self._callers = self._taps
+        listen, safe = self._bus.listen, self.hook.safe
+        listen(GraphCounted, safe(lambda graph: self.check_tasks(graph.work, graph.tasks)))
         if self._settings.guard_max_graph_size:
-            graphs.check_size = self.hook.safe(self.check_graph)
-        graphs.check = self.hook.safe(self.check_tasks)
+            listen(GraphArrived, safe(lambda graph: self.check_graph(graph.work, graph.nbytes)))
         if self._settings.guard_max_result_size:
-            gathers.check, gathers.refusal = self.hook.safe(self.check_keys), self.refusal
-            wire.check = self.hook.safe(self.check_result)
+            listen(ResultRequested, safe(lambda result: self.check_keys(result.work, result.keys)))
+            listen(ResultArriving, safe(lambda result: self.check_result(result.work, result.nbytes)))
 
     def _admission(self, work: Work) -> Admission:
         return self._admissions.get(work) or self._admissions.setdefault(work, Admission())
-
-    def refusal(self, work: Work) -> str | None:
-        return self._admission(work).refusal
 
     def check_keys(self, work: Work, keys: Any) -> str | None:
         """Before any byte is fetched, going by Dask's estimates."""
@@ -84,7 +83,7 @@ class Guard(Signal):
         admission, setting = self._admission(work), self._settings.guard_max_result_size
         wanted = max(admission.reserved, announced)
         if admission.flagged_at is not None or (setting == "auto" and wanted <= _ALWAYS_FITS):
-            return admission.refusal
+            return work.refusal
         allowed = setting if isinstance(setting, int) else self._room(work)
         if wanted <= allowed:
             return None
@@ -152,7 +151,7 @@ class Guard(Signal):
         promised, before = 0, rss
         for other in self._ledger.open:
             known = self._admissions.get(other) or Admission()
-            if (began_at := known.rss_before or other.rss_before) and not known.refusal:
+            if (began_at := known.rss_before or other.rss_before) and not other.refusal:
                 before = min(before, began_at)
                 promised += 0 if other is work else max(known.reserved, other.nbytes)
         in_use = max(rss - work.nbytes, before + promised)
@@ -184,8 +183,7 @@ class Guard(Signal):
         facts = cause, wanted, allowed, refuse, client, subject, site, self._ledger.contents_of(work)
         self._record(Refusal(0, 0.0, 0.0, False, *facts))
         if refuse:
-            admission.refusal = f"Refused by dask-vitals, to keep the scheduler alive. {text}"
-            return admission.refusal
+            return f"Refused by dask-vitals, to keep the scheduler alive. {text}"
         if work.client:
             event = {"op": "event", "topic": "warn", "event": (time.time(), f"dask-vitals: {text}")}
             self._scheduler.client_send(work.client, event)

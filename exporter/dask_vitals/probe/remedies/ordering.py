@@ -10,8 +10,7 @@ import contextlib
 import sys
 from types import FrameType, FunctionType
 
-import dask.order
-
+from dask_vitals.probe.core import internals
 from dask_vitals.probe.core.stacks import stacks
 
 
@@ -23,7 +22,7 @@ class Leftovers:
         """Call from a GC callback. If this thread is ordering a graph, remember that call."""
         frame: FrameType | None = sys._getframe(1)
         while self._frame is None and frame is not None:
-            if frame.f_code is dask.order.order.__code__:
+            if frame.f_code is internals.order_code():
                 self._frame = frame
             frame = frame.f_back
 

@@ -14,11 +14,14 @@ from typing import Any
 
 from dask_vitals.host.process import is_free_threaded
 from dask_vitals.model import MiB, Status
+from dask_vitals.probe.core.bus import Bus, GraphOrdered
 from dask_vitals.probe.core.hooks import logger
 from dask_vitals.probe.core.ledger import Ledger
 from dask_vitals.probe.core.signal import Signal
 from dask_vitals.probe.remedies.ordering import Leftovers
+from dask_vitals.probe.taps.graph_steps import GraphSteps
 from dask_vitals.probe.taps.graphs import Graphs
+from dask_vitals.settings import Settings
 
 _LARGE_TASKS = 20_000
 _LARGE_OBJECTS = 200_000  # Allocated during one submission.
@@ -32,9 +35,9 @@ _REST_FACTOR = 10  # Thaws take a tenth of the time at most.
 class Relief(Signal):
     name, provides = "gc_relief", "or shortens collections"
 
-    def __init__(self, scheduler: Any, ledger: Ledger, graphs: Graphs) -> None:
+    def __init__(self, scheduler: Any, ledger: Ledger, graphs: Graphs, steps: GraphSteps, bus: Bus) -> None:
         super().__init__()
-        self._scheduler, self._ledger, self._graphs = scheduler, ledger, graphs
+        self._scheduler, self._ledger, self._graphs, self._steps, self._bus = scheduler, ledger, graphs, steps, bus
         self._frozen = 0  # An estimate: gc.get_freeze_count() walks every object.
         self._young = self._during_submission = self._most_tasks = 0
         self._bytes_at_thaw = self._tasks_at_thaw = 0
@@ -45,10 +48,14 @@ class Relief(Signal):
         self._free_threaded = is_free_threaded()
         self._leftovers = Leftovers()
 
+    @classmethod
+    def is_wanted(cls, settings: Settings) -> bool:
+        return settings.gc_relief
+
     def install(self) -> None:
         callback = self.hook.safe(self._on_collection)
         gc.callbacks.append(callback)
-        self._graphs.before_task_states = self.hook.safe(self._leftovers.free)
+        self._bus.listen(GraphOrdered, self.hook.safe(lambda _: self._leftovers.free()))
         self.hook.when_off(self.release)
         self.hook.on_removal(lambda: gc.callbacks.remove(callback))
 
@@ -103,7 +110,7 @@ class Relief(Signal):
         if cheap and (self._frozen or debt >= _SMALL_DEBT):
             return True
         # A scheduler that is never idle has to pay for a full collection now and then.
-        turned_over = self._graphs.tasks - self._tasks_at_thaw > _TURNOVER * max(self._most_tasks, _LARGE_TASKS)
+        turned_over = self._steps.tasks - self._tasks_at_thaw > _TURNOVER * max(self._most_tasks, _LARGE_TASKS)
         indebted = (
             debt - self._graphs.last_bytes >= max(_LARGE_DEBT, self._ledger.rss() // 4)
             if debt >= _LARGE_DEBT
@@ -121,11 +128,7 @@ class Relief(Signal):
         self._pause_seconds += now - started
         self._longest_pause = max(self._longest_pause, now - started)
         self._thawed_at, self._rested_at = now, now + _REST_FACTOR * (now - started)
-        self._bytes_at_thaw, self._tasks_at_thaw, self._most_tasks = (
-            self._graphs.nbytes,
-            self._graphs.tasks,
-            tasks,
-        )
+        self._bytes_at_thaw, self._tasks_at_thaw, self._most_tasks = (self._graphs.nbytes, self._steps.tasks, tasks)
 
     def report(self, status: Status) -> None:
         status.values.update(

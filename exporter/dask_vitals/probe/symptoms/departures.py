@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import deque
 from functools import partial
 from itertools import islice
 from time import monotonic
@@ -10,14 +11,13 @@ from typing import Any
 
 from dask_vitals.model import REMOVAL_REASONS, Removal, Status
 from dask_vitals.probe.core.asking import ANSWER_SECONDS, Questions
+from dask_vitals.probe.core.bus import BatchJobLost, Bus, DownloadFailed, WorkerLeft
 from dask_vitals.probe.core.episodes import Episodes
 from dask_vitals.probe.core.owners import owner_of
 from dask_vitals.probe.core.signal import Signal
 from dask_vitals.probe.symptoms.losses import Exit, Group, Note, Result
 from dask_vitals.probe.tables.batch import BatchJobs
 from dask_vitals.probe.tables.worker_memory import WorkerMemory
-from dask_vitals.probe.tables.workers import Workers
-from dask_vitals.probe.taps.gathers import Gathers
 from dask_vitals.probe.taps.retirements import Retirements
 from dask_vitals.text import shorten
 
@@ -39,20 +39,19 @@ class WorkerLossDetector(Signal):
         self,
         scheduler: Any,
         episodes: Episodes,
-        workers: Workers,
         worker_memory: WorkerMemory,
-        gathers: Gathers,
         batch: BatchJobs,
         retirements: Retirements,
+        bus: Bus,
     ) -> None:
         super().__init__()
-        self._worker_memory, self._gathers = worker_memory, gathers
+        self._worker_memory, self._bus = worker_memory, bus
+        self._failed_downloads: deque[tuple[float, Any]] = deque(maxlen=200)
         self._batch, self._retirements = batch, retirements
         self._planned: dict[str, None] = {}  # The addresses of workers that were meant to leave.
         self._to_ask: list[tuple[Exit, int]] = []
         self._scheduler = scheduler
         self._episodes = episodes
-        self._workers = workers
         self._removals: dict[str, float] = dict.fromkeys(REMOVAL_REASONS, 0)
         self._killed = 0
         self._notes: dict[str, Note] = {}
@@ -62,6 +61,7 @@ class WorkerLossDetector(Signal):
 
     def install(self) -> None:
         self._questions = Questions(self._scheduler, self.hook)
+        self._bus.listen(DownloadFailed, lambda failed: self._failed_downloads.append((monotonic(), failed.key)))
 
     def may_have_died(self, address: str) -> bool:
         return address not in self._scheduler.workers and address not in self._planned
@@ -105,7 +105,7 @@ class WorkerLossDetector(Signal):
         if self._scheduler.status.name != "running":
             return
         address, keys, known = event["worker"], event["processing-tasks"], self._scheduler.tasks
-        history = self._worker_memory.of.pop(address, None)
+        history = self._worker_memory.of.get(address)
         note = self._notes.get(address) or Note("")
         if history is not None:
             note.executing = note.executing or [task.key for task in islice(history.worker.executing, _MOST_TASKS)]
@@ -142,7 +142,7 @@ class WorkerLossDetector(Signal):
         if history and gone.nanny and (not planned or note.reason == Removal.TIMEOUT) and len(self._to_ask) < 8:
             gone.awaits_nanny = True
             self._to_ask.append((gone, history.worker.pid))
-        gone.batch_job = self._batch.of_worker.pop(address, None)
+        gone.batch_job = self._batch.of_worker.get(address)
         self._killed += gone.killed
         self._pending.append(gone)
 
@@ -174,8 +174,8 @@ class WorkerLossDetector(Signal):
         if gone.default_reason == Removal.RETIRED and note.reason in (Removal.CLOSED, Removal.SIGNAL):
             note.reason = Removal.RETIRED
         self._removals[note.reason] += 1
-        if note.reason in (Removal.RETIRED, Removal.CLOSED):
-            self._workers.retired += 1
+        self._bus.emit(left := WorkerLeft(planned=note.reason in (Removal.RETIRED, Removal.CLOSED)))
+        if left.planned:
             self._planned[gone.address] = None
             if len(self._planned) > _MOST_NOTES:
                 del self._planned[next(iter(self._planned))]
@@ -187,10 +187,10 @@ class WorkerLossDetector(Signal):
             self._report(group, ongoing=False)
             group = None
         self._groups[memory] = group = group or Group(gone, note.reason)
-        failed = {key for when, key in self._gathers.failed if abs(when - gone.time) < _FETCH_SECONDS}
+        failed = {key for when, key in self._failed_downloads if abs(when - gone.time) < _FETCH_SECONDS}
         group.add(gone, note, [key for key in gone.results if key in failed])
         if gone.batch_job in group.unanswered and gone.batch_job:
-            self._batch.want_ending(gone.batch_job)
+            self._bus.emit(BatchJobLost(gone.batch_job))
 
     def _report(self, group: Group, ongoing: bool) -> None:
         group.id, group.changed = group.id or self._episodes.new_id(), False

@@ -1,85 +1,112 @@
-"""Notices runs in which tasks fail: some of them, or every one from the first on."""
+"""Notices tasks that fail, and counts them against the tasks of the same client that finish."""
 
 from __future__ import annotations
 
+from collections import Counter
+from dataclasses import dataclass, field
+from time import monotonic
+
 from dask_vitals.model import Failures
+from dask_vitals.probe.core.bus import Bus, TaskFailed
 from dask_vitals.probe.core.episodes import Episodes
 from dask_vitals.probe.core.ledger import brief, wall_time
 from dask_vitals.probe.core.signal import Signal
+from dask_vitals.probe.jobs import Jobs
 from dask_vitals.probe.tables.tasks import Tasks
 from dask_vitals.probe.taps.handlers import Handlers
-from dask_vitals.probe.taps.uploads import Uploads
 
 _LEAST_FAILURES = 5
 _ENOUGH_FAILURES = 100
 _REST_SECONDS = 1.0  # This long without work separates two runs.
 _CALM_SECONDS = 60.0
 _PATIENCE_SECONDS = 10.0  # Failures are quick, and the first success may be slow.
+_MOST_CLIENTS, _MOST_SORTS = 8, 50
+
+
+@dataclass
+class _Streak:
+    first: float
+    last: float
+    busy: float  # When its client last had work.
+    tasks: int = 0
+    nbytes: int = 0
+    sorts: Counter[tuple[str, str | None]] = field(default_factory=Counter)  # By prefix and exception.
+    finished: dict[int | None, float] = field(default_factory=dict)  # By job, or under None in the whole cluster.
+    record: Failures | None = None
 
 
 class FailingRuns(Signal):
     name, provides = "failures", "runs in which tasks fail"
 
-    def __init__(self, episodes: Episodes, handlers: Handlers, uploads: Uploads, tasks: Tasks) -> None:
+    def __init__(self, episodes: Episodes, handlers: Handlers, tasks: Tasks, jobs: Jobs, bus: Bus) -> None:
         super().__init__()
-        self._episodes, self._handlers, self._uploads, self._tasks = episodes, handlers, uploads, tasks
-        self._finished = handlers.timers["task-finished"]
-        self._seen = (0, 0)
+        self._episodes, self._handlers, self._tasks, self._jobs = episodes, handlers, tasks, jobs
+        self._finishes = handlers.timers["task-finished"]
+        self._streaks: dict[str | None, _Streak] = {}
+        self._seen = self._finished_at_rest = 0
         self._last_busy = 0.0
-        self._begin()
+        bus.listen(TaskFailed, self.hook.safe(self._failed))
 
     def install(self) -> None:
         if not self._handlers.hook.active:
             raise LookupError("finished tasks are not being counted")
 
-    def _begin(self) -> None:
-        self._finished_before, self._errors_before = self._finished.calls, self._uploads.failed_tasks
-        self._bytes_before = self._uploads.error_bytes
-        self._uploads.failures.clear()
-        self._last_error = 0.0
-        self._first_error: float | None = None
-        self._record: Failures | None = None
+    def _failed(self, failure: TaskFailed) -> None:
+        now = self._last_busy = monotonic()
+        client = failure.client if failure.client in self._streaks or len(self._streaks) < _MOST_CLIENTS else None
+        streak = self._streaks.get(client) or self._streaks.setdefault(client, _Streak(now, now, now))
+        streak.last = streak.busy = now
+        streak.tasks, streak.nbytes = streak.tasks + 1, streak.nbytes + failure.nbytes
+        if (sort := (failure.prefix, failure.exception)) in streak.sorts or len(streak.sorts) < _MOST_SORTS:
+            streak.sorts[sort] += 1
 
     def on_beat(self, now: float) -> None:
-        seen = self._finished.calls, self._uploads.failed_tasks
-        if seen[1] != self._seen[1]:
-            self._last_error = now
-        if seen != self._seen or self._tasks.computing:
-            self._seen, self._last_busy = seen, now
-        errors, over = seen[1] - self._errors_before, now - self._last_busy > _REST_SECONDS
-        if errors and self._first_error is None:
-            self._first_error = now
-        finished = seen[0] - self._finished_before
-        # On a cluster that never rests, a time without errors ends the episode.
-        calm = bool(errors and finished) and now - self._last_error > _CALM_SECONDS
-        if self._first_error is not None:
-            all_failed = errors >= _LEAST_FAILURES and (over or self._is_hopeless(errors, now - self._first_error))
-            if finished or all_failed:
-                self._report(errors, finished, self._first_error, ongoing=not (over or calm))
-        if over or calm:
-            self._begin()
-            self._finished_before -= calm and not over  # The run goes on, and has had its successes.
+        if self._finishes.calls != self._seen or self._tasks.computing:
+            self._seen, self._last_busy = self._finishes.calls, now
+        for client, streak in list(self._streaks.items()):
+            finished = self._count_finished(client, streak, now)
+            # A client that never rests has its episode ended by a time without errors.
+            over = now - streak.busy > _REST_SECONDS or (finished > 0 and now - streak.last > _CALM_SECONDS)
+            is_clear = over or finished * 10 > streak.tasks or self._is_hopeless(streak, now)
+            if is_clear and (finished or streak.tasks >= _LEAST_FAILURES):
+                self._report(client, streak, finished, ongoing=not over)
+            if over:
+                del self._streaks[client]
+        if now - self._last_busy > _REST_SECONDS:
+            self._finished_at_rest = self._seen
 
-    def _is_hopeless(self, errors: int, waited: float) -> bool:
+    def _count_finished(self, client: str | None, streak: _Streak, now: float) -> int:
+        """Where its jobs are not known, every success in the cluster counts."""
+        own = [job for job in self._jobs.jobs if job.client == client] if client and self._jobs.hook.active else []
+        for job in own:
+            if job.computed is None or job.ended > streak.first - _REST_SECONDS:
+                streak.finished[job.id] = job.finished_tasks
+            if job.computed is None:
+                streak.busy = now
+        if not streak.finished.keys() - {None}:
+            streak.finished[None], streak.busy = self._seen - self._finished_at_rest, self._last_busy
+        return round(sum(streak.finished.values()))
+
+    def _is_hopeless(self, streak: _Streak, now: float) -> bool:
         """A few quick failures among many slow tasks say nothing about the rest."""
-        states = self._tasks.states
-        return waited > _PATIENCE_SECONDS and errors >= min(states["processing"] + states["queued"], _ENOUGH_FAILURES)
+        pending = self._tasks.states["processing"] + self._tasks.states["queued"]
+        return now - streak.first > _PATIENCE_SECONDS and streak.tasks >= min(pending, _ENOUGH_FAILURES)
 
-    def _report(self, errors: int, finished: int, first: float, ongoing: bool) -> None:
-        before = self._record
-        if before is None or (before.tasks, bool(before.finished), before.ongoing) != (errors, bool(finished), ongoing):
-            commonest = self._uploads.failures.most_common(1)
-            prefix, client, exception = commonest[0][0] if commonest else (None, None, None)
-            self._record = Failures(
-                id=before.id if before else self._episodes.new_id(),
-                started=before.started if before else wall_time(first),
-                duration=round(self._last_error - first, 3),
-                ongoing=ongoing,
-                tasks=errors,
-                mean_error_bytes=(self._uploads.error_bytes - self._bytes_before) // errors,
-                prefix=brief(prefix, 80),
-                client=brief(client),
-                finished=finished,
-                exception=exception,
-            )
-            self._episodes.put(self._record)
+    def _report(self, client: str | None, streak: _Streak, finished: int, ongoing: bool) -> None:
+        before = streak.record
+        if before and (before.tasks, before.ongoing) == (streak.tasks, ongoing) and finished <= 2 * before.finished:
+            return
+        prefix, exception = streak.sorts.most_common(1)[0][0]
+        streak.record = Failures(
+            id=before.id if before else self._episodes.new_id(),
+            started=before.started if before else wall_time(streak.first),
+            duration=round(streak.last - streak.first, 3),
+            ongoing=ongoing,
+            tasks=streak.tasks,
+            mean_error_bytes=streak.nbytes // streak.tasks,
+            prefix=brief(prefix, 80),
+            client=brief(client),
+            finished=finished,
+            exception=exception,
+        )
+        self._episodes.put(streak.record)

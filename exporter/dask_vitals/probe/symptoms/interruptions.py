@@ -12,7 +12,7 @@ from dask_vitals.probe.core.episodes import Episodes
 from dask_vitals.probe.core.signal import Signal, Tick
 from dask_vitals.probe.tables.batch import BatchJobs
 from dask_vitals.probe.tables.tasks import Tasks
-from dask_vitals.probe.taps.handlers import Timer
+from dask_vitals.probe.taps.handlers import Handlers
 
 _LEAST_NOTICE_SECONDS, _MOST_NOTICE_SECONDS = 45.0, 900.0
 _PACE_SECONDS = 300  # The longest stretch over which the pace is measured.
@@ -42,11 +42,11 @@ class Interruptions(Signal):
     name, provides = "interruptions", "work that is cut short"
 
     def __init__(
-        self, scheduler: Any, run: Run, episodes: Episodes, tasks: Tasks, finishes: Timer, batch: BatchJobs
+        self, scheduler: Any, run: Run, episodes: Episodes, tasks: Tasks, handlers: Handlers, batch: BatchJobs
     ) -> None:
         super().__init__()
         self._scheduler, self._run, self._episodes = scheduler, run, episodes
-        self._tasks, self._finishes, self._batch = tasks, finishes, batch
+        self._tasks, self._finishes, self._batch = tasks, handlers.timers["task-finished"], batch
         self._looks: deque[ProgressSample] = deque(maxlen=_PACE_SECONDS)
         self._latest = ProgressSample(0.0, 0, 0)  # That had work.
         self._warned_of = self._due = 0.0

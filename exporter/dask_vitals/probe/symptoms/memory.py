@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
-from dask_vitals.model import Cause, Floor, MiB, Phase, Status, TimelinePoint
+from dask_vitals.model import Cause, Floor, MiB, Phase, Run, Status, TimelinePoint
+from dask_vitals.probe.core.bus import Bus, WorkGrew
 from dask_vitals.probe.core.episodes import Episodes
-from dask_vitals.probe.core.ledger import Key, Ledger
+from dask_vitals.probe.core.ledger import Ledger
 from dask_vitals.probe.core.loop_timer import BLOCKED_SECONDS, LoopTimer
 from dask_vitals.probe.core.signal import Signal, Tick
+from dask_vitals.probe.core.writer_thread import WriterThread
 from dask_vitals.probe.jobs import Jobs
 from dask_vitals.probe.symptoms.floors import Floors
-from dask_vitals.probe.symptoms.growth import Growth, GrowthShare
+from dask_vitals.probe.symptoms.growth import Growth
 from dask_vitals.probe.symptoms.phases import Phases
 from dask_vitals.probe.symptoms.spikes import SpikeDetector
 from dask_vitals.probe.tables.holders import Holders
@@ -29,15 +30,15 @@ class Memory(Signal):
     name, provides = "memory", "memory spikes and phases"
 
     def __init__(
-        self, scheduler: Any, ledger: Ledger, episodes: Episodes, tasks: Tasks, holders: Holders, threshold: int
+        self, scheduler: Any, ledger: Ledger, episodes: Episodes, tasks: Tasks, holders: Holders, run: Run, bus: Bus
     ) -> None:
         super().__init__()
         self.phase: str = Phase.IDLE
-        self._ledger, self._tasks = ledger, tasks
+        self._ledger, self._tasks, self._bus = ledger, tasks, bus
         self._growth, self._phases = Growth(), Phases(ledger)
         self._rises = SpikeDetector(
             episodes,
-            threshold,
+            run.spike_threshold,
             ledger.rss(),
             monotonic(),
             lambda: (int(holders.held[Cause.MESSAGE_LOG]), len(scheduler.tasks)),
@@ -46,18 +47,12 @@ class Memory(Signal):
     def on_tick(self, tick: Tick) -> None:
         step = tick.memory
         claims, imported = self._growth.share(tick.works, step.high - step.before, tick.now)
-        self._note_baselines(claims, step.before)
+        grown = [c.lasting.work for c in claims.values() if c.open_ended and c.lasting and c.growth > MiB]
+        if grown or self._ledger.baselines:
+            self._bus.emit(WorkGrew(grown, step.before))
         self._rises.tick(tick.now, tick.since, step, claims, imported, self._ledger.shared_process)
         before, self.phase = self.phase, self._phases.tick(tick.now, tick.since, step, claims, self._tasks.computing)
         tick.eventful |= self.phase != before
-
-    def _note_baselines(self, claims: dict[Key, GrowthShare], rss_before: int) -> None:
-        """For a small message that turns out to be a large graph."""
-        ledger = self._ledger
-        grown = [c.lasting.work for c in claims.values() if c.open_ended and c.lasting and c.growth > MiB]
-        if grown or ledger.baselines:
-            known = {work: rss for work, rss in ledger.baselines.items() if work.ended is None}
-            ledger.baselines = dict.fromkeys(grown, rss_before) | known
 
     def report(self, status: Status) -> None:
         self._phases.report(status, monotonic())
@@ -66,10 +61,10 @@ class Memory(Signal):
 class Leaks(Signal):
     name, provides = "leaks", "memory leaks"
 
-    def __init__(self, scheduler: Any, ledger: Ledger, episodes: Episodes, holders: Holders, threshold: int) -> None:
+    def __init__(self, scheduler: Any, ledger: Ledger, episodes: Episodes, holders: Holders, run: Run) -> None:
         super().__init__()
         self._scheduler, self._ledger, self._holders = scheduler, ledger, holders
-        self._floors = Floors(episodes, threshold, monotonic())
+        self._floors = Floors(episodes, run.spike_threshold, monotonic())
         self._due = 0.0
 
     def on_tick(self, tick: Tick) -> None:
@@ -89,11 +84,11 @@ class Timeline(Signal):
         loop_timer: LoopTimer,
         workers: Workers,
         jobs: Jobs,
-        post: Callable[[TimelinePoint], None],
+        writer_thread: WriterThread,
     ) -> None:
         super().__init__()
-        self._workers, self._jobs = workers, jobs
-        self._scheduler, self._memory, self._loop_timer, self._post = scheduler, memory, loop_timer, post
+        self._workers, self._jobs, self._post = workers, jobs, writer_thread.post_point
+        self._scheduler, self._memory, self._loop_timer = scheduler, memory, loop_timer
         self._last = TimelinePoint(0.0, 0, Phase.IDLE, 0, 0.0)
 
     def on_tick(self, tick: Tick) -> None:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import threading
 from collections import Counter, deque
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from dask_vitals.model import FOREIGN_CODE, SERIALISATION, Overload, Place, Run
+from dask_vitals.model import FOREIGN_CODE, SERIALISATION, Overload, Phase, Place, Run
+from dask_vitals.probe.core.bus import Bus, PageRequested
 from dask_vitals.probe.core.episodes import Episodes
 from dask_vitals.probe.core.ledger import wall_time
 from dask_vitals.probe.core.loop_timer import LoopTimer
@@ -16,22 +16,37 @@ from dask_vitals.probe.core.stacks import Places, foreign_function, stacks
 from dask_vitals.probe.tables.progress import Progress
 from dask_vitals.probe.taps.handlers import Handlers
 from dask_vitals.probe.taps.waiting import Waiting
+from dask_vitals.text import printable
 
 _BUSY_SHARE = 0.55
 _WINDOW_SECONDS = 4.0
 _REPORT_SECONDS = 2.0
 _LONG_WORK_SECONDS = 2.0
+_LONGEST_DIP_SECONDS = 10.0
+_MOST_NAMES = 50
 
 
 @dataclass(frozen=True)
 class _Counts:
-    time: float
-    busy: float
     finished: int
     finishing: float
     requests: Counter[str]
     request_seconds: float
-    pages: Counter[str]
+
+
+@dataclass
+class _Period:
+    """Its seconds leave out those that belong to an incident of another kind."""
+
+    started: float
+    first: _Counts
+    seconds: float = 0.0
+    busy: float = 0.0
+    calm: float = 0.0  # Since the loop was last seen busy.
+    samples: Counter[str] = field(default_factory=Counter)
+    foreign: Counter[str] = field(default_factory=Counter)
+    pages: Counter[str] = field(default_factory=Counter)
+    record: Overload | None = None
 
 
 class Overloads(Signal):
@@ -46,86 +61,107 @@ class Overloads(Signal):
         waiting: Waiting,
         handlers: Handlers,
         progress: Progress,
+        bus: Bus,
     ) -> None:
         super().__init__()
         self._scheduler, self._run, self._episodes = scheduler, run, episodes
         self._loop_timer, self._waiting, self._handlers, self._progress = loop_timer, waiting, handlers, progress
-        self._loop_thread = threading.get_ident()
-        self._recent: deque[tuple[float, float]] = deque()
-        self._first: _Counts | None = None
-        self._samples: Counter[str] = Counter()
-        self._foreign: Counter[str] = Counter()
-        self._record: Overload | None = None
+        self._recent: deque[tuple[float, float, float]] = deque()  # Each tick's end, length and busy time.
+        self._busy_before = 0.0
+        self._period: _Period | None = None
+        bus.listen(PageRequested, self._count_page)
 
     def install(self) -> None:
         self._places = Places(self._scheduler)
 
-    def _busy_seconds(self) -> float:
-        return self._waiting.busy_seconds() if self._waiting.is_measured else self._loop_timer.cpu_seconds
+    def _count_page(self, request: PageRequested) -> None:
+        if period := self._period:
+            _count(period.pages, printable(request.path, 40))
 
     def on_tick(self, tick: Tick) -> None:
-        recent, busy = self._recent, self._busy_seconds()
-        # One long block, or one large graph or upload, is an incident of another kind.
-        blocked = max(self._loop_timer.lag(), tick.now - tick.since) >= self._run.stall_threshold
-        lasting = (work for work in tick.works if work.ended is None and tick.now - work.started > _LONG_WORK_SECONDS)
-        if blocked or any(work.phase or work.notable for work in lasting):
-            recent.clear()
-        recent.append((tick.now, busy))
-        while len(recent) > 2 and tick.now - recent[1][0] >= _WINDOW_SECONDS:
-            recent.popleft()
-        elapsed = tick.now - recent[0][0]
-        if elapsed < 1 or busy - recent[0][1] < _BUSY_SHARE * elapsed:
-            self._end()
+        total = self._waiting.busy_seconds() if self._waiting.is_measured else self._loop_timer.cpu_seconds
+        seconds, busy, self._busy_before = tick.now - tick.since, total - self._busy_before, total
+        if (since := self._excused_since(tick)) is not None:
+            self._take_back(since)
             return
-        self._first = self._first or self._counts(tick.now)
-        self._sample()
-        lasted = tick.now - self._first.time
-        if lasted >= (self._record.duration + _REPORT_SECONDS if self._record else self._run.stuck_threshold):
-            self._report(self._first, self._counts(tick.now))
+        recent = self._recent
+        recent.append((tick.now, seconds, busy))
+        while (elapsed := sum(length for _, length, _ in recent)) - recent[0][1] >= _WINDOW_SECONDS:
+            recent.popleft()
+        is_busy = elapsed >= 1 and sum(part for _, _, part in recent) >= _BUSY_SHARE * elapsed
+        if self._period is None:
+            self._period = _Period(wall_time(tick.now), self._counts()) if is_busy else None
+        elif is_busy:
+            self._extend(self._period, seconds, busy)
+        else:
+            self._period.calm += seconds
+            if self._period.calm > min(_LONGEST_DIP_SECONDS, self._period.seconds / 4):
+                self._end(self._period)
 
-    def _counts(self, now: float) -> _Counts:
+    def _excused_since(self, tick: Tick) -> float | None:
+        """One long block, or one large graph or transfer, is an incident of another kind."""
+        blocked = max(self._loop_timer.lag(), tick.now - tick.since)
+        starts = [tick.now - blocked] if blocked >= self._run.stall_threshold else []
+        for work in tick.works:
+            is_large = work.notable or work.phase == Phase.GRAPH_BUILD
+            if is_large and work.ended is None and tick.now - work.started > _LONG_WORK_SECONDS:
+                starts.append(work.started)
+        return min(starts, default=None)
+
+    def _take_back(self, since: float) -> None:
+        while self._recent and self._recent[-1][0] >= since:
+            _, seconds, busy = self._recent.pop()
+            if period := self._period:
+                period.seconds, period.busy = max(0.0, period.seconds - seconds), max(0.0, period.busy - busy)
+
+    def _extend(self, period: _Period, seconds: float, busy: float) -> None:
+        period.seconds, period.busy, period.calm = period.seconds + seconds, period.busy + busy, 0.0
+        self._sample(period)
+        due = period.record.duration + _REPORT_SECONDS if period.record else self._run.stuck_threshold
+        if period.seconds >= due:
+            self._report(period, self._counts())
+
+    def _counts(self) -> _Counts:
         finished, polls = self._handlers.timers["task-finished"], self._handlers.polls
         requests = Counter({op: timer.calls for op, timer in polls.items()})
-        seconds = sum(timer.seconds for timer in polls.values())
-        pages = Counter(dict.copy(self._waiting.pages))
-        return _Counts(now, self._busy_seconds(), finished.calls, finished.seconds, requests, seconds, pages)
+        return _Counts(finished.calls, finished.seconds, requests, sum(timer.seconds for timer in polls.values()))
 
-    def _sample(self) -> None:
-        stack = stacks().get(self._loop_thread, [])
+    def _sample(self, period: _Period) -> None:
+        stack = stacks().get(self._loop_timer.thread, [])
         place, subject = self._places.of(stack)
         if subject is not None and (subject == SERIALISATION or subject in self._handlers.polls):
             place = subject  # Timers miss what a coroutine does, and samples do not.
         if place != Place.DASHBOARD and (function := foreign_function(stack)):
             place = FOREIGN_CODE
-            if len(self._foreign) < 20 or function in self._foreign:
-                self._foreign[function] += 1
-        self._samples[place] += 1
+            _count(period.foreign, function)
+        period.samples[place] += 1
 
-    def _report(self, first: _Counts, last: _Counts) -> None:
-        share = round((last.busy - first.busy) / (last.time - first.time), 3)
-        self._record = Overload(
-            id=self._record.id if self._record else self._episodes.new_id(),
-            started=self._record.started if self._record else wall_time(first.time),
-            duration=round(last.time - first.time, 3),
+    def _report(self, period: _Period, last: _Counts) -> None:
+        first, before = period.first, period.record
+        period.record = Overload(
+            id=before.id if before else self._episodes.new_id(),
+            started=period.started,
+            duration=round(period.seconds, 3),
             ongoing=True,
-            busy_seconds=round(last.busy - first.busy, 3),
-            samples=dict(self._samples),
+            busy_seconds=round(period.busy, 3),
+            samples=dict(period.samples),
             finished_tasks=last.finished - first.finished,
             finishing_seconds=round(last.finishing - first.finishing, 3),
             requests=dict((last.requests - first.requests).most_common(4)),
             request_seconds=round(last.request_seconds - first.request_seconds, 3),
-            pages=dict((last.pages - first.pages).most_common(3)),
+            pages=dict(Counter(dict.copy(period.pages)).most_common(3)),  # The loop's thread adds to it.
             prefix=self._progress.largest,
-            busiest=max(share, self._record.busiest if self._record else 0.0),
-            foreign_function=self._foreign.most_common(1)[0][0] if self._foreign else None,
+            busiest=max(round(period.busy / period.seconds, 3), before.busiest if before else 0.0),
+            foreign_function=period.foreign.most_common(1)[0][0] if period.foreign else None,
         )
-        self._episodes.put(self._record)
+        self._episodes.put(period.record)
 
-    def _end(self) -> None:
-        if self._first is None:
-            return
-        if self._record is not None:
-            self._episodes.put(replace(self._record, ongoing=False))
-        self._first = self._record = None
-        self._samples.clear()
-        self._foreign.clear()
+    def _end(self, period: _Period) -> None:
+        self._period = None
+        if period.record is not None:
+            self._episodes.put(replace(period.record, ongoing=False))
+
+
+def _count(counter: Counter[str], name: str) -> None:
+    if name in counter or len(counter) < _MOST_NAMES:
+        counter[name] += 1

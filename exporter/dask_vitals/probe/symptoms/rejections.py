@@ -11,7 +11,6 @@ from dask_vitals.model import Rejection
 from dask_vitals.probe.core.episodes import Episodes
 from dask_vitals.probe.core.ledger import brief, current_work
 from dask_vitals.probe.core.signal import Signal
-from dask_vitals.probe.taps.graphs import Graphs
 
 _QUIET_SECONDS = 10.0
 _MOST_OPEN = 8
@@ -20,9 +19,9 @@ _MOST_OPEN = 8
 class Rejections(Signal):
     name, provides = "rejections", "graphs that the scheduler cannot load"
 
-    def __init__(self, episodes: Episodes, graphs: Graphs) -> None:
+    def __init__(self, episodes: Episodes) -> None:
         super().__init__()
-        self._episodes, self._graphs = episodes, graphs
+        self._episodes = episodes
         self._open: dict[tuple[str | None, ...], tuple[Rejection, float]] = {}
 
     def on_event(self, topic: str, event: dict[str, Any]) -> None:
@@ -30,7 +29,7 @@ class Rejections(Signal):
             return
         # The event has no detail, but Dask logs it while it handles the exception.
         error, work = sys.exc_info()[1], current_work.get()
-        if error is None or work is None or error.args == (self._graphs.refusal,):
+        if error is None or work is None or error.args == (work.refusal,):
             return
         error = error.__cause__ or error
         module = brief(error.name, 80) if isinstance(error, ImportError) else None

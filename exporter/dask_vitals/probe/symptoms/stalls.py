@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections import defaultdict
-from collections.abc import Callable
+from collections import defaultdict, deque
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,17 +16,20 @@ from dask_vitals.model import (
     SERIALISATION,
     Activity,
     Place,
+    Run,
     Share,
     Source,
     Stall,
     Status,
 )
+from dask_vitals.probe.core.bus import Bus, LoopBlocked
 from dask_vitals.probe.core.episodes import Episodes
 from dask_vitals.probe.core.ledger import Ledger, Snapshot, brief, wall_time
 from dask_vitals.probe.core.loop_timer import BLOCKED_SECONDS, LoopTimer
 from dask_vitals.probe.core.signal import Signal, Tick
 from dask_vitals.probe.core.stacks import Places, describe, stacks
-from dask_vitals.probe.taps.handlers import Timer
+from dask_vitals.probe.taps.garbage import Garbage
+from dask_vitals.probe.taps.handlers import Handlers
 
 _WAKINGS_PER_SECOND = 100
 _DARK_SECONDS = 0.5  # A tick this long means that the watcher could not run either.
@@ -71,19 +73,19 @@ class Stalls(Signal):
         ledger: Ledger,
         episodes: Episodes,
         loop_timer: LoopTimer,
-        timers: dict[str, Timer],
-        gc_seconds: Callable[[], float],
-        threshold: float,
+        handlers: Handlers,
+        garbage: Garbage,
+        run: Run,
+        bus: Bus,
     ) -> None:
         super().__init__()
         self.number = 1  # Of the present or next stall.
         self.blocked: dict[str, float] = dict.fromkeys(Place, 0.0)
         self._scheduler, self._ledger = scheduler, ledger
-        self._episodes = episodes
-        self._loop_timer = loop_timer
-        self._timers = timers
-        self._gc_seconds = gc_seconds
-        self._threshold = threshold
+        self._episodes, self._loop_timer, self._timers = episodes, loop_timer, handlers.timers
+        self._gc_seconds, self._threshold = garbage.seconds, run.stall_threshold
+        self._gaps: deque[LoopBlocked] = deque(maxlen=1000)
+        bus.listen(LoopBlocked, self._gaps.append)
         self._loop_thread, self._loop_native_id = threading.get_ident(), threading.get_native_id()
         self._loop_clock = process.thread_clock(self._loop_thread)
         self._cpu_cgroup = cgroup.find("cpu")
@@ -100,11 +102,11 @@ class Stalls(Signal):
         loop_cpu = process.thread_seconds(self._loop_clock)
         clocks = Clocks(now, self._gc_seconds(), time.process_time(), loop_cpu, faults, tick.switches)
         before, self._before = self._before or clocks, clocks
-        due, gaps = self._loop_timer.due, self._loop_timer.gaps
-        while gaps:
-            start, end = gaps.popleft()
-            self._account(start, end, before, clocks, works, over=True)
-            self._ended_start, self._current = start, None
+        due = self._loop_timer.due
+        while self._gaps:
+            gap = self._gaps.popleft()
+            self._account(gap.start, gap.end, before, clocks, works, over=True)
+            self._ended_start, self._current = gap.start, None
         if now - due >= BLOCKED_SECONDS and due > self._ended_start:
             self._account(due, now, before, clocks, works, over=False)
         self._tasks = len(self._scheduler.tasks)

@@ -28,13 +28,17 @@ class StarvedPeriod:
         self.seconds = 0.0
         self.pairs: Counter[tuple[str, str]] = Counter()
         self.blockers: set[Any] = set()  # The keys of the less urgent tasks, until there are enough.
-        self.is_sustained = self.under_pressure = self.shuffling = False
+        self.is_sustained = self.under_pressure = self.shuffling = self.pinned = False
 
     def add_blockers(self, tasks: list[Any], slots: int) -> None:
         """A few that were handed out just before the queue filled are soon done, however slow the machine."""
         if not self.is_sustained:
             self.blockers.update(task.key for task in tasks)
             self.is_sustained = len(self.blockers) >= _rounds_of(slots)
+
+
+def _is_pinned(task: Any) -> bool:
+    return bool(task.worker_restrictions or task.host_restrictions or task.resource_restrictions)
 
 
 def _rounds_of(slots: int) -> int:
@@ -74,6 +78,7 @@ class Queue(Signal):
             period.pairs[waiting, Counter(task.prefix.name for task in blocking).most_common(1)[0][0]] += 1
             period.add_blockers(blocking, slots)
             period.under_pressure |= self._workers.under_pressure
+            period.pinned |= all(map(_is_pinned, blocking))
             period.shuffling |= bool(self._shuffles())
             self._report(period, ongoing=True)
         elif period and now - period.last_seen > _QUIET_SECONDS:
@@ -110,6 +115,7 @@ class Queue(Signal):
                 running_prefix=brief(running, 80) or "",
                 under_pressure=period.under_pressure,
                 shuffling=period.shuffling,
+                pinned=period.pinned,
             )
             self._episodes.put(record)
 

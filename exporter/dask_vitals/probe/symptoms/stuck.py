@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from time import monotonic
 
-from dask_vitals.model import PendingWork, Shape, Status, StuckEpisode
+from dask_vitals.model import PendingWork, Run, Shape, Status, StuckEpisode
 from dask_vitals.probe.core.episodes import Episodes
 from dask_vitals.probe.core.ledger import wall_time
 from dask_vitals.probe.core.loop_timer import LoopTimer
@@ -43,9 +43,10 @@ def _was_given_up(before: PendingWork, now: PendingWork) -> bool:
 class StuckDetector(Signal):
     name, provides = "standstills", "work that is stuck"
 
-    def __init__(self, episodes: Episodes, loop_timer: LoopTimer, threshold: float, finder: PendingWorkFinder) -> None:
+    def __init__(self, episodes: Episodes, loop_timer: LoopTimer, run: Run, finder: PendingWorkFinder) -> None:
         super().__init__()
-        self._episodes, self._loop_timer, self._threshold, self._finder = episodes, loop_timer, threshold, finder
+        self._episodes, self._loop_timer, self._finder = episodes, loop_timer, finder
+        self._threshold = run.stuck_threshold
         self._watches: dict[str, _Watch] = {}
         self.pending: dict[str, PendingWork] = {}
         self._longest: dict[str, float] = {}

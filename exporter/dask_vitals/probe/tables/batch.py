@@ -13,6 +13,7 @@ from typing import Any
 from dask_vitals.host import slurm
 from dask_vitals.model import Ending, Run, Status
 from dask_vitals.probe.core.asking import Questions
+from dask_vitals.probe.core.bus import BatchJobLost, Bus
 from dask_vitals.probe.core.signal import Signal
 
 _RARELY_SECONDS, _OFTEN_SECONDS = 900.0, 60.0  # An administrator can extend a job, and squeue is shared by all.
@@ -25,7 +26,7 @@ _QUESTION = {"function": pickle.dumps(os.path.expandvars), "args": pickle.dumps(
 class BatchJobs(Signal):
     name, provides = "batch_jobs", "walltimes"
 
-    def __init__(self, scheduler: Any, run: Run) -> None:
+    def __init__(self, scheduler: Any, run: Run, bus: Bus) -> None:
         super().__init__()
         self.walltime = 0.0
         self.of_worker: dict[str, str] = {}
@@ -35,6 +36,7 @@ class BatchJobs(Signal):
         self._newcomers: deque[str] = deque(maxlen=_MOST_KEPT)
         self._wanted: deque[str] = deque(maxlen=_MOST_KEPT)
         self._woken, self._stopped = threading.Event(), False
+        bus.listen(BatchJobLost, lambda lost: self.want_ending(lost.job))
 
     def install(self) -> None:
         if self._own and (end := os.environ.get("SLURM_JOB_END_TIME", "")).isdecimal():

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any
 
 from dask_vitals.model import HOLDERS, Cause, Status, costs
+from dask_vitals.probe.core import internals
 from dask_vitals.probe.core.signal import Signal
 from dask_vitals.probe.core.sizes import estimate
 from dask_vitals.probe.core.slicing import Walk
@@ -66,11 +67,11 @@ class Holders(Signal):
         total = yield from _weigh(self._table("publish", "datasets").values())
         total += yield from _weigh(self._table("variables", "variables").values())
         for queue in list(islice(self._table("queues", "queues").values(), _MOST_ITEMS)):
-            total += yield from _weigh(queue._queue, most=50)
+            total += yield from _weigh(internals.queue_items(queue), most=50)
         return total
 
     def _logs(self) -> Generator[None, None, int]:
-        topics = self._scheduler._broker._topics
+        topics = internals.event_topics(self._scheduler)
         sample, total = list(islice(reversed(topics.values()), _MOST_ITEMS)), 0
         for topic in sample:
             total += yield from _weigh(topic.events, _EVENTS_PER_TOPIC, newest=True)

@@ -6,6 +6,7 @@ import heapq
 from typing import Any
 
 from dask_vitals.model import Status
+from dask_vitals.probe.core import internals
 from dask_vitals.probe.core.signal import Signal
 from dask_vitals.probe.core.slicing import Walk, batches
 from dask_vitals.text import printable
@@ -32,7 +33,7 @@ class Progress(Signal):
                 if prefix.groups:
                     states = prefix.states
                     done = states["memory"] + states["released"] + states["forgotten"]
-                    figures = len(prefix), done, prefix._all_durations_us.get("compute", 0) / 1e6
+                    figures = len(prefix), done, internals.microseconds(prefix).get("compute", 0) / 1e6
                     heapq.heappush(largest, (len(prefix), prefix.name, figures))
                     if len(largest) > _NAMED:
                         other = [a + b for a, b in zip(other, heapq.heappop(largest)[2], strict=True)]

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from distributed import SpecCluster
-
 from dask_vitals.model import Status
+from dask_vitals.probe.core import internals
+from dask_vitals.probe.core.bus import Bus, WorkerLeft
 from dask_vitals.probe.core.signal import Signal
 from dask_vitals.probe.core.slicing import Walk, batches
+from dask_vitals.settings import Settings
 
 _TYPES = ("managed", "unmanaged", "spilled")
 
@@ -23,19 +24,23 @@ def memory_of(worker: Any) -> tuple[int, int, int]:
 class Workers(Signal):
     name, provides = "workers", "workers' memory and threads"
 
-    def __init__(self, scheduler: Any, expected: int | None) -> None:
+    def __init__(self, scheduler: Any, settings: Settings, bus: Bus) -> None:
         super().__init__()
-        self.retired = 0  # Since the number requested last changed or was reached.
+        self._retired = 0  # Since the number requested last changed or was reached.
         self.under_pressure = False
-        self.rss = 0
+        self.rss = self.paused = 0
         self.more_are_coming = False
         self._scheduler = scheduler
-        self._expected = expected
+        self._expected = settings.expected_workers
         self._planned: int | None = None
         self._spilled: dict[str, int] = {}
         self._spill_total = 0
         self._values: dict[str, float] = {}
         self._tables: dict[str, dict[str, float]] = {}
+        bus.listen(WorkerLeft, self._left)
+
+    def _left(self, left: WorkerLeft) -> None:
+        self._retired += left.planned
 
     def walk(self) -> Walk:
         totals, worst, worst_rank = [0, 0, 0], (0, 0, 0), (0.0, 0)
@@ -58,7 +63,7 @@ class Workers(Signal):
                 spill += max(0, memory[2] - self._spilled.get(worker.address, memory[2]))
             yield
         self._spilled, self._spill_total = spilled, self._spill_total + spill
-        self.under_pressure, self.rss = bool(paused or spill), totals[0] + totals[1]
+        self.under_pressure, self.rss, self.paused = bool(paused or spill), totals[0] + totals[1], paused
         values: dict[str, float] = {
             "workers_paused": paused,
             "worker_threads": threads,
@@ -81,14 +86,14 @@ class Workers(Signal):
     def _requested(self, connected: int) -> int | None:
         planned = self._expected
         try:
-            for cluster in list(SpecCluster._instances) if planned is None else ():
+            for cluster in list(internals.clusters_in_process()) if planned is None else ():
                 if getattr(cluster, "scheduler", None) is self._scheduler:
                     planned = len(cluster.plan)
         except RuntimeError:  # The user's thread is scaling it just now.
             planned = self._planned
         if planned != self._planned or connected >= (planned or 0):
-            self._planned, self.retired = planned, 0
-        return None if planned is None else max(0, planned - self.retired)
+            self._planned, self._retired = planned, 0
+        return None if planned is None else max(0, planned - self._retired)
 
     def report(self, status: Status) -> None:
         status.values.update(self._values)

@@ -7,6 +7,7 @@ from collections import deque
 from typing import Any
 
 from dask_vitals.model import CLIENT_TOPIC, NEWS_TOPIC, Episode, Run, Status
+from dask_vitals.probe.core.bus import Bus, CallerIdentified, EpisodeChanged
 from dask_vitals.probe.core.episodes import Episodes
 from dask_vitals.probe.core.ledger import Ledger
 from dask_vitals.probe.core.owners import WORKER_CLIENT
@@ -15,20 +16,19 @@ from dask_vitals.probe.core.slicing import Walk
 from dask_vitals.recording import codec
 from dask_vitals.text import code, given_name, printable
 
-_MOST_REMEMBERED = 500
-
 
 class Callers(Signal):
     name, provides = "callers", "who an unnamed client is, or warns watched clients"
 
-    def __init__(self, scheduler: Any, run: Run, ledger: Ledger, episodes: Episodes) -> None:
+    def __init__(self, scheduler: Any, run: Run, ledger: Ledger, episodes: Episodes, bus: Bus) -> None:
         super().__init__()
         self.watched: dict[str, None] = {}
         self._scheduler, self._run, self._ledger, self._episodes = scheduler, run, ledger, episodes
+        self._bus = bus
         self._changed: deque[Episode] = deque(maxlen=100)
 
     def install(self) -> None:
-        self._episodes.on_put = self._changed.append  # It may be called on the watcher thread.
+        self._bus.listen(EpisodeChanged, lambda changed: self._changed.append(changed.episode))  # On any thread.
 
     def on_event(self, topic: str, event: dict[str, Any]) -> None:
         client = str(event.get("client"))
@@ -38,9 +38,8 @@ class Callers(Signal):
         self.tell(client, run=codec.encode(self._run))
         if not given_name(client) and not client.startswith(WORKER_CLIENT):
             script, user, host = (str(event.get(part)) for part in ("script", "user", "host"))
-            self._episodes.callers[client] = f"{code(script, 40)} ({printable(user, 30)} on {printable(host, 40)})"
-            if len(self._episodes.callers) > _MOST_REMEMBERED:
-                del self._episodes.callers[next(iter(self._episodes.callers))]
+            description = f"{code(script, 40)} ({printable(user, 30)} on {printable(host, 40)})"
+            self._bus.emit(CallerIdentified(client, description))
 
     def tell(self, client: str, **news: Any) -> None:
         self._scheduler.client_send(client, {"op": "event", "topic": NEWS_TOPIC, "event": (time.time(), news)})

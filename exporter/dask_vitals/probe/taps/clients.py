@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from time import monotonic
 from typing import Any
 
-from dask_vitals.model import CLIENT_TOPIC, RELAYED, ClientWait, Phase, Source, Stage, Status
+from dask_vitals.model import CLIENT_TOPIC, RELAYED, ClientWait, Phase, Run, Source, Stage, Status
 from dask_vitals.probe.core.episodes import Episodes
 from dask_vitals.probe.core.ledger import Ledger, Snapshot, Work, brief, wall_time
 from dask_vitals.probe.core.origins import origin_of
@@ -34,9 +34,14 @@ def _amount(value: Any) -> float:
 class Clients(Signal):
     name, provides = "clients", "slow clients and the lines that they call from"
 
-    def __init__(self, scheduler: Any, ledger: Ledger, episodes: Episodes, threshold: float) -> None:
+    def __init__(self, scheduler: Any, ledger: Ledger, episodes: Episodes, run: Run) -> None:
         super().__init__()
-        self._scheduler, self._ledger, self._episodes, self._threshold = scheduler, ledger, episodes, threshold
+        self._scheduler, self._ledger, self._episodes, self._threshold = (
+            scheduler,
+            ledger,
+            episodes,
+            run.stall_threshold,
+        )
         self._building: dict[str, Building] = {}
 
     def on_event(self, topic: str, event: dict[str, Any]) -> None:

@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
+from dask_vitals.probe.core import internals
+from dask_vitals.probe.core.bus import Bus
 from dask_vitals.probe.core.hooks import Hook
 from dask_vitals.probe.core.signal import Signal
 
 Listener = Callable[[str, dict[str, Any]], object]
 _OF_EACH_CALL = ("update-graph", "update_graph", "gather")
+
+
+@dataclass(slots=True)
+class Logged:
+    topic: str
+    event: dict[str, Any]
 
 
 def _is_routine(event: dict[str, Any]) -> bool:
@@ -20,7 +29,7 @@ def _is_routine(event: dict[str, Any]) -> bool:
 
 def listen(scheduler: Any, hook: Hook, listener: Listener) -> None:
     """Call the listener for each dict that is logged, with its first topic. Those of each sound call are left out."""
-    broker = scheduler._broker
+    broker = internals.broker(scheduler)
     original, heard = broker.publish, hook.safe(listener)
 
     def publish(topics: Any, msg: Any) -> Any:
@@ -34,9 +43,9 @@ def listen(scheduler: Any, hook: Hook, listener: Listener) -> None:
 class Events(Signal):
     name, provides = "events", "lost workers, rejected graphs and what watched clients say"
 
-    def __init__(self, scheduler: Any, listener: Listener) -> None:
+    def __init__(self, scheduler: Any, bus: Bus) -> None:
         super().__init__()
-        self._scheduler, self._listener = scheduler, listener
+        self._scheduler, self._bus = scheduler, bus
 
     def install(self) -> None:
-        listen(self._scheduler, self.hook, self._listener)
+        listen(self._scheduler, self.hook, lambda topic, event: self._bus.emit(Logged(topic, event)))

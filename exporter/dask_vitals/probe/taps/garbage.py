@@ -5,11 +5,13 @@ from __future__ import annotations
 import gc
 import time
 from bisect import bisect_left
-from collections.abc import Callable
+from functools import partial
 from time import monotonic
 
 from dask_vitals.model import GC_BUCKETS, Collection, Histogram, Status
 from dask_vitals.probe.core.signal import Signal
+from dask_vitals.probe.core.writer_thread import WriterThread
+from dask_vitals.recording import layout
 
 _SLOW_SECONDS = 0.02
 
@@ -27,10 +29,10 @@ class Garbage(Signal):
 
     name, provides = "gc", "garbage collections"
 
-    def __init__(self, publish: Callable[[Collection], None]) -> None:
+    def __init__(self, writer_thread: WriterThread) -> None:
         super().__init__()
         self._generations = [Generation(oldest=number == 2) for number in range(3)]
-        self._publish = publish
+        self._publish = partial(writer_thread.write_now, layout.COLLECTION)
         self._started = 0.0
         self._stats_before = gc.get_stats()
 

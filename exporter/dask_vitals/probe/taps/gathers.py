@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import inspect
-from collections import deque
-from collections.abc import Callable
 from functools import partial
 from itertools import islice
-from time import monotonic
 from typing import Any
 
 from dask_vitals.model import Contents, ObjectSummary, Phase, Source, Stage
 from dask_vitals.model.costs import LARGE_MESSAGE
+from dask_vitals.probe.core.bus import Bus, DownloadFailed, DownloadStarted, ResultRequested
 from dask_vitals.probe.core.ledger import Ledger, Work, brief, current_work
 from dask_vitals.probe.core.signal import Signal
 from dask_vitals.probe.core.sizes import serialized_bytes
@@ -30,15 +28,9 @@ def _host(address: str) -> str:
 class Gathers(Signal):
     name, provides = "gather", "result downloads"
 
-    def __init__(self, scheduler: Any, ledger: Ledger, wire: Wire) -> None:
+    def __init__(self, scheduler: Any, ledger: Ledger, wire: Wire, bus: Bus) -> None:
         super().__init__()
-        self._scheduler = scheduler
-        self._ledger = ledger
-        self._wire = wire
-        self.check: Callable[[Work, Any], str | None] | None = None
-        self.failed: deque[tuple[float, Any]] = deque(maxlen=200)  # When a key could not be fetched.
-        self.downloads: deque[tuple[Any, Work]] | None = None  # Each with its first key.
-        self.refusal: Callable[[Work], str | None] = lambda work: None
+        self._scheduler, self._ledger, self._wire, self._bus = scheduler, ledger, wire, bus
 
     def install(self) -> None:
         hook, original = self.hook, self._scheduler.handlers["gather"]
@@ -50,11 +42,11 @@ class Gathers(Signal):
             if serializers is not None:
                 kwargs["serializers"] = serializers
             try:
-                if not (work and self.check and self.check(work, kwargs["keys"])):
+                if not (work and work.refusal):
                     reply = await original(**kwargs)
-                if work and self.check and (refusal := self.refusal(work)):
+                if work and work.refusal:
                     reply = None  # The log keeps the traceback, and with it this frame.
-                    raise MemoryError(refusal)
+                    raise MemoryError(work.refusal)
                 return reply
             finally:
                 if work is not None:
@@ -71,8 +63,9 @@ class Gathers(Signal):
         work = self._ledger.begin_light(*_GATHER)
         work.identifier = identifier
         current_work.set(work)
-        if self.downloads is not None:
-            self.downloads.append((next(iter(message["keys"]), None), work))
+        self._bus.emit(DownloadStarted(next(iter(message["keys"]), None), work))
+        if ResultRequested in self._bus.listeners:
+            self._bus.refusal(ResultRequested(work, message["keys"]))
         return work
 
     def _identify(self, comm: Any, keys: Any, work: Work) -> None:
@@ -104,7 +97,8 @@ class Gathers(Signal):
 
     def _left(self, work: Work, comm: Any, reply: Any) -> None:
         if type(reply) is dict and "keys" in reply:
-            self.failed.extend((monotonic(), key) for key in islice(reply["keys"], _KEYS_TO_ASK))
+            for key in islice(reply["keys"], _KEYS_TO_ASK):
+                self._bus.emit(DownloadFailed(key))
         tap = self._wire.tap_of(comm)
         if tap is not None and reply and work.identifier:
             # The wire would have identified it, had it been large.
@@ -112,7 +106,7 @@ class Gathers(Signal):
                 work.small_bytes = serialized_bytes(next(iter(results.values()))) * len(results)
             self._ledger.end_light(work)
             return
-        if tap is not None and work.nbytes >= LARGE_MESSAGE and not self.refusal(work):
+        if tap is not None and work.nbytes >= LARGE_MESSAGE and not work.refusal:
             self._wire.hold(tap, work)
             return
         try:

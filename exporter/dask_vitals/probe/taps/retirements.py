@@ -43,5 +43,5 @@ class Retirements(Signal):
                     self._asked[worker.address] = now
 
     def was_planned(self, address: str) -> bool:
-        asked = self._asked.pop(address, None)
+        asked = self._asked.get(address)
         return asked is not None and monotonic() - asked < _VALID_SECONDS

@@ -5,8 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 
-from distributed import Client, SpecCluster, Worker
-
+from dask_vitals.probe.core import internals
 from dask_vitals.probe.core.ledger import Ledger
 from dask_vitals.probe.core.signal import Signal
 from dask_vitals.probe.core.slicing import Walk
@@ -33,6 +32,10 @@ class Sharing(Signal):
             return
         with contextlib.suppress(RuntimeError):  # Another thread is making one just now.
             # Closed ones stay in these sets until they are collected.
-            guests = [*Client._instances, *Worker._instances, *SpecCluster._instances]
+            guests = [
+                *internals.clients_in_process(),
+                *internals.workers_in_process(),
+                *internals.clusters_in_process(),
+            ]
             states = (getattr(guest, "status", "closed") for guest in guests)
             self._ledger.shared_process = any(getattr(state, "name", state) != "closed" for state in states)

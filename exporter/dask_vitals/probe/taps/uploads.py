@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 import os
 import re
-from collections import Counter
 from typing import Any
 
 from dask_vitals.model import Contents, ObjectSummary, Source
 from dask_vitals.model.costs import LARGE_MESSAGE
+from dask_vitals.probe.core.bus import Bus, TaskFailed
 from dask_vitals.probe.core.hooks import Hook
 from dask_vitals.probe.core.ledger import Ledger, Work, current_work
 from dask_vitals.probe.core.owners import only_client, owner_of
@@ -21,21 +21,16 @@ from dask_vitals.text import shorten, type_name
 _UUID = re.compile(r"-?[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")
 _EXCEPTION_TYPE = re.compile(r"[A-Z]\w{1,60}(?=\()")  # The start of its repr. The rest can hold data.
 _HASHED = re.compile(r"-[0-9a-f]{32}$")
-_MOST_SORTS = 50
-Failure = tuple[str | None, str | None, str | None]  # prefix, client, exception type
 
 
 class Uploads(Signal):
     name, provides = "uploads", "scattered and published data, and task errors"
 
-    def __init__(self, scheduler: Any, ledger: Ledger) -> None:
+    def __init__(self, scheduler: Any, ledger: Ledger, bus: Bus) -> None:
         super().__init__()
         self.error_bytes = 0
         self.errors = 0
-        self.failed_tasks = 0  # Not those that will be tried again.
-        self.failures: Counter[Failure] = Counter()  # Whoever reads it clears it.
-        self._scheduler = scheduler
-        self._ledger = ledger
+        self._scheduler, self._ledger, self._bus = scheduler, ledger, bus
 
     def install(self) -> None:
         hook = self.hook
@@ -108,11 +103,8 @@ class Uploads(Signal):
         if task := self._scheduler.tasks.get(message.get("key")):
             work.subject, work.client = task.prefix.name, owner_of(self._scheduler, task)
             if not task.retries:
-                self.failed_tasks += 1
                 named = _EXCEPTION_TYPE.match(str(message.get("exception_text"))[:80])
-                failure = work.subject, work.client, named[0] if named else None
-                if failure in self.failures or len(self.failures) < _MOST_SORTS:
-                    self.failures[failure] += 1
+                self._bus.emit(TaskFailed(task.prefix.name, work.client, named[0] if named else None, nbytes))
 
 
 def _thing(op: str, message: dict[str, Any]) -> ObjectSummary:

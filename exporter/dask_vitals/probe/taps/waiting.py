@@ -1,17 +1,14 @@
-"""Measures how long the event loop waits for something to do, and counts requests for web pages."""
+"""Measures how long the event loop waits for something to do, and notices requests for web pages."""
 
 from __future__ import annotations
 
 import asyncio
-from collections import Counter
 from time import monotonic
 from typing import Any
 
 from dask_vitals.model import Status
+from dask_vitals.probe.core.bus import Bus, PageRequested
 from dask_vitals.probe.core.signal import Signal
-from dask_vitals.text import printable
-
-_MOST_PAGES = 50
 
 
 class Waiting(Signal):
@@ -19,19 +16,18 @@ class Waiting(Signal):
 
     name, provides = "waiting", "how busy the event loop is"
 
-    def __init__(self, scheduler: Any) -> None:
+    def __init__(self, scheduler: Any, bus: Bus) -> None:
         super().__init__()
-        self.pages: Counter[str] = Counter()
         self.is_measured = False
-        self._scheduler = scheduler
+        self._scheduler, self._bus = scheduler, bus
         self._started, self._waited, self._waiting_since = monotonic(), 0.0, 0.0
 
     def install(self) -> None:
         application = self._scheduler.http_application
-        find_handler, count = application.find_handler, self.hook.safe(self._count)
+        find_handler, requested = application.find_handler, self.hook.safe(self._requested)
 
         def counting(request: Any, **kwargs: Any) -> Any:
-            count(request.path)
+            requested(request)
             return find_handler(request, **kwargs)
 
         self.hook.set(application, "find_handler", counting)
@@ -54,10 +50,8 @@ class Waiting(Signal):
         self.hook.set(selector, "select", select)
         self.is_measured = True
 
-    def _count(self, path: str) -> None:
-        page = printable(path, 40)
-        if page in self.pages or len(self.pages) < _MOST_PAGES:
-            self.pages[page] += 1
+    def _requested(self, request: Any) -> None:
+        self._bus.emit(PageRequested(request.path))
 
     def busy_seconds(self) -> float:
         return (self._waiting_since or monotonic()) - self._started - self._waited

@@ -5,14 +5,14 @@ from __future__ import annotations
 import inspect
 import sys
 import weakref
-from collections.abc import Callable
 from typing import Any
 
-import distributed.protocol.utils
 from tornado.iostream import IOStream
 
 from dask_vitals.model import OFF_LOOP_STEPS, Source, Stage
 from dask_vitals.model.costs import LARGE_MESSAGE
+from dask_vitals.probe.core import internals
+from dask_vitals.probe.core.bus import Bus, ResultArriving
 from dask_vitals.probe.core.ledger import NOTABLE_BYTES, Ledger, Work, current_work
 from dask_vitals.probe.core.owners import only_client
 from dask_vitals.probe.core.signal import Signal
@@ -74,7 +74,7 @@ class Tap:
                 announced = int.from_bytes(header.result(), sys.byteorder)
                 if announced >= NOTABLE_BYTES:
                     self.expected = announced
-                    self.grew(preview(bytes(self.stream()._read_buffer[:HEAD_BYTES])))
+                    self.grew(preview(bytes(internals.read_buffer(self.stream())[:HEAD_BYTES])))
 
     def read_into(self, buffer: Any, partial: bool = False) -> Any:
         if self.head is None and len(buffer) < LARGE_MESSAGE:
@@ -90,7 +90,7 @@ class Tap:
         if self.hook.active:
             with self.hook.guarded():
                 if head is None:
-                    head = self.stream()._read_buffer[:HEAD_BYTES]
+                    head = internals.read_buffer(self.stream())[:HEAD_BYTES]
                 self.received += nbytes
                 seen = preview(bytes(head))
                 self.expected = max(self.expected, self.received, seen.nbytes)
@@ -114,19 +114,19 @@ class ReplyTap(Tap):
             return None
         work.identify()
         more, self.counted = self.expected - self.counted, self.expected
-        refusal = self.wire.check and self.wire.check(work, work.nbytes + more)
+        refusal = self.wire.bus.refusal(ResultArriving(work, work.nbytes + more))
         if not refusal:
             self.wire.add(work, more)
-        return refusal or None
+        return refusal
 
 
 class Wire(Signal):
     name, provides = "wire", "large messages before their handler runs"
 
-    def __init__(self, scheduler: Any, ledger: Ledger) -> None:
+    def __init__(self, scheduler: Any, ledger: Ledger, bus: Bus) -> None:
         super().__init__()
         self.allocates_early = False
-        self.check: Callable[[Work, int], str | None] | None = None
+        self.bus = bus
         self._scheduler = scheduler
         self._ledger = ledger
         self._taps: weakref.WeakKeyDictionary[Any, Tap] = weakref.WeakKeyDictionary()
@@ -134,7 +134,8 @@ class Wire(Signal):
 
     def install(self) -> None:
         scheduler, pool = self._scheduler, self._scheduler.rpc
-        handle_comm, connect, tap = scheduler._handle_comm, pool._connect, self.hook.always(self._tap)
+        handle_comm, connect = getattr(scheduler, internals.HANDLE_COMM), getattr(pool, internals.POOL_CONNECT)
+        tap = self.hook.always(self._tap)
 
         def _handle_comm(comm: Any, *args: Any, **kwargs: Any) -> Any:
             tap(comm, Tap)
@@ -146,14 +147,14 @@ class Wire(Signal):
             return comm
 
         # Without NumPy, Dask fills its buffer with zeros, and can be killed for that before it reads into it.
-        self.allocates_early = isinstance(distributed.protocol.utils.host_array(1).obj, bytearray)
+        self.allocates_early = isinstance(internals.host_array(1).obj, bytearray)
         for name in ("read_bytes", "read_into"):
             if list(inspect.signature(getattr(IOStream, name)).parameters)[2:] != ["partial"]:
                 raise TypeError(f"Tornado's {name} has changed")
         self.hook.on_removal(self._untap)
-        self.hook.set(scheduler, "_handle_comm", _handle_comm)
-        self.hook.set(pool, "_connect", _connect)
-        for comm in scheduler._comms:
+        self.hook.set(scheduler, internals.HANDLE_COMM, _handle_comm)
+        self.hook.set(pool, internals.POOL_CONNECT, _connect)
+        for comm in internals.connections(scheduler):
             self._tap(comm, Tap)
         for comms in (*pool.available.values(), *pool.occupied.values()):
             for comm in comms:
@@ -175,7 +176,7 @@ class Wire(Signal):
 
     def open(self, tap: Tap, seen: Preview) -> Work:
         comm = tap.comm()
-        from_client = self._scheduler._comms.get(comm) == "register-client"
+        from_client = internals.connections(self._scheduler).get(comm) == "register-client"
         if from_client and tap.client is None:
             streams = self._scheduler.client_comms.items()
             tap.client = next((client for client, batched in streams if batched.comm is comm), None)

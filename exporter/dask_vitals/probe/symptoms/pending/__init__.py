@@ -8,6 +8,7 @@ from dask_vitals.model import Run
 from dask_vitals.probe.core.asking import Questions
 from dask_vitals.probe.core.hooks import Hook
 from dask_vitals.probe.core.ledger import Ledger
+from dask_vitals.probe.jobs import Jobs
 from dask_vitals.probe.symptoms.departures import WorkerLossDetector
 from dask_vitals.probe.symptoms.pending.placement import Placement
 from dask_vitals.probe.symptoms.pending.restarts import Restarts
@@ -30,8 +31,10 @@ class PendingWorkFinder:
         workers: Workers,
         worker_memory: WorkerMemory,
         losses: WorkerLossDetector,
+        jobs: Jobs,
     ) -> None:
         self._scheduler, self._handlers, self._threshold = scheduler, handlers, run.stuck_threshold
+        self._jobs = jobs
         self._finders = [
             Placement(scheduler, workers).find,
             PendingOnWorkers(scheduler, ledger, worker_memory).find,
@@ -40,7 +43,7 @@ class PendingWorkFinder:
 
     def install(self, hook: Hook) -> None:
         sampler = StackSampler(Questions(self._scheduler, hook))
-        self._finders.append(PendingOnTasks(self._scheduler, self._handlers, sampler, self._threshold).find)
+        self._finders.append(PendingOnTasks(self._scheduler, self._handlers, self._jobs, sampler, self._threshold).find)
 
     def find(self) -> PendingSamples:
         for find in self._finders:

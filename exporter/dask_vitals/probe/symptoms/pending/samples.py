@@ -7,10 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from distributed.metrics import time as dasks_time
-from distributed.scheduler import heartbeat_interval
-
 from dask_vitals.model import PendingWork
+from dask_vitals.probe.core import internals
 from dask_vitals.probe.core.ledger import brief
 from dask_vitals.probe.core.owners import owner_of
 
@@ -34,12 +32,12 @@ PendingSamples = Iterator[PendingSample | None]  # None wherever the search may 
 
 def silence_of(scheduler: Any, worker: Any) -> float:
     """0 unless it has missed several heartbeats."""
-    age = float(dasks_time() - worker.last_seen)
-    return age if age > _MISSED_HEARTBEATS * heartbeat_interval(len(scheduler.workers)) else 0.0
+    age = float(internals.clock() - worker.last_seen)
+    return age if age > _MISSED_HEARTBEATS * internals.heartbeat_interval(len(scheduler.workers)) else 0.0
 
 
 def about(scheduler: Any, task: Any = None, workers: Sequence[Any] = ()) -> dict[str, Any]:
-    """The fields of a holdup that say whose work it is, and where."""
+    """The fields of a ``PendingWork`` that say whose work it is, and where."""
     return {
         "prefix": brief(task.prefix.name, 80) if task else None,
         "client": brief(owner_of(scheduler, task)) if task else None,

@@ -7,10 +7,13 @@ from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
-from dask_vitals.model import Peers, PendingWork, Shape
+from dask_vitals.model import PendingWork, Shape
 from dask_vitals.probe.core.ledger import brief
 from dask_vitals.probe.core.owners import WORKER_CLIENT
 from dask_vitals.probe.core.slicing import batches
+from dask_vitals.probe.jobs import Jobs
+from dask_vitals.probe.jobs.totals import JobTotals
+from dask_vitals.probe.symptoms.pending.peers import peers_of
 from dask_vitals.probe.symptoms.pending.samples import PendingSample, PendingSamples, about, finishes, silence_of
 from dask_vitals.probe.symptoms.pending.task_stacks import MOST_TASKS, StackSampler
 from dask_vitals.probe.taps.handlers import Handlers
@@ -23,9 +26,9 @@ _UNLIKE_ITS_PEERS = 3  # From this many times their mean it is recorded. The dia
 
 
 class PendingOnTasks:
-    def __init__(self, scheduler: Any, handlers: Handlers, sampler: StackSampler, threshold: float) -> None:
+    def __init__(self, scheduler: Any, handlers: Handlers, jobs: Jobs, sampler: StackSampler, threshold: float) -> None:
         self._scheduler, self._sampler, self._threshold = scheduler, sampler, threshold
-        self._finished = handlers.timers["task-finished"]
+        self._finished, self._jobs = handlers.timers["task-finished"], jobs
         self._ages: dict[Any, tuple[str, float]] = {}  # By key, with the group's name, as of the last look.
         self._longest: dict[str, float] = {}  # By group, of tasks that have ended.
 
@@ -47,12 +50,8 @@ class PendingOnTasks:
         self._note_ages(old)
         # A task that has given up its thread waits by design, but it may still hold a lock.
         blocking = [(age, task) for age, task in old if task not in task.processing_on.long_running and not task.actor]
-        samples = [
-            *self._long_tasks(blocking),
-            self._children(blocking, running, unstarted),
-            *self._locks(old, old_total),
-        ]
-        yield from samples
+        yield from [self._children(blocking, running, unstarted), *self._locks(old, old_total)]
+        yield from self._long_tasks(blocking)
 
     def _note_ages(self, old: list[tuple[float, Any]]) -> None:
         before, self._ages = self._ages, {task.key: (task.group.name, age) for age, task in old}
@@ -63,13 +62,22 @@ class PendingOnTasks:
         self._longest = {group: age for group, age in self._longest.items() if group in groups}
 
     def _long_tasks(self, old: list[tuple[float, Any]]) -> PendingSamples:
-        groups: dict[Any, list[tuple[float, Any]]] = {}
+        groups: dict[tuple[Any, JobTotals | None], list[tuple[float, Any]]] = {}
         for age, task in old:
-            groups.setdefault(task.group, []).append((age, task))
-        found = [(tasks, self._peers(group)) for group, tasks in groups.items()]
+            if task.processing_on:
+                groups.setdefault((task.group, self._jobs.job_of(task)), []).append((age, task))
+            yield None
+        found = []
+        for (group, job), tasks in groups.items():
+            if tasks[0][1].processing_on:
+                longest = round(self._longest.get(group.name, 0.0), 1)
+                found.append((tasks, peers_of(self._scheduler, tasks[0][1], job, longest), job.id if job else 0))
+            yield None
         found.sort(key=lambda item: not item[1].done)  # Those without peers must not crowd out a straggler.
-        for tasks, peers in found[:_MOST_GROUPS]:
+        for tasks, peers, number in found[:_MOST_GROUPS]:
             (age, task), worker = tasks[0], tasks[0][1].processing_on
+            if worker is None:
+                continue
             unusual = peers.done > 0 and age >= _UNLIKE_ITS_PEERS * peers.mean_seconds
             holdup = PendingWork(
                 Shape.LONG_TASK,
@@ -81,15 +89,7 @@ class PendingOnTasks:
                 stacks=self._sampler.look([task]) if unusual and age >= self._threshold / 2 else None,
                 **about(self._scheduler, task, [worker]),
             )
-            yield PendingSample(f"long {task.group.name}", holdup, finishes(task), task.run_id, unusual)
-
-    def _peers(self, group: Any) -> Peers:
-        states = group.states
-        done = states["memory"] + states["released"] + states["forgotten"]
-        seconds = group.all_durations.get("compute", 0.0)
-        # Tasks that were cancelled are forgotten too, so go by those of its name that really finished.
-        done = min(done, group.prefix.state_counts["memory"]) if seconds else 0
-        return Peers(done, len(group), round(seconds / max(1, done), 4), round(self._longest.get(group.name, 0.0), 1))
+            yield PendingSample(f"long {task.group.name} {number}", holdup, finishes(task), task.run_id, unusual)
 
     def _pending_child(self) -> Any:
         """A task that another task has submitted."""

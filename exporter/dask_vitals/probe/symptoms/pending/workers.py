@@ -6,9 +6,11 @@ from itertools import islice
 from typing import Any
 
 from dask_vitals.model import PendingWork, Shape, Source
+from dask_vitals.probe.core import internals
 from dask_vitals.probe.core.ledger import Ledger, brief
 from dask_vitals.probe.core.slicing import batches
 from dask_vitals.probe.symptoms.pending.samples import PendingSample, PendingSamples, about, silence_of, starts
+from dask_vitals.probe.symptoms.pending.silence import LastWord
 from dask_vitals.probe.tables.worker_memory import WorkerMemory
 
 _SAMPLE = 50
@@ -20,13 +22,17 @@ class PendingOnWorkers:
     def __init__(self, scheduler: Any, ledger: Ledger, worker_memory: WorkerMemory) -> None:
         self._scheduler, self._ledger, self._worker_memory = scheduler, ledger, worker_memory
         self._leaders: dict[str, str] = {}
+        self._words: dict[str, LastWord] = {}  # By address.
 
     def find(self) -> PendingSamples:
         scheduler, silent, paused, idle = self._scheduler, list[Any](), list[Any](), list[Any]()
-        for workers in batches(list(dict.values(scheduler.workers)), 100):
+        words, self._words = self._words, {}
+        for workers in batches(list(dict.values(scheduler.workers)), 20):
             for worker in workers:
                 if silence_of(scheduler, worker):
                     silent.append(worker)
+                    word = words.get(worker.address)
+                    self._words[worker.address] = word.update(worker) if word else LastWord(scheduler, worker)
                 elif worker.status.name == "paused":
                     paused.append(worker)
                 elif worker.processing and not worker.executing:
@@ -35,7 +41,7 @@ class PendingOnWorkers:
         if paused:
             yield self._paused(self._leader_first("paused", paused))
         if silent:  # Then that is why other workers get no data, and why a gather has no answer.
-            yield self._silent(self._leader_first("silent", silent))
+            yield self._silent(self._longest_silent(silent))
             return
         if idle:
             yield self._not_started(self._leader_first("idle", idle))
@@ -46,6 +52,12 @@ class PendingOnWorkers:
         workers.sort(key=lambda worker: (worker.address != self._leaders.get(group), not worker.processing))
         self._leaders[group] = workers[0].address
         return workers
+
+    def _longest_silent(self, workers: list[Any]) -> list[Any]:
+        """With those that have been silent for at least half as long."""
+        workers.sort(key=lambda worker: self._words[worker.address].time)
+        halfway = (self._words[workers[0].address].time + internals.clock()) / 2
+        return workers[:1] + [worker for worker in workers[1:] if self._words[worker.address].time <= halfway]
 
     def _silent(self, workers: list[Any]) -> PendingSample:
         scheduler, waiting, requests = self._scheduler, list[Any](), list[str]()
@@ -60,22 +72,25 @@ class PendingOnWorkers:
             requests += (
                 "get_data" for work in islice(self._ledger.open, _SAMPLE) if work.source == Source.RESULT_GATHER
             )
-        if getattr(scheduler.rpc, "_connecting_count", 0):
+        if internals.is_connecting(scheduler):
             requests.append("connect")
-        if getattr(getattr(scheduler, "_replica_lock", None), "_count", 0):
+        if internals.is_replicating(scheduler):
             requests.append("replicate")
-        address, heard = workers[0].address, workers[0].last_seen
+        address, word = workers[0].address, self._words[workers[0].address]
+        heard = word.time
         holdup = PendingWork(
             Shape.SILENT_WORKER,
-            seconds=silence_of(scheduler, workers[0]),
+            seconds=internals.clock() - heard,
             tasks=max(len(set(waiting)), sum(len(worker.processing) for worker in workers)),
             requests=tuple(dict.fromkeys(name.rpartition(".")[2][:40] for name in requests)),
             worker_ttl=scheduler.worker_ttl or 0.0,
             **about(scheduler, waiting[0] if waiting else None, workers),
         )
-        return PendingSample(
-            "silent", holdup, lambda: getattr(scheduler.workers.get(address), "last_seen", 0) > heard, address
-        )
+
+        def has_spoken() -> bool:
+            return max(word.time, getattr(scheduler.workers.get(address), "last_seen", 0)) > heard
+
+        return PendingSample("silent", holdup, has_spoken, (address, heard))
 
     def _paused(self, workers: list[Any]) -> PendingSample | None:
         scheduler, first = self._scheduler, workers[0]
