@@ -11,7 +11,7 @@ unit: $(VENV)/.dev
 	$(BIN)/pytest -q tests/unit $(ARGS)
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/pytest -n 6 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 platforms: $(VENV)/.dev
 	$(BIN)/pytest -n 3 --dist loadfile -m platforms $(ARGS)
@@ -40,5 +40,6 @@ $(VENV)/.product: pyproject.toml | $(BIN)/pip
 	@touch $@
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev]'
 	@touch $@ $(VENV)/.product

@@ -14,11 +14,11 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 _SLOW_FILES = (
     "compose",
-    "delivery",
     "runbooks",
     "troubles",
     "workloads",
     "relief",
+    "delivery",
     "packaging",
     "stack",
     "push",

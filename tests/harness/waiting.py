@@ -18,7 +18,7 @@ def wait_for(condition, seconds=120, what=None):
         except (OSError, MissingMetric) as error:
             last = error
         # A costly check must leave the cores to what it waits for.
-        time.sleep(min(0.5, 0.05 + 8 * (time.thread_time() - began)))
+        time.sleep(min(0.7, 0.05 + 20 * (time.thread_time() - began)))
     raise AssertionError(f"waited {seconds} s for {what() if callable(what) else what or condition}; last: {last!r}")
 
 

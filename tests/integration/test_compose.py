@@ -72,7 +72,7 @@ def test_the_defaults_are_pinned_official_and_safe():
         "grafana/grafana:12.4.11",
     ]
     for name, service in services.items():
-        assert "healthcheck" in service or name in ("demo", "config")
+        assert "healthcheck" in service or name in ("demo", "config", "alertmanager-config")
         assert not service.get("privileged")
         assert all(port["host_ip"] == "127.0.0.1" for port in service.get("ports", []))
         for mount in (mount for mount in service["volumes"] if mount["type"] == "bind"):

@@ -53,9 +53,7 @@ def test_every_cause_fires_one_alert_with_its_text(check):
     inputs, expected = [], {}
     for kind, diagnoser in KINDS.items():
         for cause in diagnoser.advice:
-            alert = next((a for a in diagnoser.alerts if cause in a.causes), None) or next(
-                a for a in diagnoser.alerts if not a.causes
-            )
+            alert = next((a for a, causes in diagnoser.runbooks().items() if cause in causes), diagnoser.alerts[0])
             labels = SPIKE | {"incident": f"{kind}-{cause}", "kind": kind, "cause": cause}
             inputs.append(series(labels, "_x2 1000x3"))
             expected.setdefault(alert.name, []).append(firing(labels, alert.dashboard, alert.slow))

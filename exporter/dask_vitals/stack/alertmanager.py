@@ -37,7 +37,7 @@ def configure(environment: Environment, source: Path, routes: Path, folder: Path
     def receiver(name: str, file: str, webhook: str) -> dict[str, Any]:
         (folder / file).write_text(webhook or environment.url("VITALS_INBOX_URL"), encoding="utf-8")
         proxy = _proxy_for(webhook, environment, host_name)
-        slack = {"api_url_file": file, "http_config": {"proxy_url": proxy} if proxy else {}}
+        slack = {"api_url_file": str(folder.absolute() / file), "http_config": {"proxy_url": proxy} if proxy else {}}
         return {"name": name, "slack_configs": [copy.deepcopy(each) | slack for each in ours["slack_configs"]]}
 
     first = _own_list(routes, "routes")
