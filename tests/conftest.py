@@ -10,7 +10,11 @@ from tests.harness.stack import Stack
 
 # A run in the background ignores Ctrl-C, and so would the programs that tests send it to.
 signal.signal(signal.SIGINT, signal.default_int_handler)
-
+# Dask's own timers take much of the two cores when ten clusters stand waiting.
+Cluster.config = {
+    "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "500ms",
+    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+}
 
 _SLOW_FILES = (
     "compose",

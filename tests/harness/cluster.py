@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from pathlib import Path
+from typing import ClassVar
 
 import psutil
 from distributed import Client
@@ -65,6 +66,8 @@ class Cluster:
     A busy machine can hold any loop for seconds, so a test that is about stalls sets its own threshold.
     """
 
+    config: ClassVar[dict] = {}  # Dask's variables, for every cluster.
+
     def __init__(self, home, env=None, **settings):
         self.home = home
         home.mkdir(parents=True, exist_ok=True)
@@ -72,7 +75,7 @@ class Cluster:
         settings = defaults | {"stall_threshold": "2m"} | settings
         self.directory, self.port = Path(settings["directory"]), settings["port"]
         variables = {f"DASK_VITALS__{name.upper()}": value for name, value in settings.items()}
-        self.env = clean_env(DASK_TEMPORARY_DIRECTORY=home, **variables, **(env or {}))
+        self.env = clean_env(DASK_TEMPORARY_DIRECTORY=home, **variables, **self.config | (env or {}))
         # Other variables may count only at a process's start.
         self.may_fork = all(name.startswith("DASK_") for name in env or ())
         self.address = f"tcp://127.0.0.1:{free_port()}"

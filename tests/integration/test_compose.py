@@ -110,7 +110,7 @@ def private_checkout(path):
 
 @pytest.fixture(scope="module")
 def compose(docker, tmp_path_factory):
-    home = tmp_path_factory.mktemp("compose")
+    home, _ = tmp_path_factory.mktemp("compose"), [need("busybox"), need("prometheus"), Compose()]
     wheels = ROOT / ".tools" / f"wheels-{sys.version_info[0]}.{sys.version_info[1]}"
     download = [sys.executable, "-m", "pip", "wheel", "-q", "-w", wheels, "-f", wheels, "pip", "hatchling", ROOT]
     subprocess.run(download, check=True)

@@ -48,7 +48,7 @@ def test_how_much_larger_they_must_be_to_pass_the_guard(make_cluster):
 def test_how_much_memory_the_scheduler_needs(make_cluster):
     def spike_under(limit):
         cluster = make_cluster(memory_limit=limit, spike_threshold="24MiB", spawn_exporter="false").start(workers=1)
-        cluster.client().submit(len, os.urandom(100 * MiB)).result()
+        cluster.client().submit(len, os.urandom(100 * MiB), pure=False).result()
         return cluster.wait_for_incidents("memory_spike")[0]
 
     tight = spike_under("200MiB")

@@ -179,3 +179,26 @@ def test_the_spawned_exporter_imports_nothing_from_the_folder(make_cluster):
     cluster.directory.mkdir(mode=0o700)
     (cluster.directory / "click.py").write_text("raise SystemExit('planted')")
     assert cluster.start(workers=0).wait_for_metric("scheduler_up", seconds=60)
+
+
+WALKING = """
+import gc, threading, time
+from dask_vitals.probe.core.stacks import stacks
+def descend(depth):
+    return [descend(depth - 1)] if depth else time.sleep(0)
+def sample():
+    for _ in range(1500):
+        stacks()
+sampler = threading.Thread(target=sample)
+gc.callbacks.append(lambda *_, ident=threading.get_ident, main=threading.get_ident(): ident() == main or time.sleep(0))
+gc.set_threshold(7, 1000, 1000)
+sampler.start()
+while sampler.is_alive():
+    descend(300)
+gc.callbacks.clear()
+"""
+
+
+@pytest.mark.core
+def test_reading_a_stack_that_unwinds_during_a_collection_crashes_nothing(make_cluster):
+    assert "Traceback" not in make_cluster().run_script(WALKING)

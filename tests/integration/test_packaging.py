@@ -50,6 +50,7 @@ def test_the_demo_shows_three_verdicts_and_leaves_nothing_running(installed, req
     assert left == []
 
 
+@pytest.mark.parametrize("installed", ["wheel"], indirect=True)
 def test_the_readmes_script_gives_a_warning_an_account_and_a_page(installed):
     programs, options = installed
     script = re.search(r"```python\n(import os.*?)```", (ROOT / "README.md").read_text(), re.S)[1]
@@ -63,6 +64,7 @@ def test_the_readmes_script_gives_a_warning_an_account_and_a_page(installed):
     assert "A result download" in (options["cwd"] / "page.html").read_text()
 
 
+@pytest.mark.parametrize("installed", ["wheel"], indirect=True)
 def test_up_serves_the_runbooks(installed):
     need("prometheus")
     programs, options = installed

@@ -14,6 +14,7 @@ from tests.harness.waiting import need, wait_for
 
 
 def test_prometheus_takes_the_same_series_and_the_last_word_after_an_outage(make_cluster):
+    need("prometheus")
     port = free_port()
     cluster = make_cluster(push__url=f"http://127.0.0.1:{port}/api/v1/write", labels__team="climate").start(workers=1)
     scrape = cluster.wait_for_metric("worker_threads_max")

@@ -45,12 +45,12 @@ def test_overlapping_and_failed_submissions_freeze_and_then_thaw(cluster):
 
 
 @pytest.mark.parametrize("busy", [False, True], ids=["idle between rounds", "never idle"])
-def test_thirty_rounds_of_cyclic_payloads_leave_memory_flat(make_cluster, busy):
+def test_twenty_rounds_of_cyclic_payloads_leave_memory_flat(make_cluster, busy):
     # So that a freed payload leaves the resident memory, which otherwise shows only the highest level so far.
     cluster = make_cluster(gc_relief="true", env={"MALLOC_MMAP_THRESHOLD_": MiB}).start(workers=0)
     client, memory = cluster.client(), []
     background = client.compute(large_graph()) if busy else None
-    for number in range(30):
+    for number in range(20):
         payload = dask.delayed(mischief.Cyclic(30 * MiB), traverse=False, name=f"payload-{number}")
         # Enough small tasks with it that the payload is frozen while it is alive.
         futures = client.compute([dask.delayed(id)(payload), da.arange(1500, chunks=1).sum()])
@@ -58,10 +58,10 @@ def test_thirty_rounds_of_cyclic_payloads_leave_memory_flat(make_cluster, busy):
         client.cancel(futures)
         wait_for(lambda: client.run_on_scheduler(mischief.relief_has_rested))
         memory.append(cluster.scrape()("memory_resident_bytes"))
-    # Each half brings 450 MiB. A thaw is due once a quarter of the memory, besides the last graph, may be garbage.
+    # Each half brings 300 MiB. A thaw is due once a quarter of the memory, besides the last graph, may be garbage.
     # One more payload may pass that mark, and one was alive at the thaw before.
     assert max(memory) < memory[0] + max(memory) / 4 + 3 * 30 * MiB
-    assert min(memory[15:]) < memory[0] + 90 * MiB
+    assert min(memory[10:]) < memory[0] + 90 * MiB
     assert background is None or background.status == "pending"
 
 

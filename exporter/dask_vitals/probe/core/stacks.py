@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import inspect
 import os
-import sys
 import sysconfig
 from types import CodeType
 from typing import Any
 
 from dask_vitals.model import RUN_ON_SCHEDULER, SERIALISATION, Place
 from dask_vitals.probe.core import internals
-from dask_vitals.probe.core.uncollected import calls, next_uncollected
+from dask_vitals.probe.core.uncollected import read_stacks
 from dask_vitals.text import printable
 
 Stack = list[tuple[CodeType, int]]  # Outermost first, with line numbers.
@@ -38,18 +37,7 @@ _CONNECTIONS = ("register-client", "register-worker", "connection_stream")
 
 def stacks() -> dict[int, Stack]:
     """Every thread's stack. Only code objects are kept: a frame would keep its locals alive."""
-    # On Python 3.11, a collection inside _current_frames can deadlock.
-    risky = sys.version_info[:2] == (3, 11)
-    frames: Any = next_uncollected(calls(sys._current_frames)) if risky else sys._current_frames()
-    found = {}
-    for ident, frame in frames.items():
-        stack = []
-        while frame is not None:
-            stack.append((frame.f_code, frame.f_lineno or 0))
-            frame = frame.f_back
-        found[ident] = stack[::-1]
-    frames.clear()  # It holds this very frame, which would make a cycle.
-    return found
+    return read_stacks(lambda frame: (frame.f_code, frame.f_lineno or 0))
 
 
 def describe(stack: Stack, most: int = 12) -> tuple[str, ...]:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Iterator
-from itertools import chain, islice
+import sys
+from collections.abc import Callable, Container, Iterator
+from itertools import accumulate, chain, islice, repeat, takewhile
+from types import FrameType
 from typing import Any, TypeVar, cast
 
 Result = TypeVar("Result")
@@ -31,3 +33,23 @@ def next_uncollected(work: Iterator[Result]) -> Result:
             next(restorer)
         raise
     return cast(Result, results[2])
+
+
+def read_stacks(read: Callable[[FrameType], Result], threads: Container[int] | None = None) -> dict[int, list[Result]]:
+    """Each thread's frames, outermost first.
+
+    On Python 3.11, making a frame's object can start a collection, whose callbacks let its thread run on. That
+    deadlocks ``_current_frames``, and leaves ``f_back`` with a frame that has been freed, which crashes the process.
+    """
+    risky = sys.version_info[:2] == (3, 11)
+    innermost = next_uncollected(calls(sys._current_frames)) if risky else sys._current_frames()
+    try:
+        found = {}
+        for thread in [thread for thread in innermost if threads is None or thread in threads]:
+            outwards: Any = chain([innermost.pop(thread)], repeat("f_back"))
+            walk = map(list, [takewhile(bool, accumulate(outwards, getattr))])
+            found[thread] = [*map(read, reversed(next_uncollected(walk) if risky else next(walk)))]
+        return found
+    finally:
+        outwards = walk = None  # type: ignore[assignment]
+        innermost.clear()  # These hold this very frame, which would make a cycle.
