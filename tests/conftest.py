@@ -39,6 +39,9 @@ _SLOW_FILES = (
 
 def pytest_collection_modifyitems(items):
     """Slow files first, or one process would still be at them long after the others have finished."""
+    for item in items:
+        if item.get_closest_marker("costly") and not os.environ.get("VITALS_NO_SKIPS"):
+            item.add_marker(pytest.mark.skip("it is costly, and is left to .ci/run"))
     if seed := os.environ.get("VITALS_TEST_SHUFFLE"):
         random.Random(seed).shuffle(items)
     ranks = {f"test_{name}": rank for rank, name in enumerate(_SLOW_FILES)}

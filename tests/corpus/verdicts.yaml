@@ -73,3 +73,4 @@ a-deep-delayed-recurrence: {memory_spike/graph_shape: "to order"}
 clients-that-poll: {overload/polling: "identity"}
 costly-polls: {overload/polling: "get_story"}
 a-large-result-that-fits-twice: {}
+a-rechunk-by-tasks-that-spills: {}

@@ -41,7 +41,7 @@ def cli(*arguments, env=None, timeout=120):
 
 
 def end(process, how=signal.SIGKILL):
-    """End a process that was started in its own session, with its children."""
+    """End a process that was started in its own process group, with its children."""
     if process.returncode is not None and psutil.pid_exists(process.pid):
         return  # Its id has passed to a stranger.
     with contextlib.suppress(ProcessLookupError, PermissionError):

@@ -23,7 +23,7 @@ def _server(imports, make_env):
 
 
 class Forked:
-    """`python ARGUMENTS` in a session of its own, with as much of Popen's interface as the tests use."""
+    """`python ARGUMENTS` in a process group of its own, with as much of Popen's interface as the tests use."""
 
     def __init__(self, imports, make_server_env, arguments, env, log):
         self._status = tempfile.NamedTemporaryFile("r")  # noqa: SIM115 (It gets the process id, then the exit code.)
@@ -70,13 +70,13 @@ def _fork_for_each_request():
         if os.fork():
             continue
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        os.setsid()  # Or Ctrl-C would end it before the tests have cleaned up.
+        os.setpgid(0, 0)  # Or Ctrl-C would end it before the tests have cleaned up.
         *request, path = json.loads(line)
         status = os.open(path, os.O_WRONLY | os.O_APPEND)
         if child := os.fork():
             os.write(status, b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
             os._exit(0)
-        os.setsid()
+        os.setpgid(0, 0)  # A session would get as much CPU time as all of pytest, where Linux groups by session.
         os.write(status, b"%d\n" % os.getpid())
         os.close(status)
         return request

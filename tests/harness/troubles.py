@@ -18,6 +18,12 @@ from tests.harness.forking import COLLECTIONS
 from tests.more_troubles import CASES
 
 
+def chosen(request):
+    """The names of the cases that a module's tests are about to ask for."""
+    items = (item for item in request.session.items if item.module is request.module)
+    return [item.callspec.params["name"] for item in items if not item.get_closest_marker("skip")]
+
+
 def verdict_of(incident):
     return f"{incident.kind}/{incident.cause}"
 

@@ -17,7 +17,7 @@ from tests.harness.waiting import need, wait_for
 UV = [sys.executable, "-m", "uv", "--quiet"]
 
 
-@pytest.fixture(scope="module", params=["wheel", "git"])
+@pytest.fixture(scope="module", params=["wheel", pytest.param("git", marks=pytest.mark.costly)])
 def installed(request, tmp_path_factory):
     home = tmp_path_factory.mktemp(request.param)
     if request.param == "wheel":

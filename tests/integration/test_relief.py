@@ -44,6 +44,7 @@ def test_overlapping_and_failed_submissions_freeze_and_then_thaw(cluster):
     assert one.run_on_scheduler(gc.isenabled)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("busy", [False, True], ids=["idle between rounds", "never idle"])
 def test_twenty_rounds_of_cyclic_payloads_leave_memory_flat(make_cluster, busy):
     # So that a freed payload leaves the resident memory, which otherwise shows only the highest level so far.

@@ -4,19 +4,19 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.harness.troubles import is_right, run_case
+from tests.harness.troubles import chosen, is_right, run_case
 
-core = pytest.mark.core
+core, costly = pytest.mark.core, pytest.mark.costly
 TROUBLES = [
     "too-little-of-a-resource",
     "frozen-broadcast",
     "one-block-never-converges",
     pytest.param("nested-deadlock", marks=core),
-    "a-lock-that-is-never-released",
+    pytest.param("a-lock-that-is-never-released", marks=costly),
     pytest.param("leak-pause", marks=core),
-    "a-model-in-every-task",
-    "no-room-to-spill",
-    "always-rescheduled",
+    pytest.param("a-model-in-every-task", marks=costly),
+    pytest.param("no-room-to-spill", marks=costly),
+    pytest.param("always-rescheduled", marks=costly),
     pytest.param("native-crash", marks=core),
     "fatal-download",
     pytest.param("large-upload", marks=core),
@@ -27,21 +27,22 @@ LOOK_ALIKES = [
     "brief-holds-of-the-gil",
     "two-clients-with-different-lambdas",
     "one-client-with-different-lambdas",
-    "a-rechunk-by-tasks-that-spills",
-    "a-slow-last-step",
-    "nested-done-right",
-    "a-long-turn-under-a-semaphore",
-    "a-cache-that-levels-off",
+    pytest.param("a-rechunk-by-tasks-that-spills", marks=costly),
+    pytest.param("a-slow-last-step", marks=costly),
+    pytest.param("nested-done-right", marks=costly),
+    pytest.param("a-long-turn-under-a-semaphore", marks=costly),
+    pytest.param("a-cache-that-levels-off", marks=costly),
 ]
 
 
 @pytest.fixture(scope="module")
 def outcomes(request, tmp_path_factory):
     """The cases mostly wait, so several run at once."""
-    names = [item.callspec.params["name"] for item in request.session.items if item.module is request.module]
     settings = {"seconds": 20, "stuck_threshold": "8s", "stall_threshold": "2m"}
     with ThreadPoolExecutor(5) as pool:
-        yield {name: pool.submit(run_case, name, tmp_path_factory.mktemp("case"), **settings) for name in names}
+        yield {
+            name: pool.submit(run_case, name, tmp_path_factory.mktemp("case"), **settings) for name in chosen(request)
+        }
 
 
 @pytest.mark.parametrize("name", TROUBLES + LOOK_ALIKES)

@@ -58,7 +58,10 @@ def test_a_spike_gets_its_cause_client_and_peak(cluster, name, cause):
 
 @pytest.mark.parametrize(
     ("name", "queued", "running"),
-    [("shuffle-starvation", "noise_frame", "shuffle"), ("restricted-starvation", "nap", "pinned_block")],
+    [
+        pytest.param("shuffle-starvation", "noise_frame", "shuffle", marks=pytest.mark.costly),
+        ("restricted-starvation", "nap", "pinned_block"),
+    ],
 )
 def test_starvation_names_both_prefixes(cluster, name, queued, running):
     since = time.time()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, get_type_hints
 
 from dask_vitals.model import Cause, Episode, Incident, Run, Severity
 
@@ -43,6 +43,7 @@ class CauseRecord:
     test: Callable[..., Any]
     advice: str
     runbook: Alert | None = None  # The kind's first alert is the default.
+    episode: type = Episode  # The only sort that its test is given.
 
 
 def usual_patience(incident: Incident) -> float:
@@ -63,6 +64,8 @@ class Diagnoser:
 
     def add(self, record: CauseRecord, before: str | None = None) -> None:
         causes = [known.cause for known in self.records]
+        if before and before not in causes:
+            raise ValueError(f"{self.kind} has no cause {before!r}. It has {', '.join(causes)}.")
         self.records.insert(causes.index(before) if before else len(causes), record)
         self.records.sort(key=lambda known: known.cause == Cause.UNKNOWN)
         self.advice.setdefault(record.cause, record.advice)
@@ -73,7 +76,8 @@ class Diagnoser:
         """Declare a cause by its test, whose docstring is the manual's. ``before`` names a rival that it beats."""
 
         def declare(test: Test) -> Test:
-            self.add(CauseRecord(name, " ".join((test.__doc__ or "").split()), test, advice, runbook), before)
+            episode = [*get_type_hints(test).values()][1]
+            self.add(CauseRecord(name, " ".join((test.__doc__ or "").split()), test, advice, runbook, episode), before)
             return test
 
         return declare
@@ -81,7 +85,7 @@ class Diagnoser:
     def judge(self, run: Run, episode: Episode) -> Verdict | None:
         """The verdict of the first cause whose evidence is there."""
         for record in self.records:
-            verdict: Verdict | None = record.test(run, episode)
+            verdict: Verdict | None = record.test(run, episode) if isinstance(episode, record.episode) else None
             if verdict is not None:
                 return replace(verdict, cause=record.cause, advice=verdict.advice or record.advice)
         return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dask_vitals.diagnosis import phrases
 from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser, Verdict, unless
-from dask_vitals.model import Cause, Episode, Failures, Incident, KiB, Kind, Rejection, Run, Stage
+from dask_vitals.model import Cause, Failures, Incident, KiB, Kind, Rejection, Run, Stage
 from dask_vitals.text import clock, code, count
 
 _LARGE_EXCEPTION = 256 * KiB
@@ -31,18 +31,18 @@ def _evidence(failures: Failures) -> str:
     'Run a small piece with `.compute(scheduler="synchronous")` to get a plain traceback. If that works, '
     "compare the workers' packages and files with yours.",
 )
-def _all_fail(run: Run, failures: Episode) -> Verdict | None:
+def _all_fail(run: Run, failures: Failures) -> Verdict | None:
     """At least 50 of a client's tasks failed for each one of its own that finished."""
-    if not isinstance(failures, Failures) or failures.finished * _FAILURES_FOR_EACH_SUCCESS > failures.tasks:
+    if failures.finished * _FAILURES_FOR_EACH_SUCCESS > failures.tasks:
         return None
     headline = "nearly every task is failing" if failures.finished else "every task is failing, from the first one on"
     return Verdict(headline, _evidence(failures))
 
 
 @DIAGNOSER.cause(Cause.SOME_TASKS, "Call `future.exception()` and `future.traceback()` on a failed one to see why.")
-def _some_fail(run: Run, failures: Episode) -> Verdict | None:
+def _some_fail(run: Run, failures: Failures) -> Verdict | None:
     """Some of a client's tasks failed, and others finished."""
-    if not isinstance(failures, Failures) or not failures.finished:
+    if not failures.finished:
         return None
     raised = f" with {code(failures.exception)}" if failures.exception else ""
     minor = "Other tasks of that work finished, and its client gets the errors."
@@ -54,10 +54,8 @@ def _some_fail(run: Run, failures: Episode) -> Verdict | None:
     "The client got the traceback. Give the scheduler the same packages and versions as the client.",
     Alert("DaskGraphRejected", "The scheduler cannot load a graph.", "workers"),
 )
-def _rejected(run: Run, rejection: Episode) -> Verdict | None:
+def _rejected(run: Run, rejection: Rejection) -> Verdict | None:
     """A graph raised an exception inside the scheduler, before any of its tasks ran."""
-    if not isinstance(rejection, Rejection):
-        return None
     unloadable, why, advice = rejection.step == Stage.DESERIALIZE, code(rejection.exception), ""
     if rejection.module:
         why += f" for {code(rejection.module, 80)}"
