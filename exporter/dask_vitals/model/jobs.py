@@ -53,7 +53,8 @@ class Job:
     def mean_threads(self) -> float:
         """``threads`` is the most that the cluster had, and it may have grown."""
         had = sum(self.uses.values()) + self.others_seconds
-        return min(self.threads, had / self.compute_seconds) if had and self.compute_seconds else self.threads
+        is_whole = Use.IDLE in self.uses and had > 0 and self.compute_seconds > 0
+        return min(self.threads, had / self.compute_seconds) if is_whole else self.threads
 
     @property
     def busy_seconds(self) -> float:
