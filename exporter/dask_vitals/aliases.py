@@ -34,6 +34,7 @@ MODULES = {
     "probe.core.heartbeat": "probe.core.loop_timer",
     "probe.core.looking": "probe.core.graph_inspector",
     "probe.core.scribe": "probe.core.writer_thread",
+    "probe.core.uncollected": "worker.uncollected",
     "probe.heartbeat": "probe.core.loop_timer",
     "probe.jobs.books": "probe.jobs.totals",
     "probe.rises": "probe.symptoms.spikes",

@@ -10,8 +10,8 @@ from typing import Any
 
 from dask_vitals.model import RUN_ON_SCHEDULER, SERIALISATION, Place
 from dask_vitals.probe.core import internals
-from dask_vitals.probe.core.uncollected import read_stacks
 from dask_vitals.text import printable
+from dask_vitals.worker.uncollected import read_stacks
 
 Stack = list[tuple[CodeType, int]]  # Outermost first, with line numbers.
 

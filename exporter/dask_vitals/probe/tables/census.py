@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from dask_vitals.host.process import is_free_threaded
-from dask_vitals.probe.core.uncollected import next_uncollected
+from dask_vitals.worker.uncollected import next_uncollected
 
 _count_into: Any = collections._count_elements  # type: ignore[attr-defined]
 
