@@ -1,0 +1,111 @@
+"""Everything that the workers' probe knows of Dask's private state."""
+
+from __future__ import annotations
+
+import os
+import statistics
+from collections.abc import Callable
+from typing import Any
+
+import dask
+import distributed
+from distributed.system import MEMORY_LIMIT
+
+key_split = dask.utils.key_split
+
+
+def has_its_process_to_itself(worker: Any) -> bool:
+    """Otherwise the process's memory says nothing about this worker's tasks."""
+    others = [*distributed.Scheduler._instances, *distributed.Worker._instances]
+    return all(other is worker or other.status.name in ("closed", "failed") for other in others)
+
+
+def limit(worker: Any) -> int:
+    return int(min(worker.memory_manager.memory_limit or MEMORY_LIMIT, MEMORY_LIMIT))
+
+
+def fatal_level(worker: Any) -> int:
+    """Where its nanny ends it, or else the kernel."""
+    share = dask.config.get("distributed.worker.memory.terminate")
+    has_a_limit = worker.nanny and share and worker.memory_manager.memory_limit
+    return int(share * limit(worker) if has_a_limit else MEMORY_LIMIT)
+
+
+def results_bytes(worker: Any) -> int:
+    return int(worker.state.nbytes - getattr(worker.data, "spilled_total", (0,))[0])
+
+
+def incoming_bytes(worker: Any) -> int:
+    return int(worker.state.transfer_incoming_bytes)
+
+
+def outgoing_bytes(worker: Any) -> int:
+    return int(worker.transfer_outgoing_bytes)
+
+
+def _shuffles(worker: Any) -> list[Any]:
+    plugin = worker.plugins.get("shuffle")
+    return list(plugin.shuffle_runs._runs) if hasattr(plugin, "shuffle_runs") else []
+
+
+def _is_in_memory(run: Any) -> bool:
+    return not hasattr(run._disk_buffer, "directory")
+
+
+def shuffle_bytes(worker: Any) -> int:
+    total = 0
+    for run in _shuffles(worker):
+        stored = run._disk_buffer
+        total += run._comm_buffer.bytes_memory + stored.bytes_memory
+        total += max(0, stored.bytes_written - stored.bytes_read) if _is_in_memory(run) else 0
+    return total
+
+
+def shuffled_bytes(worker: Any) -> int:
+    return sum(run._comm_buffer.bytes_total + run._disk_buffer.bytes_total for run in _shuffles(worker))
+
+
+def shuffle_facts(worker: Any) -> dict[str, Any] | None:
+    runs = _shuffles(worker)
+    if not runs:
+        return None
+    return {"rechunk": "Rechunk" in type(runs[0]).__name__, "in_memory": any(map(_is_in_memory, runs))}
+
+
+def partition_bytes(worker: Any, key: Any) -> tuple[int, int] | None:
+    """What one output of a shuffle has on this worker's disk, and the median of the others."""
+    runs = [run for run in _shuffles(worker) if not _is_in_memory(run)]
+    if len(runs) != 1 or type(key) is not tuple:
+        return None
+    try:
+        sizes = {entry.name: entry.stat().st_size for entry in os.scandir(runs[0]._disk_buffer.directory)}
+    except OSError:
+        return None
+    own = sizes.pop("_".join(map(str, key[1:])), None)
+    return None if own is None else (own, statistics.median_low(sizes.values()) if sizes else 0)
+
+
+class TaskLock:
+    """Stands in for the lock that a task's thread takes just before its task, and just after it.
+
+    That costs less than a plugin's ``transition``, runs on the task's own thread, and adds no frame to a traceback.
+    """
+
+    def __init__(self, worker: Any, on_release: Callable[[], None]) -> None:
+        self._worker, self._lock, self._on_release = worker, worker.active_threads_lock, on_release
+        worker.active_threads_lock = self
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+        self._on_release()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._lock, name)
+
+    def remove(self) -> None:
+        self._on_release = lambda: None
+        if self._worker.active_threads_lock is self:
+            self._worker.active_threads_lock = self._lock

@@ -1,0 +1,191 @@
+"""Measures a worker's memory: what each running task has added, and what the rest is."""
+
+from __future__ import annotations
+
+import sys
+from time import monotonic, sleep
+from typing import Any
+
+from . import frames, growth, internals, process
+from .growth import Expected, MiB, RunningTask, Untouched
+
+BRIEF_SECONDS = 0.01  # A task that is shorter than this is not measured.
+_BYTES_PER_MODULE = 128 * 1024
+_GROWING_SECONDS = 0.3
+_GLANCE_SECONDS = 0.001
+_SHUFFLE_RESTART_SECONDS = 30.0  # It starts again when another worker dies, and its leftovers stay meanwhile.
+_MOST_TASKS = 8
+_MOST_PEAKS = 50
+
+
+class Meter:
+    """Any thread may add to ``running`` and take from it. Its methods are for one thread at a time."""
+
+    def __init__(self, worker: Any) -> None:
+        self.running: dict[int, RunningTask] = {}
+        self.limit = internals.limit(worker)
+        self.step = max(4 * MiB, self.limit / 50)  # A change that is worth noting.
+        self._worker, self._process = worker, process.Process()
+        self.rss, self._highest = self._process.read()[0], process.highest()
+        self.moved_at = self._shuffled_at = 0.0
+        self._stored = self._read_stored()
+        self._baseline = max(0, self.rss - sum(self._stored)) - len(sys.modules) * _BYTES_PER_MODULE
+        self._coming, self._going, self.untouched = Expected(), Expected(), Untouched()
+        self._allocator, self._allocator_due = 0, 0.0
+        self._kept = self._kept_mark = 0.0
+        self._steps = self._kept_before_shuffle = self._shuffled = self._left_by_users = 0
+        self._shuffle: dict[str, Any] | None = None
+        self._peak: tuple[int, dict[str, int]] = 0, {}
+        self._peaks: dict[str, dict[str, Any]] = {}  # By prefix, of the tasks that have ended.
+
+    def _read_stored(self) -> tuple[int, int, int]:
+        worker = self._worker
+        return internals.results_bytes(worker), internals.shuffle_bytes(worker), internals.incoming_bytes(worker)
+
+    def sample(self, ending: RunningTask | None = None) -> None:
+        now, tasks, before = monotonic(), list(self.running.values()), self.rss
+        self.rss, allocated = self._process.read()
+        highest, stored = process.highest(), self._read_stored()
+        high = highest if highest > self._highest + MiB else self.rss
+        results, shuffle, incoming = (new - old for new, old in zip(stored, self._stored, strict=True))
+        self._highest, self._stored = highest, stored
+        self._coming.add(max(0, shuffle) + max(0, incoming), now)
+        self._going.add(max(0, -results) + max(0, -shuffle), now)
+        grown = float(self.rss - before)
+        if abs(grown) > MiB:
+            self.moved_at = now
+        if not tasks:
+            self.untouched = Untouched()
+        elif self.untouched.update(allocated - self._coming.nbytes * (allocated > 0), grown, len(tasks) > 1):
+            for task in tasks:
+                task.recent = 0.0
+        grown += self._going.absorb(-grown) - self._coming.absorb(grown)
+        if grown > 0 and tasks:
+            self._divide(grown, tasks, now)
+        elif grown < 0:
+            growth.release(tasks, -grown, ending)
+        for task in tasks:
+            task.peak = max(task.peak, task.held + (high - self.rss) * (len(tasks) == 1))
+            task.worker_peak = max(task.worker_peak, high)
+        if high > self._peak[0]:
+            self._peak = high, self.parts() if high > sum(self._peak[1].values()) + self.step else self._peak[1]
+
+    def _divide(self, grown: float, tasks: list[RunningTask], now: float) -> None:
+        faults: list[int | None] = [None] * len(tasks)
+        for number, task in enumerate(tasks if len(tasks) > 1 and grown > MiB else ()):
+            before, task.faults = task.faults, process.page_faults(task.thread)
+            faults[number] = None if before is None or task.faults is None else task.faults - before
+        for task, share in zip(tasks, growth.shares(grown, faults), strict=True):
+            task.held, task.recent = task.held + share, task.recent + share
+            if share > MiB / 4:
+                task.grew_at = now
+        if len(large := [task for task in tasks if task.held > self.step]) > 1:
+            for task in large:
+                task.shared = True
+
+    def locate(self) -> None:
+        """Read the stacks of the tasks that have grown. It is for the probe's own thread."""
+        if not (tasks := [task for task in list(self.running.values()) if abs(task.held - task.located) > self.step]):
+            return
+        places = frames.of_threads({task.thread for task in tasks})
+        faults = [process.page_faults(task.thread) for task in tasks]
+        sleep(_GLANCE_SECONDS)
+        for task, before in zip(tasks, faults, strict=True):
+            grown, task.located, place = task.held - task.located, task.held, places.get(task.thread)
+            if not place or grown <= 0 or self.running.get(task.thread) is not task:
+                continue
+            # Between two brief allocations a task is found on some other line, where it touches no new page.
+            is_at_it = before is None or before != process.page_faults(task.thread) or grown > 5 * self.step
+            task.was_at(place, grown if is_at_it else grown / 50)
+            if place["unpacks"] and task.partition is None and task.held > self.limit / 10:
+                task.partition = internals.partition_bytes(self._worker, task.key) or (0, 0)
+
+    def between_tasks(self) -> None:
+        """A leak grows from each task to the next. The lower of two readings leaves out a result on its way."""
+        self.sample()
+        if not self.running:
+            self._coming.nbytes = 0.0 if not self._stored[2] else self._coming.nbytes
+        before, self._kept = self._kept, self.parts()["kept"]
+        if (kept := min(before, self._kept)) > self._kept_mark + self.step:
+            self._kept_mark, self._steps = kept, self._steps + 1
+        elif kept < self._kept_mark / 2:
+            self._kept_mark, self._steps = kept, 0
+
+    def note_peak(self, task: RunningTask) -> None:
+        prefix, peaks = internals.key_split(task.key), self._peaks
+        if (place := task.place()) and place["own"]:  # What stays of it may be a leak, and is no shuffle's.
+            self._left_by_users += int(task.held)
+        known = peaks.get(prefix, {"added": -1, "worker_peak": 0})
+        if task.peak > known["added"]:
+            midway = (task.started + monotonic()) / 2
+            known = known | {"prefix": prefix, "key": task.key, "added": int(task.peak), "shared": task.shared}
+            known["midway"] = midway
+        if prefix in peaks or len(peaks) < _MOST_PEAKS:
+            peaks[prefix] = known | {"worker_peak": max(known["worker_peak"], task.worker_peak)}
+
+    def ask_the_allocator(self) -> None:
+        """Only while much is unexplained. It may take long, so it changes nothing that the other methods change."""
+        if (started := monotonic()) > self._allocator_due:
+            parts = self.parts()
+            self._allocator = (
+                self._process.freed_but_held() if parts["kept"] + parts["allocator"] > self.limit / 8 else 0
+            )
+            self._allocator_due = monotonic() + max(0.25, 500 * (monotonic() - started))
+
+    def parts(self) -> dict[str, int]:
+        """They add up to the resident memory. Dask's figures are estimates, so the surer ones come first."""
+        results, shuffle, incoming = self._stored
+        claims = {
+            "tasks": sum(task.held for task in list(self.running.values())),
+            "baseline": self._baseline + len(sys.modules) * _BYTES_PER_MODULE,
+            "shuffle": shuffle,
+            "results": results,
+            "transfers": incoming + internals.outgoing_bytes(self._worker),
+            "allocator": self._allocator,
+            "kept": self.rss,
+        }
+        left, parts = self.rss, {}
+        for name, claim in claims.items():
+            parts[name] = max(0, min(left, int(claim)))
+            left -= parts[name]
+        return self._with_shuffles_leftovers(parts, shuffle)
+
+    def _with_shuffles_leftovers(self, parts: dict[str, int], counted: int) -> dict[str, int]:
+        """A shuffle leaves its chunks and messages to the garbage collector, and Dask does not count those."""
+        if passed := internals.shuffled_bytes(self._worker) + counted:
+            self._shuffled_at = monotonic()
+        elif not self._shuffled or monotonic() - self._shuffled_at > _SHUFFLE_RESTART_SECONDS:
+            self._shuffled, self._left_by_users, self._kept_before_shuffle = 0, 0, parts["kept"]
+        self._shuffled = max(self._shuffled, passed)
+        since = parts["kept"] - self._kept_before_shuffle
+        leftovers = max(0, min(since, max(2 * counted, min(2 * self._shuffled, since - self._left_by_users))))
+        return parts | {"shuffle": parts["shuffle"] + leftovers, "kept": parts["kept"] - leftovers}
+
+    def state(self) -> dict[str, Any]:
+        tasks = sorted((task for task in list(self.running.values()) if task.held > self.step), key=lambda t: -t.held)
+        self._shuffle = internals.shuffle_facts(self._worker) or (self._shuffle if self._shuffled else None)
+        filling, now = sum(task.recent for task in tasks), monotonic()
+        described = [
+            {
+                "key": repr(task.key)[:300],
+                "thread": task.thread,
+                "held": int(task.held),
+                "asked": int(self.untouched.nbytes * task.recent / filling) if filling else 0,
+                "growing": now - task.grew_at < _GROWING_SECONDS,
+                "place": task.place(),
+                "partition": task.partition,
+            }
+            for task in tasks[:_MOST_TASKS]
+        ]
+        facts = {"large_tasks": len(tasks), "steps": self._steps, "shuffle": self._shuffle}
+        return {"rss": self.rss, "parts": self.parts(), "tasks": described, **facts}
+
+    def take_peaks(self) -> dict[str, Any]:
+        """The worker's own since the last call, with its parts, and those of the tasks that have ended."""
+        (peak, parts), peaks = self._peak, self._peaks
+        self._peak, self._peaks = (0, {}), {}
+        aged = [known | {"midway": known["midway"] - monotonic()} for known in list(peaks.values())]
+        return {"peak": peak, "peak_parts": parts, "task_peaks": aged}
+
+    def close(self) -> None:
+        self._process.close()

@@ -1,0 +1,67 @@
+"""What the operating system and the allocators say about this process."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import mmap
+import os
+import sys
+import threading
+
+import psutil
+
+if sys.platform != "win32":
+    import resource
+
+_ARROW_ARENA = 2**30
+_NEARLY = 64 * 2**20
+
+
+class _MallocInfo(ctypes.Structure):
+    _fields_ = (("before", ctypes.c_size_t * 8), ("free", ctypes.c_size_t), ("after", ctypes.c_size_t))
+
+
+class Process:
+    def __init__(self) -> None:
+        self._statm = os.open("/proc/self/statm", os.O_RDONLY) if psutil.LINUX else None
+        self._data = self._arrow = 0
+        self._mallinfo = getattr(ctypes.CDLL(None), "mallinfo2", None) if psutil.LINUX else None
+        if self._mallinfo is not None:
+            self._mallinfo.restype = _MallocInfo
+
+    def read(self) -> tuple[int, int]:
+        """Resident memory, and what has been allocated since the last call, whether or not it has been touched."""
+        if self._statm is None:
+            return psutil.Process().memory_info().rss, 0
+        pages = os.pread(self._statm, 128, 0).split()
+        data, arrow = int(pages[5]) * mmap.PAGESIZE, getattr(sys.modules.get("pyarrow"), "total_allocated_bytes", int)()
+        allocated, by_arrow, self._data, self._arrow = data - self._data, arrow - self._arrow, data, arrow
+        # Arrow's allocator reserves whole gibibytes, however little it is asked for.
+        if allocated >= 0 and (by_arrow or ("pyarrow" in sys.modules and allocated % _ARROW_ARENA < _NEARLY)):
+            allocated = max(allocated % _ARROW_ARENA, by_arrow)
+        return int(pages[1]) * mmap.PAGESIZE, allocated
+
+    def freed_but_held(self) -> int:
+        """glibc goes through all its free blocks for this, so ask rarely."""
+        return 0 if self._mallinfo is None else int(self._mallinfo().free)
+
+    def close(self) -> None:
+        if self._statm is not None:
+            os.close(self._statm)
+
+
+def highest() -> int:
+    """The most resident memory that the process has ever had. The kernel keeps it, so no peak is too brief."""
+    if sys.platform == "win32":
+        return int(psutil.Process().memory_info().peak_wset)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if psutil.MACOS else 1024)
+
+
+def page_faults(thread: int) -> int | None:
+    if psutil.LINUX and thread == threading.get_ident():
+        return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+    native = next((known.native_id for known in threading.enumerate() if known.ident == thread), None)
+    with contextlib.suppress(OSError), open(f"/proc/self/task/{native}/stat", "rb", buffering=0) as stat:
+        return int(stat.read(512).rpartition(b")")[2].split()[7])
+    return None
