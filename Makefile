@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo unit test platforms troubles lint generate bench
+.PHONY: demo unit test platforms troubles inside lint generate bench
 
 demo: $(VENV)/.product
 	@$(BIN)/dask-vitals demo
@@ -18,6 +18,9 @@ platforms: $(VENV)/.dev
 
 troubles: $(VENV)/.dev
 	$(BIN)/python -m tests.harness.troubles $(ARGS)
+
+inside: $(VENV)/.dev
+	$(BIN)/python -m tests.harness.inside --follow $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -9,7 +9,7 @@ import warnings
 from rich.console import Console
 from rich.table import Table
 
-COST = ("cpu", "client", "transfers", "holds", "looks", "scrapes", "exporter")
+COST = ("cpu", "client", "transfers", "holds", "looks", "scrapes", "exporter", "workers")
 OTHERS = ("advice", "disk", "latency", "freeze", "relief", "queuing", "profile", "folders", "fleet", "soak")
 
 

@@ -1,11 +1,11 @@
-"""Workers and the queue, as the scheduler sees them."""
+"""Workers and the queue."""
 
 from __future__ import annotations
 
 from dashboards import common as c
 from dashboards.common import peak, rate
 from dashboards.grafana import About, Json, Query, Row, chart, colours, plain_line
-from dask_vitals.model import Shape
+from dask_vitals.model import MemoryPart, Shape
 
 _MEMORY = [*colours({"managed": c.INDIGO, "unmanaged": c.SAND}), plain_line("limit", "text", dashed=True)]
 _SHAPES = {
@@ -19,6 +19,19 @@ _SHAPES = {
     Shape.GATHER_WAIT: "waiting for a download",
     Shape.RESTARTS: "started again and again",
 }
+_PARTS = {
+    MemoryPart.BASELINE: ("Python and libraries", c.PALE),
+    MemoryPart.KEPT: ("unexplained", c.WINE),
+    MemoryPart.ALLOCATOR: ("held by the allocator", c.SLATE),
+    MemoryPart.RESULTS: ("stored results", c.INDIGO),
+    MemoryPart.SHUFFLE: ("shuffle buffers", c.TEAL),
+    MemoryPart.TRANSFERS: ("transfers", "#B4A7F5"),
+    MemoryPart.TASKS: ("running tasks", c.SAND),
+}
+
+
+def _at_the_peak(part: str) -> str:
+    return peak("worker_peak_memory_bytes", matcher=f'part="{part}"')
 
 
 def _memory(title: str, description: str, used: str, limit: str) -> Json:
@@ -39,10 +52,23 @@ def build() -> Json:
         "worker_memory_limit_bytes",
     )
     worst = _memory(
-        "Memory of the fullest worker",
-        "Bad: near its limit. By default it pauses at 80% and is killed at 95%.",
+        "Memory of the fullest worker, at its heartbeats",
+        "Bad: near its limit. Brief peaks fall between heartbeats, and show only in the chart above.",
         "worker_worst_memory_bytes",
         "worker_worst_memory_limit_bytes",
+    )
+    true_peak = chart(
+        About(
+            "True peak of the fullest worker",
+            "Bad: near the limit. By default a worker pauses at 80% and is killed at 95%. Over a long range, each part "
+            "shows its own highest, so they may add up to more.",
+            "bytes",
+            "No worker's probe reports",
+        ),
+        *(Query(_at_the_peak(part), words) for part, (words, _) in _PARTS.items()),
+        Query(peak("worker_peak_memory_limit_bytes"), "limit"),
+        stacked=True,
+        styles=[*colours(dict(_PARTS.values())), plain_line("limit", "text", dashed=True)],
     )
     spilled = chart(
         About("Spilled to disk", "Bad: rising for minutes.", "bytes"),
@@ -120,6 +146,7 @@ def build() -> Json:
     rows = [
         Row(6, {1: c.incident_table("Worker and queue incidents", "stuck|worker_loss|starvation|task_failure")}),
         Row(6, {11: pending}),
+        Row(8, {12: true_peak}),
         Row(8, {2: everyone, 3: worst}),
         Row(7, {4: spilled, 5: skew, 6: counts}),
         Row(7, {7: losses, 8: starved}),

@@ -20,6 +20,8 @@ _SLOW_FILES = (
     "compose",
     "runbooks",
     "troubles",
+    "inside",
+    "worker_probe",
     "workloads",
     "relief",
     "delivery",

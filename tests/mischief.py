@@ -186,3 +186,39 @@ class Hostile:
     def __repr__(self):
         self._hang()
         return "hostile"
+
+
+def worker_state(dask_worker):
+    """Everything that a worker's probe touches, in a form that can be compared."""
+    import faulthandler
+    import glob
+
+    return {
+        "plugins": sorted(dask_worker.plugins),
+        "metrics": sorted(dask_worker.metrics),
+        "lock": type(dask_worker.active_threads_lock).__name__,
+        "faulthandler": faulthandler.is_enabled(),
+        "threads": [thread.name for thread in threading.enumerate() if "vitals" in thread.name],
+        "files": len(glob.glob(f"/dev/shm/dask-vitals-last-words-{os.getpid()}-*{dask_worker.id[-12:]}")),
+    }
+
+
+def is_kept_after_its_task():
+    import weakref
+
+    blocks = Opaque(0)
+    kept.append(weakref.ref(blocks))
+    blocks.data = [(b"x" * 2**26, time.sleep(0.1)) for _ in range(10)]
+
+
+def is_still_kept():
+    return any(reference() for reference in kept)
+
+
+def break_the_meter(dask_worker):
+    dask_worker.plugins["dask-vitals"].probe._meter.between_tasks = None
+
+
+def spoil_the_shipment(dask_scheduler):
+    plugins = dask_scheduler.worker_plugins
+    plugins["dask-vitals"] = plugins["dask-vitals"].replace(b"VitalsPlugin", b"NoSuchPlugin")

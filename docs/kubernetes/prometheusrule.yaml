@@ -279,10 +279,10 @@ spec:
         dashboard_range: from=now-10m&to=now
     - alert: DaskWorkersLost
       expr: |-
-        bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"worker_loss",cause!~"result_gather|worker_leak|task_payload|memory_all_tasks|memory_skewed_task"}[35m])))
+        bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"worker_loss",cause!~"result_gather|worker_leak|task_payload|shuffle_buffers|memory_too_many_threads|memory_skewed_task|memory_all_tasks"}[35m])))
         or
         topk by (dask_cluster, incident, cause, severity) (1,
-          max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"worker_loss",cause!~"result_gather|worker_leak|task_payload|memory_all_tasks|memory_skewed_task",severity!="info",part_of=""}[35m]))
+          max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"worker_loss",cause!~"result_gather|worker_leak|task_payload|shuffle_buffers|memory_too_many_threads|memory_skewed_task|memory_all_tasks",severity!="info",part_of=""}[35m]))
           unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
       labels:
         client: ''
@@ -297,10 +297,10 @@ spec:
         dashboard_range: from=now-10m&to=now
     - alert: DaskWorkersOutOfMemory
       expr: |-
-        bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"worker_loss",cause=~"result_gather|worker_leak|task_payload|memory_all_tasks|memory_skewed_task"}[35m])))
+        bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"worker_loss",cause=~"result_gather|worker_leak|task_payload|shuffle_buffers|memory_too_many_threads|memory_skewed_task|memory_all_tasks"}[35m])))
         or
         topk by (dask_cluster, incident, cause, severity) (1,
-          max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"worker_loss",cause=~"result_gather|worker_leak|task_payload|memory_all_tasks|memory_skewed_task",severity!="info",part_of=""}[35m]))
+          max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"worker_loss",cause=~"result_gather|worker_leak|task_payload|shuffle_buffers|memory_too_many_threads|memory_skewed_task|memory_all_tasks",severity!="info",part_of=""}[35m]))
           unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
       labels:
         client: ''
@@ -488,11 +488,11 @@ spec:
         max without (instance, job, optional, pod, container, endpoint) (
           (0 * topk by (dask_cluster, instance) (1, dask_vitals_run_up == 1) + on (dask_cluster, instance) group_left ()
           (((max by (dask_cluster, instance) (dask_vitals_workers_paused) > 0 or (max by (dask_cluster, instance) (rate(dask_vitals_worker_spilled_bytes_total[1m])) > 0) * 0)
-          unless on (dask_cluster, instance) dask_vitals_incident_message{kind=~"stuck",cause=~"worker_leak|task_payload|spill_failed"})
+          unless on (dask_cluster, instance) dask_vitals_incident_message{kind=~"stuck",cause=~"worker_leak|task_payload|spill_failed|shuffle_buffers"})
           unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60))
           or on (dask_cluster, instance)
           (((max by (dask_cluster, instance) (dask_vitals_workers_paused) > 0 or (max by (dask_cluster, instance) (rate(dask_vitals_worker_spilled_bytes_total[1m])) > 0) * 0)
-          unless on (dask_cluster, instance) dask_vitals_incident_message{kind=~"stuck",cause=~"worker_leak|task_payload|spill_failed"})
+          unless on (dask_cluster, instance) dask_vitals_incident_message{kind=~"stuck",cause=~"worker_leak|task_payload|spill_failed|shuffle_buffers"})
           unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60)
         )
       for: 5m

@@ -64,6 +64,7 @@ class Settings:
     archive: str | None = field(default=None, repr=False)
     announce: Path | None = None
     exit_wait: float | None = None
+    watch_workers: bool = True
 
     @property
     def outlets(self) -> tuple[object, ...]:
@@ -194,6 +195,7 @@ PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "warn": _SWITCH,
     "guard.action": (_action, "refuse or warn"),
     "gc-relief": _SWITCH,
+    "watch-workers": _SWITCH,
     "token-file": (_path, "the path of a file that holds the token"),
     "tls.cert": (_path, "the path of a PEM certificate"),
     "tls.key": (_path, "the path of a PEM key"),

@@ -74,3 +74,13 @@ clients-that-poll: {overload/polling: "identity"}
 costly-polls: {overload/polling: "get_story"}
 a-large-result-that-fits-twice: {}
 a-rechunk-by-tasks-that-spills: {}
+huge-temporary: {worker_loss/memory_all_tasks: "`nearest` task needs at least 1.4 GiB"}
+many-small-objects: {worker_loss/memory_all_tasks: "in `shingles`"}
+oversized-chunks: {worker_loss/memory_all_tasks: "one chunk"}
+exploding-merge: {worker_loss/memory_all_tasks: "`pandas.merge`"}
+skewed-group: {worker_loss/memory_skewed_task: "of its peers"}
+fits-only-alone: {worker_loss/memory_too_many_threads: "`denoise`"}
+rechunk-in-memory: {worker_loss/shuffle_buffers: "rechunk"}
+crash-in-a-library: {worker_loss/task_crash: "in `decode`"}
+filled-under-the-gil: {worker_loss/memory_all_tasks: "in `slurp`"}
+one-large-file: {worker_loss/memory_skewed_task: "30 times"}

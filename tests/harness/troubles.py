@@ -28,9 +28,33 @@ def verdict_of(incident):
     return f"{incident.kind}/{incident.cause}"
 
 
+def messages_during(cluster, workload):
+    """The incidents that are offered as messages. The probe is detached at the end."""
+    sent = {}
+    with contextlib.closing(Fleet(lambda: [cluster.directory], read_only=True)) as fleet:
+
+        def look():
+            fleet.poll()
+            for member in fleet.members.values():
+                sent.update({key: offer.message.incident for key, offer in member.board.outbox.offers.items()})
+
+        while workload.poll() is None:
+            look()
+            time.sleep(0.4)
+        assert not workload.poll(), cluster.log("workload")
+        catch_up(cluster.directory, 7)  # A loss is held back for 5 s.
+        cluster.client().run_on_scheduler(remote.detach)
+        while not all(member.observed.over for member in fleet.members.values()):
+            look()
+            time.sleep(0.4)
+        look()
+    assert cluster.complaints() == [], cluster.log()
+    return list(sent.values())
+
+
 def run_case(name, home, seconds=None, **settings):
     """The incidents that were offered as messages, and the closed cluster. ``seconds`` shortens the case's waits."""
-    case, sent = CASES[name], {}
+    case = CASES[name]
     settings = {"stuck_threshold": "10s", "stall_threshold": "3s", "spawn_exporter": "false"} | settings
     with contextlib.closing(Cluster(home, env=case.environment, **settings)) as cluster:
         options = (
@@ -39,25 +63,7 @@ def run_case(name, home, seconds=None, **settings):
         cluster.start(options=options, worker_options=("--memory-limit", case.worker_memory))
         cluster.env |= {"WATCH_SECONDS": str(seconds)} if seconds else {}
         workload = cluster.fork("workload", "-m", "tests.more_troubles", name, cluster.address, imports=COLLECTIONS)
-        with contextlib.closing(Fleet(lambda: [cluster.directory], read_only=True)) as fleet:
-
-            def look():
-                fleet.poll()
-                for member in fleet.members.values():
-                    sent.update({key: offer.message.incident for key, offer in member.board.outbox.offers.items()})
-
-            while workload.poll() is None:
-                look()
-                time.sleep(0.4)
-            assert not workload.poll(), cluster.log("workload")
-            catch_up(cluster.directory, 7)  # A loss is held back for 5 s.
-            cluster.client().run_on_scheduler(remote.detach)
-            while not all(member.observed.over for member in fleet.members.values()):
-                look()
-                time.sleep(0.4)
-            look()
-        assert cluster.complaints() == [], cluster.log()
-    return list(sent.values()), cluster
+        return messages_during(cluster, workload), cluster
 
 
 def is_right(name, sent):

@@ -39,17 +39,25 @@ def _package(filename: str) -> str:
     return filename.rpartition("-packages")[2].lstrip(os.sep).partition(os.sep)[0].removesuffix(".py")
 
 
-def _place(filename: str, line: int) -> str:
+def is_the_users(filename: str) -> bool:
+    return _owner(filename) == "user"
+
+
+def cells() -> dict[str, int]:
     """In IPython, a cell's code has a made-up file name, which the shell maps to its number."""
     shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
-    cell = getattr(getattr(shell, "compile", None), "_filename_map", {}).get(filename)
+    return getattr(getattr(shell, "compile", None), "_filename_map", {})
+
+
+def place(filename: str, line: int) -> str:
+    cell = cells().get(filename)
     return f"{os.path.basename(filename) if cell is None else f'In[{cell}]'}:{line}"
 
 
 def site_of(innermost_first: Iterable[tuple[str, int]]) -> str | None:
     """The user's own file and line, or else those of the installed package that called Dask."""
     own, installed = _callers(innermost_first)
-    return _place(*found) if (found := own or installed) else None
+    return place(*found) if (found := own or installed) else None
 
 
 def _callers(innermost_first: Iterable[tuple[str, int]]) -> tuple[tuple[str, int] | None, tuple[str, int] | None]:
@@ -95,7 +103,7 @@ def own_origin() -> Origin:
     if library is not None:
         own = own or _waiting_in(library)
     computed, name = _collection(frame)
-    return Origin(_place(*(own or installed or ("", 0))), library or computed, name)
+    return Origin(place(*(own or installed or ("", 0))), library or computed, name)
 
 
 def _direct_caller(frame: FrameType | None) -> FrameType | None:
@@ -108,13 +116,13 @@ def _direct_caller(frame: FrameType | None) -> FrameType | None:
 
 
 def _plain_origin(filename: str, line: int) -> Origin:
-    return Origin(_place(filename, line)) if "IPython" in sys.modules else _script_origin(filename, line)
+    return Origin(place(filename, line)) if "IPython" in sys.modules else _script_origin(filename, line)
 
 
 @lru_cache(maxsize=1024)
 def _script_origin(filename: str, line: int) -> Origin:
     """A cell that is run again keeps its file name and gets a new number, so only scripts are remembered."""
-    return Origin(_place(filename, line))
+    return Origin(place(filename, line))
 
 
 def _collection(frame: FrameType | None) -> tuple[str | None, str | None]:

@@ -69,7 +69,7 @@ class News:
         with contextlib.suppress(IndexError):
             while True:
                 incident = self._unread.popleft()
-                warn(_text(incident), incident.site)
+                warn(_text(incident), incident.task_site or incident.site)
 
     def _judge(self, closing: bool) -> None:
         if self._run is None or not (self._arrived or self._board.has_entries):

@@ -10,6 +10,7 @@ import contextlib
 import functools
 import threading
 import weakref
+from collections import deque
 from dataclasses import dataclass
 from time import monotonic, process_time
 from typing import Any
@@ -18,7 +19,7 @@ import psutil
 from distributed import default_client
 
 from dask_vitals import settings
-from dask_vitals.client import calls, limits
+from dask_vitals.client import calls, limits, sources
 from dask_vitals.client.news import News, warn
 from dask_vitals.model import BUILD_FIELD, CLIENT_TOPIC, NEWS_TOPIC, ORIGIN_FIELD, SITE_FIELD, Source
 from dask_vitals.probe.core.hooks import Hook
@@ -63,6 +64,7 @@ class Reporter:
         self._submissions = self._idle_turns = 0
         self._cpu_seconds = 0.0
         self._threads_in_own_calls: set[int] = set()
+        self._to_locate: deque[tuple[str, int, str | None]] = deque(maxlen=20)
         self._sites: dict[str, calls.Origin] = {}
         client._event_handlers[NEWS_TOPIC] = self._hook.safe(self._hear)
         for name in _WRAPPED:
@@ -150,6 +152,8 @@ class Reporter:
     def _hear(self, event: tuple[float, dict[str, Any]]) -> None:
         news, self._greeted = event[1], monotonic() + _ANSWER_LASTS_SECONDS
         self.allowance = news.get("allowance", self.allowance)
+        if "locate" in news:
+            self._to_locate.append(news["locate"])
         if self._news and "run" in news:
             self._news.hear_run(news["run"])
         if self._news and "episode" in news:
@@ -180,10 +184,15 @@ class Reporter:
             self._hook.retry(monotonic())
             if self._may_be_building():
                 self._hook.safe(self._look)()
+            while self._to_locate:
+                self._hook.safe(self._locate)(*self._to_locate.popleft())
             if self._news is not None:
                 self._hook.safe(self._news.show)()
             if monotonic() - self._greeted > _GREETING_SECONDS:
                 self._hook.safe(self.greet)()
+
+    def _locate(self, function: str, line: int, near: str | None) -> None:
+        self._send(action="located", function=function, line=line, site=sources.locate(function, line, near))
 
     def _may_be_building(self) -> bool:
         """Reading the stacks is what watching costs, so a process that hardly runs is looked at less often."""

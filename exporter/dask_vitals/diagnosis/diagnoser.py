@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeVar, get_type_hints
 
-from dask_vitals.model import Cause, Episode, Incident, Run, Severity
+from dask_vitals.model import Cause, Episode, Incident, Run, Severity, identity
 
 SETTLING_SECONDS = 4.0  # For the figures to settle.
 SEARCHING_SECONDS = 10.0  # For a cause to emerge.
@@ -92,7 +92,12 @@ class Diagnoser:
 
     def incident(self, run: Run, episode: Episode, verdict: Verdict, **facts: Any) -> Incident:
         """The verdict's own facts win over ``facts``, which hold for any cause."""
-        usual = {"started": episode.started, "duration_seconds": episode.duration, "ongoing": episode.ongoing}
+        usual: dict[str, Any] = {
+            "started": episode.started,
+            "duration_seconds": episode.duration,
+            "ongoing": episode.ongoing,
+        }
+        usual["job"] = identity(run.id, episode.job.id) if episode.job else None
         fields = {"key": str(episode.id), "severity": Severity.WARNING, **usual, **facts, **verdict.facts}
         if verdict.minor:
             fields.update(severity=Severity.INFO, reason=verdict.minor)

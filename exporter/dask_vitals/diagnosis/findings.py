@@ -5,8 +5,20 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from dask_vitals.diagnosis import fixes
-from dask_vitals.model import WORKER_SPLIT, Contents, Finding, FindingCause, Job, Library, MiB, Outcome, Part, Use
+from dask_vitals.diagnosis import fixes, sizing
+from dask_vitals.model import (
+    TASK_PEAKS,
+    WORKER_SPLIT,
+    Contents,
+    Finding,
+    FindingCause,
+    Job,
+    Library,
+    MiB,
+    Outcome,
+    Part,
+    Use,
+)
 from dask_vitals.text import code, count, size, span
 
 LEAST_GAIN_SECONDS = 1.5
@@ -173,9 +185,27 @@ def _idle_workers(job: Job) -> Finding | None:
     )
 
 
+def _near_memory_limit(job: Job) -> Finding | None:
+    if not job.near_fatal or job.near_peak < 0.9 * job.near_fatal:
+        return None
+    added = next((op.peak or 0 for op in job.operations if op.name == job.near_operation), 0)
+    threads = max(1, job.threads // job.workers)
+    worker = sizing.WorkerShape(job.worker_limit or job.near_fatal, threads, max(0, job.near_peak - added * threads))
+    pieces = sizing.smaller_pieces(worker, worker.room / threads, job.library)
+    memory = sizing.more_memory(worker, added * 1.1, added, threads)
+    advice, changes = sizing.advice(pieces, memory) if pieces.change else sizing.advice(memory, pieces)
+    summary = f"A worker reached {size(job.near_peak)}, and is killed at {size(job.near_fatal)}."
+    if added:
+        about = "about " * (TASK_PEAKS in job.estimated)
+        summary += f" One {code(job.near_operation or '?')} task added {about}{size(added)} to its worker."
+    return Finding(FindingCause.NEAR_MEMORY_LIMIT, f"{summary} A slightly larger input would fail.", advice, changes)
+
+
 def findings(job: Job) -> Iterator[Finding]:
     if job.state != Outcome.FINISHED or min(job.finished_tasks, job.threads, job.workers) < 1:
         return
+    if near := _near_memory_limit(job):
+        yield near
     if job.duration < 1 or job.compute_seconds <= 0:
         return
     # Each of these leaves threads idle, which then is no finding of its own.

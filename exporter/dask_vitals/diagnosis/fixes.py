@@ -92,7 +92,11 @@ def for_tasks(contents: Contents | None, factor: int) -> str:
     return _FEWER_TASKS.get(contents.library if contents else None, general).format(factor)
 
 
-def rounded_up(nbytes: float) -> str:
-    """A size that can be typed as it reads."""
+def round_up(nbytes: float) -> int:
+    """To a size that can be typed as it reads."""
     step = 100 * MiB if nbytes <= 1000 * MiB else 512 * MiB
-    return size(math.ceil(nbytes / step) * step)
+    return math.ceil(nbytes / step) * step
+
+
+def rounded_up(nbytes: float) -> str:
+    return size(round_up(nbytes))

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from statistics import median
 
 from dask_vitals.diagnosis.findings import LEAST_GAIN_SECONDS, findings
-from dask_vitals.model import PART_WORDS, USE_WORDS, Finding, FindingCause, Job, JobReport, Outcome, Part, Use
+from dask_vitals.model import PART_WORDS, USE_WORDS, Finding, FindingCause, Incident, Job, JobReport, Outcome, Part, Use
 from dask_vitals.text import code, count, given_name, size, span
 
 _RUNS_COMPARED = 10
@@ -86,7 +87,15 @@ class History:
         return JobReport(run, cluster, job, tuple(found))
 
 
-def accounts(jobs: Iterable[tuple[str, str, Job]]) -> list[JobReport]:
+def accounts(jobs: Iterable[tuple[str, str, Job]], incidents: Iterable[Incident] = ()) -> list[JobReport]:
     """Each job comes after the id of its run and the name of its cluster."""
     history = History()
-    return [history.account(*entry) for entry in sorted(jobs, key=lambda entry: entry[2].started)]
+    return with_incidents((history.account(*entry) for entry in sorted(jobs, key=lambda e: e[2].started)), incidents)
+
+
+def with_incidents(reports: Iterable[JobReport], incidents: Iterable[Incident]) -> list[JobReport]:
+    struck: dict[str, list[Incident]] = {}
+    for incident in incidents:
+        if incident.job:
+            struck.setdefault(incident.job, []).append(incident)
+    return [replace(one, incidents=tuple(struck[one.id])) if struck and one.id in struck else one for one in reports]

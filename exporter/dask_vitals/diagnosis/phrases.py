@@ -57,8 +57,8 @@ def called_from(site: str | None) -> str:
     return f" The call is at {code(site, 100)}." if site else ""
 
 
-def came_from(client_id: str | None) -> str:
-    return f" The work came from {client(client_id)}." if client_id else ""
+def came_from(client_id: str | None, site: str | None = None) -> str:
+    return f" The work came from {client(client_id)}{f', at {code(site, 100)}' if site else ''}." if client_id else ""
 
 
 def of_limit(nbytes: float, run: Run) -> str:

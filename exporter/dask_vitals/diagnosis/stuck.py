@@ -87,24 +87,25 @@ def _paused_memory(stuck: StuckEpisode) -> Footprint | None:
 
 def _paused(work: PendingWork, memory: Footprint, because: str = "", more: str = "") -> Verdict:
     paused = f"{work.workers_involved:,} of {count(work.workers_total, 'worker')} paused for good"
+    held = f"{size(memory.managed)} of results and {size(memory.unmanaged)} that Dask does not manage"
     return Verdict(
         f"{because}, and {paused}" if because else paused,
         f"That holds up {count(work.tasks, 'task')}. Worker {code(work.workers[0] if work.workers else '?', 80)} has a "
-        f"limit of {size(memory.limit)}. It holds {size(memory.managed)} of results and {size(memory.unmanaged)} that "
-        f"Dask does not manage, and has {size(memory.spilled)} on disk. {more}".strip(),
+        f"limit of {size(memory.limit)}. It holds {footprints.contents(memory.split) if memory.split else held}, and "
+        f"has {size(memory.spilled)} on disk. {more}".strip(),
         minor=unless(not work.running, "A task is still running there, and may free its memory."),
     )
 
 
 def _grew(stuck: StuckEpisode, cause: Cause, how: str) -> Verdict | None:
-    if not (memory := _paused_memory(stuck)) or footprints.grew_with_each_task(memory) != cause:
+    if not (memory := _paused_memory(stuck)) or footprints.grew_with_each_task(memory, stuck.holdup.prefix) != cause:
         return None
     return _paused(stuck.holdup, memory, f"{code(stuck.holdup.prefix or '?')} tasks {how}", footprints.growth(memory))
 
 
 @DIAGNOSER.cause(Cause.WORKER_LEAK, footprints.ADVICE[Cause.WORKER_LEAK])
 def _leak(run: Run, stuck: StuckEpisode) -> Verdict | None:
-    """A paused worker's unmanaged memory grew by a quarter of its limit, in steps under three tasks or more."""
+    """A quarter of a paused worker's limit stayed behind after tasks ended, in three steps or more."""
     return _grew(stuck, Cause.WORKER_LEAK, "leak memory")
 
 
@@ -112,6 +113,16 @@ def _leak(run: Run, stuck: StuckEpisode) -> Verdict | None:
 def _payload(run: Run, stuck: StuckEpisode) -> Verdict | None:
     """It grew as in a leak, but the scheduler sent those tasks with data of at least 4% of that growth."""
     return _grew(stuck, Cause.TASK_PAYLOAD, "each carry a large object")
+
+
+@DIAGNOSER.cause(Cause.SHUFFLE_BUFFERS, footprints.ADVICE[Cause.SHUFFLE_BUFFERS])
+def _shuffle(run: Run, stuck: StuckEpisode) -> Verdict | None:
+    """The shards of a shuffle or a rechunk are the largest part of a paused worker's memory."""
+    if not (memory := _paused_memory(stuck)) or not memory.split or not footprints.shuffle_filled(memory.split):
+        return None
+    advice, changes = footprints.shuffle_advice(memory.split, memory.limit)
+    verdict = _paused(stuck.holdup, memory, f"a {memory.split.shuffle}'s buffers fill the workers' memory")
+    return replace(verdict, advice=advice, facts={"changes": changes})
 
 
 @DIAGNOSER.cause(
@@ -232,7 +243,11 @@ def _not_started(run: Run, stuck: StuckEpisode) -> Verdict | None:
     "Give the workers more memory, or find what they hold with `client.run(...)`. Restarting them frees it.",
 )
 def _paused_unexplained(run: Run, stuck: StuckEpisode) -> Verdict | None:
-    return _paused(stuck.holdup, memory) if (memory := _paused_memory(stuck)) else None
+    if not (memory := _paused_memory(stuck)):
+        return None
+    return replace(
+        _paused(stuck.holdup, memory), advice=footprints.allocator_advice(memory.split) if memory.split else ""
+    )
 
 
 @DIAGNOSER.cause(Cause.UNKNOWN, "Check that the scheduler can reach the workers' own ports, and read their logs.")

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from dask_vitals.diagnosis import fixes, footprints, phrases
+from dask_vitals.diagnosis import phrases
 from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser, Verdict, unless
-from dask_vitals.model import Cause, Departures, Ending, Incident, Kind, MiB, Removal, Run, Severity, costs
-from dask_vitals.text import clock, code, count, size, span
+from dask_vitals.diagnosis.task_needs import place_of
+from dask_vitals.model import Cause, Departures, Ending, Incident, Kind, Removal, Run, Severity
+from dask_vitals.text import clock, code, count, span
 
 _KILLED_WORKER_SECONDS = 25.0  # For the fourth death, which fails the computation.
 # As nannies report them. A process sends these to itself, whereas others come from outside.
@@ -18,14 +19,13 @@ _CRASHES = {
     "signal 8": "SIGFPE",
     "signal 11": "SIGSEGV",
 }
-_PAUSE_SHARE = 0.8
 _SIGKILL = "signal 9"
-_ONLY_ONCE = "It happened only once, and Dask runs the lost tasks again."
-_FEW = "Only a few workers were lost, and Dask runs their tasks again."
+ONLY_ONCE = "It happened only once, and Dask runs the lost tasks again."
+FEW = "Only a few workers were lost, and Dask runs their tasks again."
 _NO_TASK = {"subject": None, "client": None}  # For a verdict that blames no task.
-_FETCH_ADVICE = (
-    "Sending a result makes a second copy of it on its worker. Write it to storage from the task, return it in "
-    "parts, or give workers room for it twice."
+_CRASH_ADVICE = (
+    "Run that task's input in your own process, with `PYTHONFAULTHANDLER=1`. Look for a corrupt file, a library "
+    "that is not thread-safe, or a call that exits."
 )
 _ENDINGS: dict[str, tuple[str, str]] = {
     Ending.WALLTIME: ("reached the walltime", ""),
@@ -48,7 +48,7 @@ DIAGNOSER = Diagnoser(
 )
 
 
-def _lost(loss: Departures) -> int:
+def lost_in(loss: Departures) -> int:
     return sum(loss.reasons.values())
 
 
@@ -58,118 +58,22 @@ def _many(loss: Departures) -> bool:
 
 def _nannies_live(loss: Departures) -> bool:
     """A walltime, a preemption or a network fault would have taken them too."""
-    return bool(loss.endings) or (loss.restarted > 0 and _lost(loss) > loss.distinct)
+    return bool(loss.endings) or (loss.restarted > 0 and lost_in(loss) > loss.distinct)
 
 
-def _deaths(loss: Departures, how: str) -> str:
+def deaths_in(loss: Departures, how: str) -> str:
     """The same worker coming back and dying again is no second worker."""
-    if 0 < loss.distinct < _lost(loss):
+    if 0 < loss.distinct < lost_in(loss):
         who = "the same worker" if loss.distinct == 1 else "workers"
-        return f"Starting at {clock(loss.started)}, {who} {how} {_lost(loss):,} times."
-    return f"Starting at {clock(loss.started)}, {count(_lost(loss), 'worker')} {how}."
+        return f"Starting at {clock(loss.started)}, {who} {how} {lost_in(loss):,} times."
+    return f"Starting at {clock(loss.started)}, {count(lost_in(loss), 'worker')} {how}."
 
 
-def _out_of_memory(loss: Departures) -> str:
-    limit = f" A worker has {size(loss.worker_limit)} for {count(loss.worker_threads, 'thread')}."
-    return _deaths(loss, "ran out of memory") + limit * bool(loss.worker_limit)
-
-
-def _progress(loss: Departures) -> str:
-    if not loss.prefix:
-        return ""
-    involved = count(loss.tasks_involved, f"{code(loss.prefix)} task")
-    return f" The deaths involved {involved}. By then, {loss.tasks_done:,} of {loss.tasks_total:,} had finished."
-
-
-def _suspects(loss: Departures) -> str:
+def suspects_in(loss: Departures) -> str:
     return " or ".join(map(code, (loss.prefix or "?", *loss.rivals)))
 
 
-@DIAGNOSER.cause(Cause.RESULT_GATHER, _FETCH_ADVICE, OUT_OF_MEMORY)
-def _fatal_download(run: Run, loss: Departures) -> Verdict | None:
-    """Workers died twice or more while the same result was being fetched, mostly with no task running."""
-    download, advice = loss.download, _FETCH_ADVICE
-    if download is None or download.deaths < 2 or download.idle_deaths * 2 < download.deaths:
-        return None
-    # Dask's estimate of a result can be far too low. Only one that is a good part of the limit singles it out.
-    weighty = download.nbytes >= (loss.worker_limit or 1024 * MiB) / 10
-    what = " or ".join(map(code, (download.prefix, *(() if weighty else download.others))))
-    which = f"the same result of about {size(download.nbytes)} was" if weighty else "the same results were"
-    evidence = _out_of_memory(loss) if Removal.MEMORY in loss.reasons else _deaths(loss, "died")
-    evidence += f" In {download.deaths:,} of those deaths, {which} being fetched. Dask computes a lost result again."
-    if loss.worker_limit and download.nbytes >= loss.worker_limit / 4:
-        besides = min((memory.unmanaged for memory in loss.footprints), default=0)
-        needed = (besides + costs.to_send_from_a_worker(download.nbytes)) / _PAUSE_SHARE
-        advice += f" A `--memory-limit` of {fixes.rounded_up(max(needed, 1.5 * loss.worker_limit))} would hold it."
-    facts = {"client": download.client, "subject": download.prefix}
-    return Verdict(f"fetching {what} keeps killing its worker", evidence, advice, facts=facts)
-
-
-def _grew(loss: Departures, cause: Cause, how: str) -> Verdict | None:
-    grown = [memory for memory in loss.footprints if footprints.grew_with_each_task(memory) == cause]
-    if Removal.MEMORY not in loss.reasons or not loss.prefix or len(grown) * 2 < max(1, len(loss.footprints)):
-        return None
-    return Verdict(
-        f"{_suspects(loss)} tasks {how}, and workers keep being restarted",
-        f"{_out_of_memory(loss)} No one task is too large. {footprints.growth(grown[-1])}",
-        minor=unless(_lost(loss) >= 2, _ONLY_ONCE),
-    )
-
-
-@DIAGNOSER.cause(Cause.WORKER_LEAK, footprints.ADVICE[Cause.WORKER_LEAK], OUT_OF_MEMORY)
-def _leak(run: Run, loss: Departures) -> Verdict | None:
-    """In half of the deaths, unmanaged memory had grown by a quarter of the limit, in three steps or more under
-    different tasks."""
-    return _grew(loss, Cause.WORKER_LEAK, "leak memory")
-
-
-@DIAGNOSER.cause(Cause.TASK_PAYLOAD, footprints.ADVICE[Cause.TASK_PAYLOAD], OUT_OF_MEMORY)
-def _payload(run: Run, loss: Departures) -> Verdict | None:
-    """It had grown as in a leak, but the scheduler sent those tasks with data of at least 4% of that growth."""
-    return _grew(loss, Cause.TASK_PAYLOAD, "each carry a large object")
-
-
-def _tasks_ran_out(loss: Departures) -> bool:
-    return Removal.MEMORY in loss.reasons and loss.prefix is not None and (loss.killed_tasks > 0 or _lost(loss) >= 2)
-
-
-@DIAGNOSER.cause(
-    Cause.MEMORY_ALL_TASKS,
-    "Run fewer workers or threads with more memory each, or use smaller partitions and read fewer columns.",
-    OUT_OF_MEMORY,
-)
-def _no_task_fits(run: Run, loss: Departures) -> Verdict | None:
-    """More tasks of one name ran a worker out of memory than finished."""
-    if (
-        _tasks_ran_out(loss)
-        and loss.tasks_involved >= min(2, loss.tasks_total)
-        and loss.tasks_done < loss.tasks_involved
-    ):
-        return Verdict(f"no {_suspects(loss)} task fits in a worker's memory", _out_of_memory(loss) + _progress(loss))
-    return None
-
-
-@DIAGNOSER.cause(
-    Cause.MEMORY_SKEWED_TASK,
-    "Raise the per-worker memory limit, even past each worker's share of the machine, since only one "
-    "needs it at a time. Or repartition, so that the partitions are even.",
-    OUT_OF_MEMORY,
-)
-def _one_task_is_too_large(run: Run, loss: Departures) -> Verdict | None:
-    """The same task ran workers out of memory again and again, while three times as many of its name finished."""
-    repeated = loss.most_deaths_of_one_task >= 2 or loss.killed_tasks > 0
-    if _tasks_ran_out(loss) and repeated and loss.tasks_done >= 3 * loss.tasks_involved:
-        return Verdict(
-            f"an oversized {_suspects(loss)} task keeps killing workers", _out_of_memory(loss) + _progress(loss)
-        )
-    return None
-
-
-@DIAGNOSER.cause(
-    Cause.TASK_CRASH,
-    "Run that task's input in your own process, with `PYTHONFAULTHANDLER=1`. Look for a corrupt file, a library "
-    "that is not thread-safe, or a call that exits.",
-)
+@DIAGNOSER.cause(Cause.TASK_CRASH, _CRASH_ADVICE)
 def _crashed(run: Run, loss: Departures) -> Verdict | None:
     """Nannies report a crash such as SIGSEGV under a task, or two exits under the same task."""
     crashes = {ending: total for ending, total in loss.endings.items() if ending in _CRASHES}
@@ -183,12 +87,23 @@ def _crashed(run: Run, loss: Departures) -> Verdict | None:
         return None
     ending = max(crashes, key=lambda ending: crashes[ending])
     how, named = ("crashed", f"{ending} ({_CRASHES[ending]})") if ending in _CRASHES else ("exited", ending)
-    evidence = f"{_deaths(loss, how)} Their nannies report {named}, and restarted them."
+    evidence = f"{deaths_in(loss, how)} Their nannies report {named}, and restarted them."
+    if loss.crash and (place := place_of(loss.crash)):
+        evidence += f" The crash was {place}."
     if loss.most_deaths_of_one_task >= 2:
         evidence += f" In {loss.most_deaths_of_one_task:,} of those deaths, the same task was running."
-    return Verdict(
-        f"a {_suspects(loss)} task crashes its worker", evidence, minor=unless(sum(crashes.values()) >= 2, _ONLY_ONCE)
-    )
+    site = loss.crash.site if loss.crash else None
+    minor = unless(sum(crashes.values()) >= 2, ONLY_ONCE)
+    return Verdict(f"a {suspects_in(loss)} task crashes its worker", evidence, minor=minor, facts={"task_site": site})
+
+
+@DIAGNOSER.cause(Cause.TASK_CRASH, _CRASH_ADVICE)
+def _crashed_alone(run: Run, loss: Departures) -> Verdict | None:
+    """A worker without a nanny left the stack of a task that crashed."""
+    if loss.crash is None or loss.endings or not loss.prefix or Removal.MEMORY in loss.reasons:
+        return None
+    evidence = f"{deaths_in(loss, 'crashed')} The crash was {place_of(loss.crash) or 'in no line of yours'}."
+    return Verdict(f"a {suspects_in(loss)} task crashes its worker", evidence, facts={"task_site": loss.crash.site})
 
 
 def _jobs(numbers: list[str]) -> str:
@@ -199,11 +114,11 @@ def _jobs(numbers: list[str]) -> str:
 def _batch_ending(loss: Departures) -> str | None:
     """Why SLURM ended the jobs of most of them, if it did."""
     ending, left = max(loss.batch_endings.items(), key=lambda item: item[1], default=("", 0))
-    return ending if ending in _ENDINGS and left * 2 > _lost(loss) else None
+    return ending if ending in _ENDINGS and left * 2 > lost_in(loss) else None
 
 
 def _ended_by_slurm(loss: Departures, ending: str) -> Verdict:
-    (how, advice), lost, left = _ENDINGS[ending], _lost(loss), loss.batch_endings[ending]
+    (how, advice), lost, left = _ENDINGS[ending], lost_in(loss), loss.batch_endings[ending]
     jobs = _jobs([job for job, its_ending in loss.batch_jobs.items() if its_ending == ending])
     evidence = f"Starting at {clock(loss.started)}, {lost:,} of {max(lost, loss.workers_before):,} workers left"
     evidence += f", {lost - left:,} of them for other reasons. " if lost > left else ". "
@@ -229,19 +144,18 @@ def _walltime(run: Run, loss: Departures) -> Verdict | None:
 )
 def _timed_out(run: Run, loss: Departures) -> Verdict | None:
     """Dask dropped most of them for missing heartbeats, and they were few or their nannies still answered."""
-    lost = _lost(loss)
+    lost = lost_in(loss)
     if loss.reasons.get(Removal.TIMEOUT, 0) * 2 <= lost or (_many(loss) and not loss.restarted) or _batch_ending(loss):
         return None
-    evidence = (
-        f"{_deaths(loss, 'stopped answering')} Dask drops a worker that sends no heartbeat for {span(loss.worker_ttl)}."
-    )
+    evidence = deaths_in(loss, "stopped answering")
+    evidence += f" Dask drops a worker that sends no heartbeat for {span(loss.worker_ttl)}."
     if loss.prefix and loss.most_deaths_of_one_task >= 2:
         evidence += " The same task was running each time, so it probably holds the GIL in one long call."
-        return Verdict(f"a {_suspects(loss)} task silences its worker", evidence)
+        return Verdict(f"a {suspects_in(loss)} task silences its worker", evidence)
     if loss.prefix:
-        evidence += f" It ran {_suspects(loss)}. That may hold the GIL, or the worker may be stopped or cut off."
+        evidence += f" It ran {suspects_in(loss)}. That may hold the GIL, or the worker may be stopped or cut off."
     advice = "Read that worker's log. If a task holds the GIL for that long, raise `distributed.scheduler.worker-ttl`."
-    minor = unless(lost >= 2, _ONLY_ONCE) or unless(loss.lost_work, "They held no work.")
+    minor = unless(lost >= 2, ONLY_ONCE) or unless(loss.lost_work, "They held no work.")
     return Verdict(f"{count(lost, 'worker')} stopped answering", evidence, advice, minor, _NO_TASK)
 
 
@@ -269,35 +183,30 @@ def _many_at_once(run: Run, loss: Departures) -> Verdict | None:
         return None
     if ending := _batch_ending(loss):
         return _ended_by_slurm(loss, ending)
-    if _nannies_live(loss) or (loss.killed_tasks and _lost(loss) > loss.workers_before):
+    if _nannies_live(loss) or (loss.killed_tasks and lost_in(loss) > loss.workers_before):
         return None
-    left = loss.distinct or _lost(loss)
+    left = loss.distinct or lost_in(loss)
     return Verdict(
         f"{left:,} of {max(left, loss.workers_before):,} workers left at once", _how_they_left(loss), facts=_NO_TASK
     )
 
 
 @DIAGNOSER.cause(Cause.UNKNOWN, "Read the workers' logs, and `dmesg` on their machines for kills by the kernel.")
-def _unexplained(run: Run, loss: Departures) -> Verdict:
-    lost, evidence = _lost(loss), _how_they_left(loss)
+def _unexplained(run: Run, loss: Departures) -> Verdict | None:
+    lost, evidence = lost_in(loss), _how_they_left(loss)
     if Removal.MEMORY in loss.reasons:
-        return Verdict(
-            f"workers were restarted {count(lost, 'time')} for lack of memory",
-            _out_of_memory(loss) + _progress(loss),
-            "Give the workers more memory, and see on the dashboard whether it is managed or unmanaged.",
-            unless(lost >= 3, _FEW),
-        )
+        return None
     if ending := _batch_ending(loss):
         return _ended_by_slurm(loss, ending)
     if loss.endings:
         evidence += f" Their nannies report {' and '.join(loss.endings)}."
         evidence += " That is how the kernel ends a process for lack of memory." * (_SIGKILL in loss.endings)
     if loss.prefix and (loss.killed_tasks or loss.most_deaths_of_one_task >= 2):
-        evidence += f" They were running {_suspects(loss)}."
+        evidence += f" They were running {suspects_in(loss)}."
     if not _nannies_live(loss):
-        return Verdict(f"{count(lost, 'worker')} vanished", evidence, minor=_FEW, facts=_NO_TASK)
+        return Verdict(f"{count(lost, 'worker')} vanished", evidence, minor=FEW, facts=_NO_TASK)
     headline = f"workers died and were restarted {count(lost, 'time')}"
-    return Verdict(headline, evidence, minor=unless(_many(loss) or lost >= 3, _FEW), facts=_NO_TASK)
+    return Verdict(headline, evidence, minor=unless(_many(loss) or lost >= 3, FEW), facts=_NO_TASK)
 
 
 @DIAGNOSER.reads(Departures)
@@ -311,6 +220,8 @@ def diagnose(run: Run, loss: Departures) -> list[Incident]:
     if loss.killed_tasks:  # The computation has failed, which is news even after a warning.
         facts |= {"severity": Severity.CRITICAL, "client": facts["client"] or loss.client}
         evidence, minor = f"{evidence} {count(loss.killed_tasks, 'task')} failed with KilledWorker.", ""
-    verdict = replace(verdict, evidence=evidence + phrases.came_from(facts["client"]), minor=minor, facts=facts)
+    facts["site"] = site = loss.job.site if loss.job and facts["client"] else None
+    evidence += phrases.came_from(facts["client"], site)
+    verdict = replace(verdict, evidence=evidence, minor=minor, facts=facts)
     settled = not loss.ongoing or loss.killed_tasks > 0 or verdict.cause in (Cause.MANY_AT_ONCE, Cause.WALLTIME)
     return [DIAGNOSER.incident(run, loss, verdict, settled=settled, tasks=loss.tasks_total or None)]

@@ -119,6 +119,13 @@ SECTIONS: dict[str, tuple[Metric, ...]] = {
         Metric("worker_memory_limit_bytes", "The sum of their limits."),
         Metric("worker_worst_memory_bytes", "Memory of the worker that is nearest its limit.", ("type",)),
         Metric("worker_worst_memory_limit_bytes", "That worker's limit."),
+        Metric(
+            "worker_peak_memory_bytes",
+            f"The true peak of the fullest worker in the last {PEAK_WINDOW_SECONDS} s, in parts that add up to it.",
+            ("part",),
+        ),
+        Metric("worker_peak_memory_limit_bytes", "That worker's limit."),
+        Metric("workers_watched", "Workers whose own probe reports."),
         Metric("worker_memory_skew_ratio", "The largest worker's memory over the mean."),
         Metric("worker_memory_per_thread_bytes", "The lowest memory limit per thread."),
         Metric("worker_spilled_bytes_total", "Growth of what workers have on disk."),

@@ -70,11 +70,14 @@ class FleetCollector(Collector):
         own: Numbers = {"run_up": up, "exporter_errors_total": {(): sum(member.faults.total() for member in runs)}}
         readings = self._readings.get(newest.board) or self._readings.setdefault(newest.board, Readings())
         status = newest.observed.recording.status
+        notices = tuple(notice for member in runs for notice in member.board.notices)
         return ClusterView(
             name=name,
-            numbers=readings.update(newest.observed) | own | job_numbers([member.jobs for member in runs]),
+            numbers=readings.update(newest.observed)
+            | own
+            | job_numbers([member.jobs for member in runs], (n.incident for n in notices)),
             histograms=status.histograms if status and newest.in_sight else {},
-            notices=tuple(notice for member in runs for notice in member.board.notices),
+            notices=notices,
             counts=tuple(dict(member.board.counts) for member in runs),
             offers=tuple((m.observed.run.id, offer) for m in runs for offer in m.board.outbox.offers.values()),
             owners={printable(member.observed.run.id): member.owner for member in runs},

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
+from dask_vitals.diagnosis.history import with_incidents
 from dask_vitals.metrics.readings import Numbers
-from dask_vitals.model import Outcome, Part, Use, identity
+from dask_vitals.model import Finding, Incident, Outcome, Part, Use
 from dask_vitals.observe.joblog import MOST_LISTED, JobLog
 from dask_vitals.text import printable, task_name, who
 
@@ -13,7 +14,7 @@ JOB_SERIES = 2 * MOST_LISTED
 _STATES = tuple(outcome for outcome in Outcome if outcome != Outcome.RUNNING)
 
 
-def job_numbers(logs: Sequence[JobLog]) -> Numbers:
+def job_numbers(logs: Sequence[JobLog], incidents: Iterable[Incident] = ()) -> Numbers:
     """The newest run comes first. A short-lived cluster's last jobs must outlast it, to be scraped at all."""
     newest = logs[0]
     numbers: Numbers = {
@@ -26,10 +27,11 @@ def job_numbers(logs: Sequence[JobLog]) -> Numbers:
         "job_duration_seconds": {},
     }
     latest = sorted((account for log in logs for account in log.latest), key=lambda a: -a.job.started - a.job.duration)
-    for account in latest[:MOST_LISTED]:
-        job, found = account.job, account.findings
+    for account in with_incidents(latest[:MOST_LISTED], incidents if latest else ()):
+        job = account.job
+        found: list[Finding | Incident] = [*account.findings, *account.incidents[:1]]
         labels = (
-            *(identity(account.run, job.id), who(job.client, job.caller), printable(job.site or "", 100)),
+            *(account.id, who(job.client, job.caller), printable(job.site or "", 100)),
             *(printable(job.state), str(job.tasks), task_name(job.operations[0].name) if job.operations else ""),
             *(" ".join(finding.summary for finding in found), " ".join(finding.advice for finding in found)),
         )

@@ -13,3 +13,4 @@ from dask_vitals.model.objects import *
 from dask_vitals.model.pending import *
 from dask_vitals.model.records import *
 from dask_vitals.model.vocabulary import *
+from dask_vitals.model.worker_memory import *

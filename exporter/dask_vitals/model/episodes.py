@@ -8,6 +8,7 @@ from typing import ClassVar
 from dask_vitals.model.objects import Contents
 from dask_vitals.model.pending import Footprint, PendingWork
 from dask_vitals.model.records import Activity
+from dask_vitals.model.worker_memory import JobFacts, TaskPlace
 
 EPISODE_TYPES: dict[str, type[Episode]] = {}
 
@@ -24,6 +25,7 @@ class Episode:
     ongoing: bool
     # By id, what is known of its clients that have no name.
     callers: dict[str, str] = field(default_factory=dict, kw_only=True)
+    job: JobFacts | None = field(default=None, kw_only=True)
 
     def clients(self) -> set[str]:
         """The ids in its own fields and in those of its parts."""
@@ -149,6 +151,9 @@ class Departures(Episode, tag="Departures"):
     batch_endings: dict[str, int] = field(default_factory=dict)  # The workers that left with each ending.
     workers_after: int | None = None
     rivals: tuple[str, ...] = ()  # Other prefixes that may have been running at as many of the departures.
+    unconfirmed: int = 0  # Of those that ran out of memory, the ones for which only their own last report says so.
+    crash: TaskPlace | None = None  # Where the latest crash was.
+    hosts: int = 0  # The machines that the cluster's workers were on.
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from dask_vitals.model.objects import ObjectSummary
 from dask_vitals.model.vocabulary import Severity
 
+Change = dict[str, object]  # Settings to apply together.
+
 
 def identity(*parts: object) -> str:
     return hashlib.blake2b(ascii(tuple(map(str, parts))).encode(), digest_size=6).hexdigest()
@@ -44,6 +46,10 @@ class Incident:
     labels: dict[str, str] = field(default_factory=dict, hash=False)  # Whose scheduler it was.
     outcome: str = ""  # What the policy did with it.
     reason: str = ""  # Why it is or is not sent. Until the policy has seen it, only why it is minor.
+    task_site: str | None = None  # The user's line inside the task. ``site`` is the one that submitted it.
+    needed_bytes: int | None = None  # What one task needed, at least.
+    changes: tuple[Change, ...] = field(default=(), hash=False)  # The best first.
+    job: str | None = None  # The id of the job that it struck.
 
     @property
     def is_serious(self) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from dask_vitals.model.incidents import Change, Incident, identity
 from dask_vitals.model.vocabulary import FindingCause, Part, Use
 
 
@@ -15,6 +16,7 @@ class Operation:
     tasks: int
     seconds: float
     longest: float = 0.0  # As seen in heartbeats, so it may be short by the time between two.
+    peak: int | None = None  # The most that one of its tasks added to its worker.
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,9 @@ class Job:
     spilled_bytes: int = 0
     narrow_seconds: float | None = None  # The time of threads for which no task in the cluster was ready.
     disturbed: bool = False  # Workers paused meanwhile, or left with work.
+    near_peak: int = 0  # A worker's memory when one of its tasks brought it nearest to being killed.
+    near_fatal: int = 0  # Where that worker is killed.
+    near_operation: str | None = None
 
     @property
     def mean_threads(self) -> float:
@@ -76,6 +81,7 @@ class Finding:
     cause: FindingCause
     summary: str
     advice: str
+    changes: tuple[Change, ...] = field(default=(), hash=False)
 
 
 @dataclass(frozen=True)
@@ -86,10 +92,16 @@ class JobReport:
     cluster: str
     job: Job
     findings: tuple[Finding, ...] = ()
+    incidents: tuple[Incident, ...] = ()  # Those that struck it.
+
+    @property
+    def id(self) -> str:
+        return identity(self.run, self.job.id)
 
 
 # The names in a job's ``estimated``.
 WALL_SPLIT, WORKER_SPLIT, CLIENT_TIME = "phase_seconds", "worker_seconds", "client_build"
+TASK_PEAKS = "peak_bytes"
 PART_WORDS: dict[str, str] = {
     Part.CLIENT_BUILD: "building in the client",
     Part.GRAPH_RECEIVE: "sending the graph",

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from dask_vitals.model.worker_memory import MemorySplit
+
 
 @dataclass(frozen=True)
 class Footprint:
@@ -17,6 +19,8 @@ class Footprint:
     steps: int = 0  # In how many steps, each under another task.
     sent_bytes: int = 0  # What the scheduler sent it meanwhile.
     sent_messages: int = 0
+    shuffling: bool = False
+    split: MemorySplit | None = None  # From the worker's own probe.
 
 
 @dataclass(frozen=True)

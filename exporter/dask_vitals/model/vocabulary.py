@@ -65,6 +65,8 @@ class Cause(Word):
     # Workers and tasks
     MEMORY_ALL_TASKS = auto()
     MEMORY_SKEWED_TASK = auto()
+    MEMORY_TOO_MANY_THREADS = auto()
+    SHUFFLE_BUFFERS = auto()
     MANY_AT_ONCE = auto()
     ALL_TASKS = auto()
     SOME_TASKS = auto()
@@ -218,6 +220,19 @@ class FindingCause(Word):
     TRANSFER = auto()
     NOT_ON_CPU = auto()
     SLOWER_THAN_USUAL = auto()
+    NEAR_MEMORY_LIMIT = auto()
+
+
+class MemoryPart(Word):
+    """Of a worker's memory."""
+
+    TASKS = auto()
+    RESULTS = auto()
+    SHUFFLE = auto()
+    TRANSFERS = auto()
+    ALLOCATOR = auto()
+    KEPT = auto()  # What is left. It is a leak if it grows from task to task.
+    BASELINE = auto()
 
 
 class Removal(Word):

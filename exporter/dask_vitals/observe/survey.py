@@ -51,7 +51,8 @@ class SurveyResult:
 
     @property
     def accounts(self) -> list[JobReport]:
-        return accounts((found.run.id, found.run.cluster, job) for found, _ in self.runs for job in found.jobs)
+        jobs = ((found.run.id, found.run.cluster, job) for found, _ in self.runs for job in found.jobs)
+        return accounts(jobs, self.incidents)
 
 
 def survey(

@@ -22,7 +22,10 @@ COVERED_ALERTS: dict[str, tuple[Mapping[str, tuple[str, ...]], ...]] = {
     "DaskSchedulerGCPressure": _FROZEN_OR_BUSY,
     "DaskSchedulerSaturated": _FROZEN_OR_BUSY,
     "DaskWorkersMemoryPressure": (
-        {"kind": (Kind.STUCK,), "cause": (Cause.WORKER_LEAK, Cause.TASK_PAYLOAD, Cause.SPILL_FAILED)},
+        {
+            "kind": (Kind.STUCK,),
+            "cause": (Cause.WORKER_LEAK, Cause.TASK_PAYLOAD, Cause.SPILL_FAILED, Cause.SHUFFLE_BUFFERS),
+        },
     ),
 }
 
@@ -51,7 +54,8 @@ def _spike_made_the_stall(spike: Incident, stall: Incident) -> bool:
 
 def _loss_holds_up_the_work(loss: Incident, stuck: Incident) -> bool:
     """Work stands still while its workers keep dying. Once it outlasts those deaths, that is news."""
-    if stuck.kind != Kind.STUCK or stuck.cause not in (Cause.UNKNOWN, Cause.SILENT_WORKER, Cause.RESTART_LOOP):
+    explained = Cause.UNKNOWN, Cause.SILENT_WORKER, Cause.RESTART_LOOP, loss.cause
+    if stuck.kind != Kind.STUCK or stuck.cause not in explained:
         return False
     same_work = stuck.subject in (None, loss.subject) or (stuck.client is not None and stuck.client == loss.client)
     meanwhile = overlap(loss, stuck, _BETWEEN_DEATHS_SECONDS) and stuck.ended < loss.ended + _BETWEEN_DEATHS_SECONDS

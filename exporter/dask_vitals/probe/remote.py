@@ -16,16 +16,18 @@ from dask_vitals.probe.remedies.guard import Guard
 from dask_vitals.probe.spawn import dashboard_host
 from dask_vitals.probe.symptoms.stuck import StuckDetector
 from dask_vitals.probe.tables import census
+from dask_vitals.probe.taps.worker_probes import WorkerProbes
 from dask_vitals.recording import codec, folder
 
 _CENSUS_SECONDS_PER_TASK = 4e-6
 _CENSUS_SECONDS_PER_BYTE = 1.5e-9
 _DISK_SECONDS = 5.0
+_HANDOUT_SECONDS = 0.5  # So that the first tasks after watch() are measured too.
 
 
-async def _soon(condition: Callable[[], object]) -> None:
+async def _soon(condition: Callable[[], object], seconds: float = _DISK_SECONDS) -> None:
     """Give the disk some time, without holding the loop."""
-    deadline = monotonic() + _DISK_SECONDS
+    deadline = monotonic() + seconds
     while not condition() and monotonic() < deadline:
         await asyncio.sleep(0.005)
 
@@ -70,6 +72,7 @@ async def attach(dask_scheduler: Any, cluster: str | None = None) -> dict[str, A
     except VitalsError as error:
         return str(error)
     await _soon(lambda: probe.writer_thread.writer or probe.writer_thread.failure)
+    await _soon(probe.signals.get(WorkerProbes).is_handed_out, _HANDOUT_SECONDS)
     if probe.writer_thread.writer is None:
         return probe.writer_thread.failure or _description(dask_scheduler, probe, None)
     return await describe(dask_scheduler)
@@ -78,7 +81,8 @@ async def attach(dask_scheduler: Any, cluster: str | None = None) -> dict[str, A
 async def detach(dask_scheduler: Any) -> bool:
     if probe := lifecycle.probe_of(dask_scheduler):
         lifecycle.stop(dask_scheduler)
-        await _soon(lambda: not probe.is_running)
+        removal = probe.signals.get(WorkerProbes).removal
+        await _soon(lambda: not probe.is_running and (removal is None or removal.done()))
     return probe is not None
 
 
@@ -88,7 +92,13 @@ async def jobs(dask_scheduler: Any) -> dict[str, Any] | None:
         return None
     signal, asked = probe.signals.jobs, monotonic()
     await _soon(lambda: signal.is_current(asked))
-    return {"run": probe.run.id, "cluster": probe.run.cluster, "jobs": [codec.encode(job) for job in signal.records()]}
+    return {
+        "run": probe.run.id,
+        "cluster": probe.run.cluster,
+        "jobs": [codec.encode(job) for job in signal.records()],
+        "about_run": codec.encode(probe.run),
+        "episodes": [codec.encode(episode) for episode in signal.episodes.copy().values()],
+    }
 
 
 def census_pause(dask_scheduler: Any) -> float:

@@ -6,12 +6,12 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from dask_vitals.model import Incident, JobReport, identity
+from dask_vitals.model import Incident, JobReport
 
 FIELDS = (
     *("kind", "cause", "cluster", "started", "duration_seconds", "client", "payload_bytes", "tasks"),
     *("peak_bytes", "growth_bytes", "summary", "advice", "severity", "ongoing", "site", "stack", "id", "recovered"),
-    *("labels", "outcome", "reason"),
+    *("labels", "outcome", "reason", "task_site", "needed_bytes", "changes", "job"),
 )
 
 
@@ -26,7 +26,7 @@ def as_json(incidents: Iterable[Incident], indent: int | None = 2) -> str:
 def job_row(account: JobReport) -> dict[str, Any]:
     job = account.job
     return {
-        "id": identity(account.run, job.id),
+        "id": account.id,
         "cluster": account.cluster,
         "client": job.client,
         "site": job.site,
@@ -44,8 +44,14 @@ def job_row(account: JobReport) -> dict[str, Any]:
         "phase_seconds": job.parts,
         "worker_seconds": job.uses,
         "estimated": list(job.estimated),
-        "operations": [{"name": op.name, "tasks": op.tasks, "seconds": op.seconds} for op in job.operations],
-        "findings": [{"cause": str(f.cause), "summary": f.summary, "advice": f.advice} for f in account.findings],
+        "operations": [
+            {"name": op.name, "tasks": op.tasks, "seconds": op.seconds, "peak_bytes": op.peak} for op in job.operations
+        ],
+        "findings": [
+            {"cause": str(f.cause), "summary": f.summary, "advice": f.advice, "changes": list(f.changes)}
+            for f in account.findings
+        ],
+        "incidents": [incident.id for incident in account.incidents],
     }
 
 

@@ -11,15 +11,18 @@ from dask_vitals.model import (
     CLIENT_TIME,
     PART_WORDS,
     PHASE_COLOURS,
+    TASK_PEAKS,
     USE_WORDS,
     WALL_SPLIT,
     WORKER_SPLIT,
     Job,
     JobReport,
+    MiB,
+    Operation,
     Part,
     Use,
 )
-from dask_vitals.text import clock, count, printable, size, span, who
+from dask_vitals.text import clock, count, printable, size, span, task_name, who
 
 NONE_YET = "No job has run while this cluster was watched."
 PART_COLOURS = PHASE_COLOURS | {Part.WAITING: "#999999"}
@@ -36,6 +39,7 @@ _CAVEATS = {
     WALL_SPLIT: "The split of wall time is an estimate, since its steps overlap, or another job ran the same function.",
     WORKER_SPLIT: "The split of worker time is an estimate, as when jobs overlap or heartbeats are still to come.",
     CLIENT_TIME: "The client's own time and line are missing, since it is not watched.",
+    TASK_PEAKS: "The memory of one task is an estimate, since several grew at once in one worker.",
 }
 Slice = tuple[str, float, float, str]  # words, seconds, share, colour
 
@@ -76,8 +80,12 @@ def facts(account: JobReport) -> str:
 
 
 def operations(job: Job) -> str:
-    shown = [op for op in job.operations if op.seconds >= job.busy_seconds / 100]
-    return ", ".join(f"{printable(op.name)} {span(op.seconds)} ({count(op.tasks, 'task')})" for op in shown)
+    def describe(op: Operation) -> str:
+        peak = f", up to {size(op.peak)} each" if op.peak and op.peak >= 4 * MiB else ""
+        return f"{task_name(op.name)} {span(op.seconds)} ({count(op.tasks, 'task')}{peak})"
+
+    shown = (op for op in job.operations if op.seconds >= job.busy_seconds / 100 or (op.peak or 0) >= 32 * MiB)
+    return ", ".join(map(describe, shown))
 
 
 def caveats(job: Job) -> str:
@@ -94,6 +102,7 @@ def lines(account: JobReport) -> list[str]:
         "Note": caveats(job),
     }
     found = [line for f in account.findings for line in (f"  Finding: {f.summary}", f"  Fix: {f.advice}")]
+    found += [line for i in account.incidents for line in (f"  Incident: {i.summary}", f"  Fix: {i.advice}")]
     return [title(job), f"  {facts(account)}", *(f"  {key}: {text}" for key, text in rows.items() if text), *found]
 
 
@@ -107,7 +116,7 @@ def table(accounts: Sequence[JobReport]) -> Table:
             *(clock(job.started, "%m-%d %H:%M:%S"), printable(account.cluster), who(job.client, job.caller)),
             *(name(job), printable(job.state), span(job.duration), f"{job.tasks:,}"),
             f"{job.uses.get(Use.CPU, 0) / total:.0%}" if total > 0 and Use.UNKNOWN not in job.uses else "",
-            ", ".join(finding.cause for finding in account.findings),
+            ", ".join([*(f.cause for f in account.findings), *(i.cause for i in account.incidents)]),
         )
         grid.add_row(*map(Text, cells))
     return grid

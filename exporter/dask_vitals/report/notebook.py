@@ -9,8 +9,9 @@ from typing import Any
 
 from dask_vitals import model, settings
 from dask_vitals.client import link, watching
+from dask_vitals.diagnosis import diagnose
 from dask_vitals.diagnosis.history import accounts
-from dask_vitals.model import Job, VitalsError
+from dask_vitals.model import Episode, Incident, Job, Liveness, Recording, Run, VitalsError
 from dask_vitals.observe.survey import survey
 from dask_vitals.probe import remote
 from dask_vitals.recording import codec
@@ -47,11 +48,18 @@ def _earlier_runs(present: str) -> list[tuple[str, str, Job]]:
     return []
 
 
+def _incidents_in(answer: dict[str, Any]) -> list[Incident]:
+    if "about_run" not in answer:  # The scheduler has an older release.
+        return []
+    episodes = tuple(codec.decode(body, Episode) for body in answer["episodes"])
+    return diagnose(Recording(codec.decode(answer["about_run"], Run), episodes=episodes), Liveness(alive=True))
+
+
 async def _ask(client: Any, last: int) -> RecentJobs:
     answer = await link.call(client.scheduler, remote.jobs)
     if answer is None:
         raise VitalsError("This cluster is not watched. Call dask_vitals.watch(client), and then run the job again.")
     run = answer["run"]
     present = [(run, answer["cluster"], codec.decode(body, Job)) for body in answer["jobs"]]
-    found = accounts([*await asyncio.to_thread(_earlier_runs, run), *present])
+    found = accounts([*await asyncio.to_thread(_earlier_runs, run), *present], _incidents_in(answer))
     return RecentJobs(tuple(account for account in found if account.run == run)[-last:])

@@ -14,6 +14,20 @@ ANSWER_SECONDS = 4.0
 _MOST_AT_ONCE = 8
 
 
+async def ask_once(scheduler: Any, address: str, op: str, **arguments: Any) -> Any:
+    """The answer, or None if none comes in time."""
+    # Not through the scheduler's pool, whose connections are limited and are Dask's to use.
+    remote = internals.rpc(address, connection_args=scheduler.connection_args, timeout=ANSWER_SECONDS)
+    try:
+        return await asyncio.wait_for(getattr(remote, op)(**arguments), ANSWER_SECONDS)
+    except Exception:
+        return None
+    finally:
+        for comm in list(remote.comms):
+            comm.abort()  # Closing would wait for the other side.
+        remote.status = type(remote.status).closed
+
+
 class Questions:
     def __init__(self, scheduler: Any, hook: Hook) -> None:
         self._scheduler, self._hook = scheduler, hook
@@ -30,17 +44,10 @@ class Questions:
         return True
 
     async def _ask(self, address: str, op: str, on_answer: Callable[[Any], object], arguments: dict[str, Any]) -> None:
-        # Not through the scheduler's pool, whose connections are limited and are Dask's to use.
-        remote = internals.rpc(address, connection_args=self._scheduler.connection_args, timeout=ANSWER_SECONDS)
         try:
-            answer = await asyncio.wait_for(getattr(remote, op)(**arguments), ANSWER_SECONDS)
-        except Exception:
-            answer = None
+            answer = await ask_once(self._scheduler, address, op, **arguments)
         finally:
             del self._open[address]
-            for comm in list(remote.comms):
-                comm.abort()  # Closing would wait for the other side.
-            remote.status = type(remote.status).closed
         on_answer(answer)
 
     def _give_up(self) -> None:

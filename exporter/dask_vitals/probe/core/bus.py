@@ -121,3 +121,25 @@ class BatchJobLost:
 @dataclass(slots=True)
 class EpisodeChanged:
     episode: Episode
+
+
+@dataclass(slots=True)
+class WorkerPeaked:
+    """The most memory that a worker had since its last word, and what that was."""
+
+    limit: int
+    rss: int
+    parts: dict[str, int]
+
+
+@dataclass(slots=True)
+class TaskPeaked:
+    """Of the tasks of one prefix that have ended on one worker, the one that added the most."""
+
+    prefix: str
+    key: Any
+    added: int
+    shared: bool
+    worker_peak: int
+    fatal: int
+    midway: float  # When it was half done.

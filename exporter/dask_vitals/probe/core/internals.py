@@ -69,6 +69,10 @@ def is_replicating(scheduler: Any) -> bool:
     return bool(getattr(getattr(scheduler, "_replica_lock", None), "_count", 0))
 
 
+def active_shuffles(scheduler: Any) -> int:
+    return len(getattr(scheduler.plugins.get("shuffle"), "active_shuffles", ()))
+
+
 def forget_handlers() -> None:
     """These caches keep every handler that they have seen, and with our wrappers the whole probe."""
     for name in ("_expects_comm", "has_keyword", "iscoroutinefunction"):

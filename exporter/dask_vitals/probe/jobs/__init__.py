@@ -12,15 +12,16 @@ from itertools import islice
 from time import monotonic
 from typing import Any
 
-from dask_vitals.model import Job, OpenJobs, Outcome, Status
+from dask_vitals.model import Episode, Job, JobFacts, OpenJobs, Outcome, Status
 from dask_vitals.probe.core import internals
-from dask_vitals.probe.core.bus import Bus, DownloadStarted
+from dask_vitals.probe.core.bus import Bus, DownloadStarted, EpisodeChanged, TaskPeaked
 from dask_vitals.probe.core.episodes import Episodes
 from dask_vitals.probe.core.signal import Signal, Tick
 from dask_vitals.probe.core.slicing import Walk
 from dask_vitals.probe.core.writer_thread import WriterThread
 from dask_vitals.probe.jobs.groups import Groups
 from dask_vitals.probe.jobs.heartbeats import WorkerHeartbeats
+from dask_vitals.probe.jobs.peaks import TaskPeaks
 from dask_vitals.probe.jobs.summary import summarise
 from dask_vitals.probe.jobs.totals import JobTotals
 from dask_vitals.probe.tables.tasks import Tasks
@@ -62,6 +63,8 @@ class Jobs(Signal):
         self._latest: dict[Line, JobTotals] = {}
         self._groups = Groups(scheduler)
         self._heartbeats = WorkerHeartbeats(scheduler, self._groups)
+        self.episodes: dict[int, Episode] = {}  # The latest that struck a job.
+        self._peaks = TaskPeaks()
         self._downloads: deque[DownloadStarted] = deque(maxlen=5000)
         self._highs: deque[tuple[float, int]] = deque(maxlen=1000)  # Each is higher than all after it.
         self._surveyed = monotonic()
@@ -72,6 +75,8 @@ class Jobs(Signal):
     def install(self) -> None:
         self._heartbeats.install(self.hook)
         self._bus.listen(Submission, self.hook.safe(self._submitted))
+        self._bus.listen(TaskPeaked, self._peaks.add)
+        self._bus.listen(EpisodeChanged, self.hook.safe(self._note_episode))
         self._bus.listen(DownloadStarted, self._downloads.append)
 
     def _submitted(self, submission: Submission) -> None:
@@ -107,6 +112,7 @@ class Jobs(Signal):
     def walk(self) -> Walk:
         if not self.jobs:
             self._downloads.clear()
+            self._peaks.clear()
             return
         since, now = self._surveyed, monotonic()
         self._surveyed = now
@@ -116,6 +122,7 @@ class Jobs(Signal):
             job.dropped_tasks = False
         yield from self._groups.settle(since)
         yield from self._heartbeats.take(self.jobs)
+        yield from self._peaks.take(self.jobs)
         ready = sum(self._tasks.states[state] for state in ("processing", "queued", "no-worker"))
         for job in active:
             job.pass_time(now - max(since, job.first_built), active, self._scheduler.total_nthreads, ready)
@@ -135,6 +142,23 @@ class Jobs(Signal):
 
     def job_of(self, task: Any) -> JobTotals | None:
         return self._groups.job_of(task) if self.hook.active else None
+
+    def facts_of(self, task: Any) -> JobFacts | None:
+        if (job := self.job_of(task)) is None:
+            return None
+        totals = job.operations.get(task.prefix.name)
+        return JobFacts(job.id, job.site, job.library, totals.peak if totals else None)
+
+    def only_one_of(self, client: str | None) -> JobFacts | None:
+        """The client's running job, unless it has several."""
+        own = [job for job in self.jobs if client and job.client == client and job.computed is None]
+        return JobFacts(own[0].id, own[0].site, own[0].library) if len(own) == 1 else None
+
+    def _note_episode(self, changed: EpisodeChanged) -> None:
+        if changed.episode.job is not None:
+            self.episodes[changed.episode.id] = changed.episode
+            if len(self.episodes) > _MOST_REMEMBERED:
+                del self.episodes[next(iter(self.episodes))]
 
     def _local_cores(self) -> int:
         hosts = self._scheduler.host_info
@@ -232,7 +256,7 @@ class Jobs(Signal):
     def on_close(self) -> None:
         """A script often closes its cluster a moment after its job."""
         jobs, since = list(self.jobs), self._surveyed
-        for _ in itertools.chain(self._groups.settle(since), self._heartbeats.take(jobs)):
+        for _ in itertools.chain(self._groups.settle(since), self._heartbeats.take(jobs), self._peaks.take(jobs)):
             pass
         self._note_errors()
         for job in jobs:

@@ -98,8 +98,9 @@ class WorkerHeartbeats:
         for job in jobs:
             if job.computed is None or when < job.computed + 0.5:
                 job.worker_held = max(job.worker_held, held)
-                if rss > job.worker_peak:
-                    job.worker_peak, job.worker_limit = rss, (worker.memory_limit or 0) if worker else 0
+                if rss > job.worker_peak or not job.worker_limit:
+                    job.worker_peak = max(job.worker_peak, rss)
+                    job.worker_limit = (worker.memory_limit or 0) if worker else 0
 
     def _note_digests(self, digests: dict[Any, float]) -> None:
         spilling, packing = set(), defaultdict[str | None, float](float)

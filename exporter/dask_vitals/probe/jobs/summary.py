@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 import math
 
-from dask_vitals.model import CLIENT_TIME, WALL_SPLIT, WORKER_SPLIT, Job, Operation, Outcome, Part, Use
+from dask_vitals.model import CLIENT_TIME, TASK_PEAKS, WALL_SPLIT, WORKER_SPLIT, Job, Operation, Outcome, Part, Use
 from dask_vitals.probe.core.ledger import brief, wall_time
 from dask_vitals.probe.jobs.totals import JobTotals
 from dask_vitals.text import shorten
@@ -75,6 +75,7 @@ def _estimated(job: JobTotals) -> tuple[str, ...]:
         WALL_SPLIT: job.submissions > 1 or job.shares_groups,
         WORKER_SPLIT: overlapped or doubtful or job.computed is None,
         CLIENT_TIME: not job.times_client,
+        TASK_PEAKS: any(totals.peak_is_shared for totals in job.operations.values()),
     }
     return tuple(name for name, is_estimated in found.items() if is_estimated)
 
@@ -86,6 +87,9 @@ def summarise(job: JobTotals, now: float, unfinished: Outcome, scheduler_peak: i
         first_run = max(job.first_built, min(first_run, computed - job.busy_seconds / job.threads))
     parts = _parts(job, first_run, computed, max(computed, job.ended))
     largest = heapq.nlargest(_MOST_OPERATIONS, job.operations.items(), key=lambda item: item[1].seconds)
+    hungriest = max(job.operations.items(), key=lambda item: item[1].peak or 0, default=None)
+    if hungriest and hungriest[1].peak and hungriest[0] not in dict(largest):
+        largest.append(hungriest)
     return Job(
         id=job.id,
         started=wall_time(job.started),
@@ -104,7 +108,9 @@ def summarise(job: JobTotals, now: float, unfinished: Outcome, scheduler_peak: i
         parts=parts,
         uses=_uses(job, computed - first_run),
         operations=tuple(
-            Operation(shorten(name, 40), round(totals.tasks), round(totals.seconds, 3), round(totals.longest, 2))
+            Operation(
+                shorten(name, 40), round(totals.tasks), round(totals.seconds, 3), round(totals.longest, 2), totals.peak
+            )
             for name, totals in largest
         ),
         estimated=_estimated(job),
@@ -119,4 +125,7 @@ def summarise(job: JobTotals, now: float, unfinished: Outcome, scheduler_peak: i
         spilled_bytes=round(job.spilled_bytes),
         narrow_seconds=round(job.narrow_seconds, 2),
         disturbed=job.disturbed,
+        near_peak=job.near_peak,
+        near_fatal=job.near_fatal,
+        near_operation=brief(job.near_operation, 40),
     )

@@ -27,6 +27,8 @@ class OperationTotals:
     longest: float = 0.0
     cpu: float = 0.0  # These two come later, from heartbeats.
     waiting: float = 0.0
+    peak: int | None = None
+    peak_is_shared: bool = False
 
     @property
     def unexplained(self) -> float:
@@ -62,6 +64,8 @@ class JobTotals:
         self.active_seconds = self.thread_seconds = self.lent_seconds = self.others_seconds = 0.0
         self.workers = self.threads = self.cores = 0
         self.worker_peak = self.worker_limit = self.worker_held = 0
+        self.near_peak = self.near_fatal = 0
+        self.near_operation: str | None = None
 
     def add(self, submission: Submission) -> None:
         self.submissions += 1

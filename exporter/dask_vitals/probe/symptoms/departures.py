@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import deque
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from time import monotonic
@@ -11,20 +12,27 @@ from typing import Any
 
 from dask_vitals.model import REMOVAL_REASONS, Removal, Status
 from dask_vitals.probe.core.asking import ANSWER_SECONDS, Questions
-from dask_vitals.probe.core.bus import BatchJobLost, Bus, DownloadFailed, WorkerLeft
+from dask_vitals.probe.core.bus import BatchJobLost, Bus, DownloadFailed, WorkerLeft, WorkerPeaked
 from dask_vitals.probe.core.episodes import Episodes
 from dask_vitals.probe.core.owners import owner_of
 from dask_vitals.probe.core.signal import Signal
+from dask_vitals.probe.jobs import Jobs
+from dask_vitals.probe.symptoms.last_words import DeadWorker
 from dask_vitals.probe.symptoms.losses import Exit, Group, Note, Result
+from dask_vitals.probe.symptoms.splits import assigned_task, was_running_out
 from dask_vitals.probe.tables.batch import BatchJobs
 from dask_vitals.probe.tables.worker_memory import WorkerMemory
 from dask_vitals.probe.taps.retirements import Retirements
+from dask_vitals.probe.taps.task_sites import TaskSites
+from dask_vitals.probe.taps.worker_probes import WorkerProbes
 from dask_vitals.text import shorten
 
 _NOTICE_SECONDS = 1.5  # A nanny's report can arrive after the removal itself.
 # Workers are often stopped just before their scheduler, and that is no incident.
 _SHUTDOWN_SECONDS = 5.0
 _ASK_AFTER_SECONDS = 0.7  # The nanny notices a death a moment after the scheduler does.
+_READ_AFTER_SECONDS = 0.2
+_MOST_DESCRIBED = 20
 _FETCH_SECONDS = 3.0
 _SLURM_SECONDS = 15.0
 _QUIET_SECONDS = 30.0
@@ -42,12 +50,16 @@ class WorkerLossDetector(Signal):
         worker_memory: WorkerMemory,
         batch: BatchJobs,
         retirements: Retirements,
+        probes: WorkerProbes,
+        sites: TaskSites,
+        jobs: Jobs,
         bus: Bus,
     ) -> None:
         super().__init__()
         self._worker_memory, self._bus = worker_memory, bus
         self._failed_downloads: deque[tuple[float, Any]] = deque(maxlen=200)
         self._batch, self._retirements = batch, retirements
+        self._probes, self._sites, self._jobs = probes, sites, jobs
         self._planned: dict[str, None] = {}  # The addresses of workers that were meant to leave.
         self._to_ask: list[tuple[Exit, int]] = []
         self._scheduler = scheduler
@@ -60,7 +72,7 @@ class WorkerLossDetector(Signal):
         self._groups: dict[bool, Group] = {}
 
     def install(self) -> None:
-        self._questions = Questions(self._scheduler, self.hook)
+        self._questions, self._words = Questions(self._scheduler, self.hook), Questions(self._scheduler, self.hook)
         self._bus.listen(DownloadFailed, lambda failed: self._failed_downloads.append((monotonic(), failed.key)))
 
     def may_have_died(self, address: str) -> bool:
@@ -69,7 +81,7 @@ class WorkerLossDetector(Signal):
     def on_event(self, topic: str, event: dict[str, Any]) -> None:
         action = event.get("action")
         if topic == "worker-restart-memory":
-            self._note(self._worker_meant(event.get("worker")), Removal.MEMORY)
+            self._note(self._worker_meant(event.get("worker")), Removal.MEMORY, event.get("rss") or 0)
         elif action == "worker-ttl-timed-out":
             for address in event.get("workers", ()):
                 self._note(address, Removal.TIMEOUT)
@@ -91,10 +103,10 @@ class WorkerLossDetector(Signal):
             return next((worker.address for worker in dict.values(workers) if worker.nanny == nanny), address)
         return address
 
-    def _note(self, address: Any, reason: str) -> None:
+    def _note(self, address: Any, reason: str, rss: int = 0) -> None:
         if not isinstance(address, str) or (address in self._notes and reason != Removal.MEMORY):
             return
-        note = self._notes[address] = Note(reason)
+        note = self._notes[address] = Note(reason, rss=rss)
         if worker := self._scheduler.workers.get(address):
             note.executing = [task.key for task in islice(worker.executing, _MOST_TASKS)]
             note.limit, note.threads = worker.memory_limit or 0, worker.nthreads
@@ -116,7 +128,9 @@ class WorkerLossDetector(Signal):
         unseen = sorted((task for task in assigned if task not in running), key=lambda task: task.priority or ())
         unseen = unseen[: max(0, max(1, note.threads) - len(running))]
         present = {(task.prefix.name, owner_of(self._scheduler, task)) for task in running[:8] + unseen[:8]}
-        running = running or unseen
+        likely, report = running + unseen, self._probes.of(address)
+        named = {task["key"] for task in report["tasks"]} if report else set()
+        running = [task for task in assigned if named and repr(task.key)[:300] in named] or running or unseen
         planned = (
             self._retirements.was_planned(address)
             or event.get("expected")
@@ -139,6 +153,10 @@ class WorkerLossDetector(Signal):
                 for task in islice((task for task in lost if task.who_wants), 50)
             },
         )
+        gone.hosts = len({*self._scheduler.host_info, history.worker.host if history else None} - {None})
+        gone.jobs = {task.group: job for task in running[:8] if (job := self._jobs.facts_of(task))}
+        if history and self._probes.is_on and (not planned or note.reason == Removal.TIMEOUT):
+            gone.dead = self._dead(history.worker, list(dict.fromkeys(running + likely + assigned)), report)
         if history and gone.nanny and (not planned or note.reason == Removal.TIMEOUT) and len(self._to_ask) < 8:
             gone.awaits_nanny = True
             self._to_ask.append((gone, history.worker.pid))
@@ -146,15 +164,40 @@ class WorkerLossDetector(Signal):
         self._killed += gone.killed
         self._pending.append(gone)
 
+    def _dead(self, worker: Any, tasks: list[Any], report: dict[str, Any] | None) -> DeadWorker:
+        neighbours = islice(self._scheduler.host_info.get(worker.host, {}).get("addresses", ()), 1)
+        client, job = (owner_of(self._scheduler, tasks[0]), self._jobs.facts_of(tasks[0])) if tasks else (None, None)
+        locate = partial(self._sites.place, client=client, near=job.site if job else None)
+        assigned = [assigned_task(task) for task in tasks[: min(_MOST_DESCRIBED, 2 * worker.nthreads + 2)]]
+        readers = [*filter(None, (worker.nanny, *neighbours))]
+        return DeadWorker(worker.pid, worker.server_id, worker.nthreads, readers, assigned, locate, report)
+
+    def _is_ready(self, gone: Exit, now: float) -> bool:
+        awaits = gone.awaits_nanny or (gone.dead is not None and not gone.dead.is_complete)
+        return now - gone.time >= _NOTICE_SECONDS + ANSWER_SECONDS * awaits
+
+    def _take_last_words(self, gone: Exit, dead: DeadWorker, note: Note) -> None:
+        gone.crash, split = dead.crash(), dead.split(note.rss)
+        if split is None or gone.footprint is None:
+            return
+        limit = gone.footprint.limit
+        may_be_killed = note.reason == Removal.UNKNOWN and gone.ending in (None, "signal 9") and not gone.crash
+        if may_be_killed and was_running_out(split, limit):
+            note.reason, note.unconfirmed = Removal.MEMORY, True
+            note.limit, note.threads = min(limit or split.fatal, split.fatal), split.threads
+        if note.reason == Removal.MEMORY:
+            gone.footprint = replace(gone.footprint, split=split)
+            self._bus.emit(WorkerPeaked(note.limit or limit, max(note.rss, split.rss), split.parts))
+
     def on_beat(self, now: float) -> None:
+        for gone in self._pending[:8]:
+            if gone.dead and not gone.dead.is_complete and now - gone.time > _READ_AFTER_SECONDS:
+                gone.dead.ask(self._words)
         while self._to_ask and now - self._to_ask[0][0].time > _ASK_AFTER_SECONDS:
             gone, pid = self._to_ask.pop(0)
             gone.awaits_nanny = self._questions.ask(gone.nanny or "", "get_logs", partial(_hear_nanny, gone, pid), n=30)
         for _ in range(20):
-            if (
-                not self._pending
-                or now - self._pending[0].time < _NOTICE_SECONDS + ANSWER_SECONDS * self._pending[0].awaits_nanny
-            ):
+            if not self._pending or not self._is_ready(self._pending[0], now):
                 break
             self._file(self._pending.pop(0))
         for memory, group in list(self._groups.items()):
@@ -173,6 +216,8 @@ class WorkerLossDetector(Signal):
         note = self._notes.pop(gone.address, Note(gone.default_reason))
         if gone.default_reason == Removal.RETIRED and note.reason in (Removal.CLOSED, Removal.SIGNAL):
             note.reason = Removal.RETIRED
+        if gone.dead is not None:
+            self._take_last_words(gone, gone.dead, note)
         self._removals[note.reason] += 1
         self._bus.emit(left := WorkerLeft(planned=note.reason in (Removal.RETIRED, Removal.CLOSED)))
         if left.planned:

@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from time import monotonic
 
-from dask_vitals.model import Failures
+from dask_vitals.model import Failures, JobFacts
 from dask_vitals.probe.core.bus import Bus, TaskFailed
 from dask_vitals.probe.core.episodes import Episodes
 from dask_vitals.probe.core.ledger import brief, wall_time
@@ -32,6 +32,7 @@ class _Streak:
     nbytes: int = 0
     sorts: Counter[tuple[str, str | None]] = field(default_factory=Counter)  # By prefix and exception.
     finished: dict[int | None, float] = field(default_factory=dict)  # By job, or under None in the whole cluster.
+    job: JobFacts | None = None
     record: Failures | None = None
 
 
@@ -56,6 +57,8 @@ class FailingRuns(Signal):
         client = failure.client if failure.client in self._streaks or len(self._streaks) < _MOST_CLIENTS else None
         streak = self._streaks.get(client) or self._streaks.setdefault(client, _Streak(now, now, now))
         streak.last = streak.busy = now
+        if not streak.tasks:
+            streak.job = self._jobs.only_one_of(client)
         streak.tasks, streak.nbytes = streak.tasks + 1, streak.nbytes + failure.nbytes
         if (sort := (failure.prefix, failure.exception)) in streak.sorts or len(streak.sorts) < _MOST_SORTS:
             streak.sorts[sort] += 1
@@ -108,5 +111,6 @@ class FailingRuns(Signal):
             client=brief(client),
             finished=finished,
             exception=exception,
+            job=streak.job,
         )
         self._episodes.put(streak.record)

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from heapq import nlargest
 from typing import Any
 
-from dask_vitals.model import Departures, Download, Ending, Footprint, Removal
+from dask_vitals.model import Departures, Download, Ending, Footprint, JobFacts, Removal, TaskPlace
 from dask_vitals.probe.core.ledger import brief, wall_time
+from dask_vitals.probe.symptoms.last_words import DeadWorker
 from dask_vitals.text import shorten
 
 _BURST_SECONDS = 10.0
@@ -24,6 +25,8 @@ class Note:
     executing: list[Any] = field(default_factory=list)
     limit: int = 0
     threads: int = 0
+    rss: int = 0  # As its nanny saw it.
+    unconfirmed: bool = False
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,10 @@ class Exit:
     restarted: bool = False
     ending: str | None = None
     batch_job: str | None = None
+    dead: DeadWorker | None = None
+    crash: TaskPlace | None = None
+    jobs: dict[Any, JobFacts] = field(default_factory=dict)  # By the group of a task that it was running.
+    hosts: int = 0
 
 
 class Group:
@@ -81,6 +88,9 @@ class Group:
         self.workers_in_job: Counter[str] = Counter()
         self.unanswered: set[str] = set()
         self.workers_after: int | None = None
+        self.unconfirmed = 0
+        self.crash: TaskPlace | None = None
+        self.jobs: dict[Any, JobFacts] = {}
 
     def add(self, gone: Exit, note: Note, unfetched: list[Any] | None = None) -> None:
         """``unfetched`` are those of its results whose download failed as it died."""
@@ -103,6 +113,8 @@ class Group:
             self.workers_in_job[gone.batch_job] += 1
             self.unanswered.add(gone.batch_job)
         self.reasons[note.reason] += 1
+        self.unconfirmed += note.unconfirmed
+        self.crash, self.jobs = gone.crash or self.crash, self.jobs | gone.jobs
         self.killed += gone.killed
         self.lost_work |= gone.lost_work
         self.limit, self.threads = note.limit or self.limit, note.threads or self.threads
@@ -160,6 +172,10 @@ class Group:
             batch_jobs=dict(named),
             batch_endings=dict(ended),
             workers_after=self.workers_after,
+            unconfirmed=self.unconfirmed,
+            crash=self.crash,
+            hosts=self.first.hosts,
+            job=self.jobs.get(group),
         )
 
     def _download(self) -> Download | None:

@@ -9,6 +9,7 @@ from time import monotonic
 from typing import Any
 
 from dask_vitals.model import Starvation, Status
+from dask_vitals.probe.core import internals
 from dask_vitals.probe.core.episodes import Episodes
 from dask_vitals.probe.core.ledger import brief, wall_time
 from dask_vitals.probe.core.signal import Signal
@@ -58,9 +59,6 @@ class Queue(Signal):
         self._starved_seconds = 0.0
         self._period: StarvedPeriod | None = None
 
-    def _shuffles(self) -> int:
-        return len(getattr(self._scheduler.plugins.get("shuffle"), "active_shuffles", ()))
-
     def walk(self) -> Walk:
         found, scheduler = None, self._scheduler
         for batch in batches(list(dict.values(scheduler.workers)) if scheduler.queued else [], 10):
@@ -79,7 +77,7 @@ class Queue(Signal):
             period.add_blockers(blocking, slots)
             period.under_pressure |= self._workers.under_pressure
             period.pinned |= all(map(_is_pinned, blocking))
-            period.shuffling |= bool(self._shuffles())
+            period.shuffling |= bool(internals.active_shuffles(self._scheduler))
             self._report(period, ongoing=True)
         elif period and now - period.last_seen > _QUIET_SECONDS:
             self._report(period, ongoing=False)
@@ -121,4 +119,4 @@ class Queue(Signal):
 
     def report(self, status: Status) -> None:
         status.values["queue_starved_seconds_total"] = self._starved_seconds
-        status.values["shuffles_active"] = self._shuffles()
+        status.values["shuffles_active"] = internals.active_shuffles(self._scheduler)

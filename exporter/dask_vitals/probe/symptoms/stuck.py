@@ -11,6 +11,7 @@ from dask_vitals.probe.core.ledger import wall_time
 from dask_vitals.probe.core.loop_timer import LoopTimer
 from dask_vitals.probe.core.signal import Signal
 from dask_vitals.probe.core.slicing import Walk
+from dask_vitals.probe.jobs import Jobs
 from dask_vitals.probe.symptoms.pending import PendingWorkFinder
 from dask_vitals.probe.symptoms.pending.samples import PendingSample
 
@@ -43,10 +44,12 @@ def _was_given_up(before: PendingWork, now: PendingWork) -> bool:
 class StuckDetector(Signal):
     name, provides = "standstills", "work that is stuck"
 
-    def __init__(self, episodes: Episodes, loop_timer: LoopTimer, run: Run, finder: PendingWorkFinder) -> None:
+    def __init__(
+        self, episodes: Episodes, loop_timer: LoopTimer, run: Run, finder: PendingWorkFinder, jobs: Jobs
+    ) -> None:
         super().__init__()
         self._episodes, self._loop_timer, self._finder = episodes, loop_timer, finder
-        self._threshold = run.stuck_threshold
+        self._threshold, self._jobs = run.stuck_threshold, jobs
         self._watches: dict[str, _Watch] = {}
         self.pending: dict[str, PendingWork] = {}
         self._longest: dict[str, float] = {}
@@ -86,7 +89,8 @@ class StuckDetector(Signal):
         number, holdup = watch.record.id if watch.record else self._episodes.new_id(), watch.holdup
         if watch.record is not None and _was_given_up(watch.record.holdup, holdup):
             holdup = replace(watch.record.holdup, seconds=holdup.seconds)
-        watch.record = StuckEpisode(number, watch.started, holdup.seconds, True, holdup)
+        job = (watch.record and watch.record.job) or self._jobs.only_one_of(holdup.client)
+        watch.record = StuckEpisode(number, watch.started, holdup.seconds, True, holdup, job=job)
         self._episodes.put(watch.record)
 
     def _has_room(self) -> bool:

@@ -7,6 +7,7 @@ from time import monotonic
 from typing import Any
 
 from dask_vitals.model import Footprint
+from dask_vitals.probe.core import internals
 from dask_vitals.probe.core.signal import Signal
 from dask_vitals.probe.core.slicing import Walk, batches
 from dask_vitals.probe.tables.workers import memory_of
@@ -30,10 +31,11 @@ class WorkerMemoryHistory:
         self._lowest = unmanaged
         self._mark = self._carried = self._previous = unmanaged or 0
         self._steps = 0
+        self._shuffling = False
         self._sent_before = self._stream.byte_count, self._stream.message_count
         self.prefixes.clear()
 
-    def update(self) -> None:
+    def update(self, shuffling: bool = False) -> None:
         worker = self.worker
         if worker.last_seen == self._heard or not worker.metrics.get("memory"):
             return
@@ -46,6 +48,7 @@ class WorkerMemoryHistory:
             memory_of(worker),
         )
         unmanaged = self._memory[1]
+        self._shuffling |= shuffling
         if self._lowest is None or unmanaged <= self._lowest + (self._mark - self._lowest) // 10:
             self._begin(unmanaged)
         elif turned_over:
@@ -67,6 +70,7 @@ class WorkerMemoryHistory:
             steps=self._steps,
             sent_bytes=self._stream.byte_count - self._sent_before[0],
             sent_messages=self._stream.message_count - self._sent_before[1],
+            shuffling=self._shuffling,
         )
 
 
@@ -98,7 +102,7 @@ class WorkerMemory(Signal):
         ):
             for address in addresses:
                 if history := self._follow(address):
-                    history.update()
+                    history.update(internals.active_shuffles(self._scheduler) > 0)
                 else:
                     self.of.pop(address, None)
             yield

@@ -7,17 +7,13 @@ from typing import Any
 from dask_vitals.model import Run
 from dask_vitals.probe.core.asking import Questions
 from dask_vitals.probe.core.hooks import Hook
-from dask_vitals.probe.core.ledger import Ledger
 from dask_vitals.probe.jobs import Jobs
-from dask_vitals.probe.symptoms.departures import WorkerLossDetector
 from dask_vitals.probe.symptoms.pending.placement import Placement
 from dask_vitals.probe.symptoms.pending.restarts import Restarts
 from dask_vitals.probe.symptoms.pending.samples import PendingSamples
 from dask_vitals.probe.symptoms.pending.task_stacks import StackSampler
 from dask_vitals.probe.symptoms.pending.tasks import PendingOnTasks
 from dask_vitals.probe.symptoms.pending.workers import PendingOnWorkers
-from dask_vitals.probe.tables.worker_memory import WorkerMemory
-from dask_vitals.probe.tables.workers import Workers
 from dask_vitals.probe.taps.handlers import Handlers
 
 
@@ -26,20 +22,15 @@ class PendingWorkFinder:
         self,
         scheduler: Any,
         run: Run,
-        ledger: Ledger,
         handlers: Handlers,
-        workers: Workers,
-        worker_memory: WorkerMemory,
-        losses: WorkerLossDetector,
+        placement: Placement,
+        on_workers: PendingOnWorkers,
+        restarts: Restarts,
         jobs: Jobs,
     ) -> None:
         self._scheduler, self._handlers, self._threshold = scheduler, handlers, run.stuck_threshold
         self._jobs = jobs
-        self._finders = [
-            Placement(scheduler, workers).find,
-            PendingOnWorkers(scheduler, ledger, worker_memory).find,
-            Restarts(scheduler, worker_memory, losses).find,
-        ]
+        self._finders = [placement.find, on_workers.find, restarts.find]
 
     def install(self, hook: Hook) -> None:
         sampler = StackSampler(Questions(self._scheduler, hook))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -11,7 +13,10 @@ from dask_vitals.probe.core.ledger import Ledger, brief
 from dask_vitals.probe.core.slicing import batches
 from dask_vitals.probe.symptoms.pending.samples import PendingSample, PendingSamples, about, silence_of, starts
 from dask_vitals.probe.symptoms.pending.silence import LastWord
+from dask_vitals.probe.symptoms.splits import assigned_task, split_of
 from dask_vitals.probe.tables.worker_memory import WorkerMemory
+from dask_vitals.probe.taps.task_sites import TaskSites
+from dask_vitals.probe.taps.worker_probes import WorkerProbes
 
 _SAMPLE = 50
 _MOST_LOOKED_AT = 5
@@ -19,8 +24,11 @@ _SPILL_STEP = 2**20
 
 
 class PendingOnWorkers:
-    def __init__(self, scheduler: Any, ledger: Ledger, worker_memory: WorkerMemory) -> None:
+    def __init__(
+        self, scheduler: Any, ledger: Ledger, worker_memory: WorkerMemory, probes: WorkerProbes, sites: TaskSites
+    ) -> None:
         self._scheduler, self._ledger, self._worker_memory = scheduler, ledger, worker_memory
+        self._probes, self._sites = probes, sites
         self._leaders: dict[str, str] = {}
         self._words: dict[str, LastWord] = {}  # By address.
 
@@ -108,6 +116,10 @@ class PendingOnWorkers:
         if task is None or history is None:
             return None
         facts, footprint = about(scheduler, task, workers), history.footprint()
+        if report := self._probes.of(first.address):
+            assigned = [assigned_task(running) for running in islice(first.executing, 8)]
+            locate = partial(self._sites.place, client=facts["client"], near=None)
+            footprint = replace(footprint, split=split_of(report, assigned, first.nthreads, locate))
         if history.prefixes:  # What ran as it filled, rather than what is next.
             facts["prefix"] = brief(history.prefixes.most_common(1)[0][0], 80)
         holdup = PendingWork(

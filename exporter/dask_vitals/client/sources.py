@@ -1,0 +1,43 @@
+"""Finds the file or the cell of a function that was sent to the workers by value."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import linecache
+import sys
+
+from dask_vitals.client import calls
+
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+
+
+def _files() -> list[str]:
+    """The user's own, with the latest cell last."""
+    cells = calls.cells().copy()
+    modules = (vars(module).get("__file__") for module in list(sys.modules.values()) if type(module) is type(sys))
+    return [file for file in modules if type(file) is str and calls.is_the_users(file)] + sorted(
+        cells, key=cells.__getitem__
+    )
+
+
+def _defines(file: str, function: str, line: int) -> bool:
+    source = "".join(linecache.getlines(file))
+    if function.strip("<>") in source:
+        with contextlib.suppress(SyntaxError, ValueError):
+            return any(
+                getattr(node, "name", "<lambda>") == function and node.lineno <= line <= (node.end_lineno or 0)
+                for node in ast.walk(ast.parse(source))
+                if isinstance(node, _FUNCTIONS)
+            )
+    return False
+
+
+def locate(function: str, line: int, near: str | None) -> str | None:
+    """Of several, the one in the file of ``near``. Or else the latest cell, whose definition is the present one."""
+    files = [file for file in dict.fromkeys(_files()) if _defines(file, function, line)]
+    sites = [calls.place(file, line) for file in files]
+    if (beside := f"{(near or '').rpartition(':')[0]}:{line}") in sites:
+        return beside
+    is_clear = len(files) == 1 or (files and function != "<lambda>" and all(file in calls.cells() for file in files))
+    return sites[-1] if is_clear else None

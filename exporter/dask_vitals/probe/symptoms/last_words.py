@@ -1,0 +1,59 @@
+"""Fetches the file that a dead worker left, through any process on its machine."""
+
+from __future__ import annotations
+
+import pickle
+from dataclasses import dataclass, field
+from typing import Any
+
+from dask_vitals.model import MemorySplit, TaskPlace
+from dask_vitals.probe.core import shipping
+from dask_vitals.probe.core.asking import Questions
+from dask_vitals.probe.symptoms.splits import AssignedTask, Locate, at_death, split_of
+from dask_vitals.worker.last_words import collect
+
+
+@dataclass
+class DeadWorker:
+    pid: int
+    id: str
+    threads: int
+    readers: list[str]  # The addresses of its nanny and of other workers on its machine.
+    assigned: list[AssignedTask]  # The likeliest to have been running come first.
+    locate: Locate
+    report: dict[str, Any] | None  # The latest that is known.
+    stacks: list[dict[str, Any]] = field(default_factory=list)
+    is_asking: bool = False
+    is_complete: bool = False
+
+    def ask(self, questions: Questions) -> None:
+        """Call it until it ``is_complete``. The scheduler's own machine is tried last."""
+        if self.is_asking:
+            return
+        if not self.readers:
+            self._hear(collect(self.pid, self.id))
+            return
+        arguments = {"function": shipping.collector(), "args": pickle.dumps((self.pid, self.id), protocol=4)}
+        self.is_asking = questions.ask(self.readers[0], "run", self._answered, **arguments)
+
+    def _answered(self, answer: Any) -> None:
+        self.is_asking, self.readers = False, self.readers[1:]
+        if isinstance(answer, dict) and answer.get("status") == "OK":
+            self._hear(answer["result"])
+
+    def _hear(self, words: dict[str, Any] | None) -> None:
+        self.is_complete = True
+        if words is not None:
+            reports = filter(None, (self.report, words["report"]))
+            self.report, self.stacks = max(reports, key=lambda one: one["serial"], default=None), words["threads"]
+        for frames in (*self.stacks, *(self.report["tasks"] if self.report else ())):
+            self.locate(frames["place"])  # So that the client has answered by the time that it counts.
+
+    def split(self, rss: int) -> MemorySplit | None:
+        if self.report is None:
+            return None
+        report = at_death(self.report, self.stacks, rss, [task.key for task in self.assigned])
+        return split_of(report, self.assigned, self.threads, self.locate)
+
+    def crash(self) -> TaskPlace | None:
+        return next((self.locate(stack["place"]) for stack in self.stacks if stack["faulted"]), None)

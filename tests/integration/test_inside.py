@@ -1,0 +1,28 @@
+"""The cases of inside_workers.py, and their advice. `make inside` runs them all, and the corpus replays them."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.harness.inside import faults, follow, run_case
+from tests.harness.troubles import chosen
+
+NAMES = ["huge-temporary", pytest.param("fits-only-alone", marks=pytest.mark.costly)]
+
+
+def outcome_and_cure(name, home):
+    outcome = run_case(name, home)
+    return outcome, follow(name, home, outcome)
+
+
+@pytest.fixture(scope="module")
+def outcomes(request, tmp_path_factory):
+    with ThreadPoolExecutor(2) as pool:
+        yield {name: pool.submit(outcome_and_cure, name, tmp_path_factory.mktemp("case")) for name in chosen(request)}
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_it_gives_its_line_and_the_first_change_cures_it(name, outcomes):
+    outcome, cure = outcomes[name].result()
+    assert faults(name, outcome) == [], str(outcome)
+    assert cure is not None
