@@ -222,3 +222,14 @@ def break_the_meter(dask_worker):
 def spoil_the_shipment(dask_scheduler):
     plugins = dask_scheduler.worker_plugins
     plugins["dask-vitals"] = plugins["dask-vitals"].replace(b"VitalsPlugin", b"NoSuchPlugin")
+
+
+def spoil_the_report(dask_worker):
+    dask_worker.plugins["dask-vitals"].probe._facts["machine"] = "\udc80"
+
+
+def ignore_segfaults():
+    """From native code, so that Python does not know."""
+    import signal
+
+    ctypes.CDLL(None).signal(signal.SIGSEGV, ctypes.c_void_p(signal.SIG_IGN.value))

@@ -80,6 +80,23 @@ def test_the_users_own_handlers_stay(make_cluster, tmp_path):
     wait_for(lambda: "Segmentation fault" in dump.read_text())
 
 
+def test_detaching_leaves_a_handler_that_came_later(make_cluster):
+    client = watched(make_cluster(spawn_exporter="false").start(workers=1))
+    client.run(mischief.ignore_segfaults)
+    dask_vitals.unwatch(client)
+    (pid,) = client.run(os.getpid).values()
+    os.kill(pid, signal.SIGSEGV)
+    assert client.submit(os.getpid).result(timeout=60) == pid
+
+
+def test_a_report_that_cannot_be_sent_does_not_close_its_worker(make_cluster):
+    cluster = make_cluster(spawn_exporter="false").start(workers=1)
+    client = watched(cluster)
+    client.run(mischief.spoil_the_report)
+    assert "a worker's probe is off" in wait_for(cluster.complaints)[0]
+    assert client.submit(abs, -1).result(timeout=60) == 1
+
+
 def test_a_probe_that_fails_or_cannot_load_harms_no_task_and_no_worker(make_cluster):
     cluster = make_cluster(spawn_exporter="false").start(workers=1)
     client = watched(cluster)

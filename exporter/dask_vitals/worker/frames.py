@@ -43,7 +43,7 @@ def summarise(innermost_first: Iterable[Frame]) -> dict[str, Any]:
         if not (owner := _owner(file)):
             if own and own[-1][2] in _COMPREHENSIONS and own[-1][0] == file:
                 line = own.pop()[1]
-            own.append((file, line, function))
+            own.append((file.encode(errors="replace").decode(), line, function))
         elif owner == "dask":
             unpacks |= function in ("shuffle_unpack", "rechunk_unpack")
         elif not own and function[:1].isalpha() and "wrap" not in function:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import faulthandler
 import json
 import os
@@ -11,6 +12,7 @@ import signal
 import tempfile
 import time
 import weakref
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +22,7 @@ _REPORT_BYTES = 16 * 1024
 _MOST_BYTES = 1024 * 1024
 _PREFIX = "dask-vitals-last-words-"
 _KEPT_SECONDS = 3600.0
-_CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)
+_CRASHES = [number for number in signal.Signals if number.name in ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGFPE", "SIGILL")]
 
 
 def _folder() -> Path:
@@ -32,13 +34,9 @@ def _path(pid: int, worker_id: str) -> Path:
     return _folder() / f"{_PREFIX}{pid:d}-{re.sub(r'[^0-9a-f]', '', worker_id)[-32:]}"
 
 
-def _is_handled(number: int) -> bool:
-    """Python does not know of the handlers of ``faulthandler`` or of native libraries, but Linux does."""
-    with contextlib.suppress(OSError):
-        status = Path("/proc/self/status").read_text(errors="replace")
-        if any(int(mask, 16) >> (number - 1) & 1 for mask in re.findall(r"Sig(?:Cgt|Ign):\s*(\w+)", status)):
-            return True
-    return signal.getsignal(number) != signal.SIG_DFL
+def _handlers(*numbers: int) -> list[int | None]:
+    """None for the default. Unlike ``signal.getsignal``, this knows those of ``faulthandler`` and native libraries."""
+    return [ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))(n) for n in numbers]
 
 
 class _Target:
@@ -55,11 +53,12 @@ class LastWords:
         os.lseek(self._descriptor, _REPORT_BYTES, os.SEEK_SET)
         on_crash, on_termination = _Target(self._descriptor), _Target(self._descriptor)
         self._on_crash, self._on_termination = weakref.ref(on_crash), weakref.ref(on_termination)
-        if not faulthandler.is_enabled() and not any(map(_is_handled, _CRASHES)):
+        if not faulthandler.is_enabled() and not any(_handlers(*_CRASHES)):
             faulthandler.enable(on_crash)
         # A nanny's kill begins with SIGTERM. This handler needs no GIL, and then lets the signal end the process.
-        if hasattr(faulthandler, "register") and not _is_handled(signal.SIGTERM):
+        if hasattr(faulthandler, "register") and not any(_handlers(signal.SIGTERM)):
             faulthandler.register(signal.SIGTERM, on_termination, chain=True)
+        self._ours = _handlers(*_CRASHES), _handlers(signal.SIGTERM)
 
     def write(self, report: dict[str, Any]) -> None:
         if len(line := json.dumps(report, default=str).encode() + b"\n") <= _REPORT_BYTES:
@@ -68,14 +67,15 @@ class LastWords:
 
     def let_go(self) -> None:
         """Also in a forked child, whose end says nothing about the worker."""
-        if self._on_crash() is not None:
+        # Where a later handler has replaced ours, as a Java runtime's does, removing ours would remove that one.
+        if self._on_crash() is not None and _handlers(*_CRASHES) == self._ours[0]:
             faulthandler.disable()
-        # If a later handler has replaced ours, unregistering would remove that one.
-        if self._on_termination() is not None and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        if self._on_termination() is not None and _handlers(signal.SIGTERM) == self._ours[1]:
             faulthandler.unregister(signal.SIGTERM)
 
     def close(self) -> None:
-        os.close(self._descriptor)
+        if self._on_crash() is None and self._on_termination() is None:
+            os.close(self._descriptor)
 
     def remove(self) -> None:
         self.let_go()
@@ -96,7 +96,7 @@ def collect(pid: int, worker_id: str) -> dict[str, Any] | None:
     return {"report": report, "threads": in_dump(dump.decode(errors="replace"))}
 
 
-def remove_uncollected(is_alive: Any) -> None:
+def remove_uncollected(is_alive: Callable[[int], bool]) -> None:
     for path in _folder().glob(f"{_PREFIX}*"):
         with contextlib.suppress(OSError, ValueError):
             pid = int(path.name.removeprefix(_PREFIX).partition("-")[0])

@@ -13,6 +13,7 @@ from threading import get_ident
 from time import monotonic, sleep
 from typing import Any
 
+import msgpack
 import psutil
 from distributed import WorkerPlugin
 
@@ -150,7 +151,8 @@ class WorkerProbe:
         """On the loop, for each heartbeat."""
         try:
             if self._error is None:
-                return self._state() | self._meter.take_peaks()
+                msgpack.dumps(report := self._state() | self._meter.take_peaks())  # Dask closes a worker if this fails.
+                return report
         except Exception as error:
             self._fail(error)
         return {"error": self._error}
