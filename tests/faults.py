@@ -78,6 +78,10 @@ def fail_once_on_a_graph():
     graphs.frame_bytes = fail
 
 
+def hook_names(dask_scheduler):
+    return [hook.name for hook in lifecycle.probe_of(dask_scheduler).hooks.all]
+
+
 def break_relief():
     relief.Relief._should_thaw = None
 

@@ -139,6 +139,13 @@ def test_after_one_passing_error_a_hook_logs_its_traceback_and_goes_on(make_clus
     assert (scrape("probe_hook_active", hook="graph"), scrape("probe_errors_total")) == (1, 1)
 
 
+def test_every_hook_has_its_series(make_cluster):
+    cluster = make_cluster(gc_relief="true", guard__max_result_size="100MB").start(workers=0)
+    names = cluster.client().run_on_scheduler(faults.hook_names)
+    series = cluster.wait_for_metric("probe_hook_active").all("probe_hook_active")
+    assert {hook.labels["hook"] for hook in series} == set(names)
+
+
 def test_a_relief_hook_that_fails_thaws_what_it_froze(make_cluster):
     cluster = make_cluster(gc_relief="true").start(workers=0)
     client = cluster.client()

@@ -20,7 +20,7 @@ Numbers = dict[str, dict[Labels, float]]  # By metric name, then by label values
 logger = logging.getLogger(__name__)
 
 _ONLY_FOR_READERS = ("recording_bytes",)
-_MOST_LABEL_VALUES = 40
+_MOST_LABEL_VALUES = 64  # The longest table has a row for each hook.
 _CLOSED, _RUNNING, _FROZEN, _DEAD, _SILENT = range(5)
 
 
