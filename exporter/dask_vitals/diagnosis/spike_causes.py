@@ -96,7 +96,8 @@ RECORDS = (
         "reach the workers.",
         Alert("DaskSchedulerResultSpike", "A result download made the scheduler's memory jump.", "scheduler"),
         title="a result download",
-        did="{who} fetched {amount} of {subject}results through the scheduler {when}, after those tasks had finished",
+        did="{who} fetched {amount} of {subject_or_results} through the scheduler {when}, "
+        "after those tasks had finished",
         doing="passing {amount} of results to {who}",
         rules_out="The graph is not the cause.",
         tailor=fixes.for_result,

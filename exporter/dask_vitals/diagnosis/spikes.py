@@ -225,6 +225,7 @@ def wording(facts: Contribution, payload: int, clients: int = 1) -> dict[str, st
         "of_tasks": f" of {count(facts.tasks, 'task')}" if facts.tasks else "",
         "in_messages": f" in {facts.messages:,} messages" if facts.messages > 3 else "",
         "subject": f"{code(facts.subject)} " if facts.subject else "",
+        "subject_or_results": code(facts.subject) if facts.subject else "results",
         "subject_or_plugin": code(facts.subject) if facts.subject else "a plugin",
         "building": f"{size(max(facts.order_bytes, facts.materialize_bytes))} to {step}",
     }
