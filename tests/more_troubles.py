@@ -32,7 +32,7 @@ from distributed import (
     worker_client,
 )
 
-from tests.troubles import CASES, MB, WATCH_SECONDS, call_a_while, case, main, wait_a_while
+from tests.troubles import CASES, MB, UNTIL_STOPPED, WATCH_SECONDS, call_a_while, case, main, wait_a_while
 
 SECONDS = min(25, WATCH_SECONDS)
 
@@ -40,7 +40,7 @@ SECONDS = min(25, WATCH_SECONDS)
 def keep_busy(client, seconds=SECONDS):
     """Other work, which goes on finishing."""
     end = time.monotonic() + seconds
-    while time.monotonic() < end:
+    while UNTIL_STOPPED or time.monotonic() < end:
         client.gather(client.map(time.sleep, [0.1] * 2, pure=False))
 
 

@@ -5,6 +5,7 @@ Usage: python -m tests.harness.troubles [--jobs N] [--keep FOLDER] [NAME...] run
 
 import argparse
 import contextlib
+import math
 import shutil
 import tempfile
 import time
@@ -17,6 +18,9 @@ from tests.harness.cluster import Cluster, catch_up
 from tests.harness.forking import COLLECTIONS
 from tests.more_troubles import CASES
 
+_LONGEST_WAIT = 240
+_AFTER_THE_VERDICT = 15  # Longer than the tests' stuck threshold, so that a second message has time to come.
+
 
 def chosen(request):
     """The names of the cases that a module's tests are about to ask for."""
@@ -28,9 +32,9 @@ def verdict_of(incident):
     return f"{incident.kind}/{incident.cause}"
 
 
-def messages_during(cluster, workload):
-    """The incidents that are offered as messages. The probe is detached at the end."""
-    sent = {}
+def messages_during(cluster, workload, awaited=None):
+    """The incidents that are offered as messages, until the workload ends or well after the awaited verdict."""
+    sent, end = {}, time.monotonic() + _LONGEST_WAIT if awaited else math.inf
     with contextlib.closing(Fleet(lambda: [cluster.directory], read_only=True)) as fleet:
 
         def look():
@@ -38,8 +42,10 @@ def messages_during(cluster, workload):
             for member in fleet.members.values():
                 sent.update({key: offer.message.incident for key, offer in member.board.outbox.offers.items()})
 
-        while workload.poll() is None:
+        while workload.poll() is None and time.monotonic() < end:
             look()
+            if awaited in map(verdict_of, sent.values()):
+                end = min(end, time.monotonic() + _AFTER_THE_VERDICT)
             time.sleep(0.4)
         assert not workload.poll(), cluster.log("workload")
         catch_up(cluster.directory, 7)  # A loss is held back for 5 s.
@@ -52,18 +58,19 @@ def messages_during(cluster, workload):
     return list(sent.values())
 
 
-def run_case(name, home, seconds=None, **settings):
-    """The incidents that were offered as messages, and the closed cluster. ``seconds`` shortens the case's waits."""
+def run_case(name, home, await_verdict=False, **settings):
+    """The incidents that were offered as messages, and the closed cluster."""
     case = CASES[name]
+    awaited = case.verdict if await_verdict else None
     settings = {"stuck_threshold": "10s", "stall_threshold": "3s", "spawn_exporter": "false"} | settings
     with contextlib.closing(Cluster(home, env=case.environment, **settings)) as cluster:
         options = (
             ("--dashboard",) if "overload/dashboard" in str(case.verdict) or "health" in name else ("--no-dashboard",)
         )
         cluster.start(options=options, worker_options=("--memory-limit", case.worker_memory))
-        cluster.env |= {"WATCH_SECONDS": str(seconds)} if seconds else {}
+        cluster.env |= {"UNTIL_STOPPED": "1"} if awaited else {}
         workload = cluster.fork("workload", "-m", "tests.more_troubles", name, cluster.address, imports=COLLECTIONS)
-        return messages_during(cluster, workload), cluster
+        return messages_during(cluster, workload, awaited), cluster
 
 
 def is_right(name, sent):

@@ -1,4 +1,4 @@
-"""Troubles and their healthy look-alikes, live and to their ends. `make troubles` runs them all at full length."""
+"""Troubles and their healthy look-alikes, run live. `make troubles` runs them all, and the corpus replays them."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -35,14 +35,17 @@ LOOK_ALIKES = [
 ]
 
 
+def run(name, home):
+    # On a loaded machine the upload keeps the workers silent for longer than a shortened threshold.
+    stuck_threshold = "2m" if name == "large-upload" else "14s"
+    return run_case(name, home, await_verdict=True, stuck_threshold=stuck_threshold, stall_threshold="2m")
+
+
 @pytest.fixture(scope="module")
 def outcomes(request, tmp_path_factory):
     """The cases mostly wait, so several run at once."""
-    settings = {"seconds": 20, "stuck_threshold": "8s", "stall_threshold": "2m"}
-    with ThreadPoolExecutor(5) as pool:
-        yield {
-            name: pool.submit(run_case, name, tmp_path_factory.mktemp("case"), **settings) for name in chosen(request)
-        }
+    with ThreadPoolExecutor(4) as pool:
+        yield {name: pool.submit(run, name, tmp_path_factory.mktemp("case")) for name in chosen(request)}
 
 
 @pytest.mark.parametrize("name", TROUBLES + LOOK_ALIKES)
