@@ -14,7 +14,7 @@ from typing import Any
 
 from dask_vitals.model import Episode, Job, JobFacts, OpenJobs, Outcome, Status
 from dask_vitals.probe.core import internals
-from dask_vitals.probe.core.bus import Bus, DownloadStarted, EpisodeChanged, TaskPeaked
+from dask_vitals.probe.core.bus import Bus, DownloadStarted, EpisodeChanged, TaskPeaked, WorkerPeaked
 from dask_vitals.probe.core.episodes import Episodes
 from dask_vitals.probe.core.signal import Signal, Tick
 from dask_vitals.probe.core.slicing import Walk
@@ -76,6 +76,7 @@ class Jobs(Signal):
         self._heartbeats.install(self.hook)
         self._bus.listen(Submission, self.hook.safe(self._submitted))
         self._bus.listen(TaskPeaked, self._peaks.add)
+        self._bus.listen(WorkerPeaked, self._peaks.note_report)
         self._bus.listen(EpisodeChanged, self.hook.safe(self._note_episode))
         self._bus.listen(DownloadStarted, self._downloads.append)
 
@@ -224,7 +225,9 @@ class Jobs(Signal):
         return not self._awaits_heartbeats(job, now)
 
     def _awaits_heartbeats(self, job: JobTotals, now: float) -> bool:
-        return job.unexplained_seconds > 0.02 * job.busy_seconds and now - job.ended < self._heartbeats.patience()
+        return now - job.ended < self._heartbeats.patience() and (
+            job.unexplained_seconds > 0.02 * job.busy_seconds or self._peaks.is_due_for(job)
+        )
 
     def _end(self, job: Job) -> None:
         self.ended.append(job)

@@ -6,16 +6,28 @@ import math
 from collections import deque
 from collections.abc import Sequence
 
-from dask_vitals.probe.core.bus import TaskPeaked
+from dask_vitals.probe.core.bus import TaskPeaked, WorkerPeaked
 from dask_vitals.probe.core.slicing import Walk
 from dask_vitals.probe.jobs.totals import JobTotals
 
 _TRIES = 4  # A heartbeat can overtake the word that its task has finished.
+_SURELY_MEASURED_SECONDS = 0.05
 
 
 class TaskPeaks:
     def __init__(self) -> None:
         self._waiting: deque[tuple[TaskPeaked, int]] = deque(maxlen=5000)
+        self._workers_report = False
+
+    def note_report(self, _: WorkerPeaked) -> None:
+        self._workers_report = True
+
+    def is_due_for(self, job: JobTotals) -> bool:
+        """Whether a heartbeat has yet to bring the peak of one of its operations."""
+        return self._workers_report and any(
+            totals.peak is None and totals.seconds > _SURELY_MEASURED_SECONDS * max(1, totals.tasks)
+            for totals in job.operations.values()
+        )
 
     def add(self, peak: TaskPeaked) -> None:
         self._waiting.append((peak, _TRIES))
