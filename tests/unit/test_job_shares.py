@@ -6,8 +6,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from dask_vitals.probe.core.bus import WorkerPeaked
 from dask_vitals.probe.jobs.groups import Groups, GroupTotals
-from dask_vitals.probe.jobs.totals import JobTotals
+from dask_vitals.probe.jobs.peaks import TaskPeaks
+from dask_vitals.probe.jobs.totals import JobTotals, OperationTotals
 from dask_vitals.probe.taps.submissions import Submission
 
 HEARTBEAT = 0.5
@@ -46,3 +48,13 @@ def test_the_job_with_the_shorter_tasks_gets_its_share(seed):
         else:
             claim.owners[book] += HEARTBEAT
     assert [book.busy_seconds for book in burnt] == pytest.approx(list(burnt.values()), rel=0.05)
+
+
+def test_a_job_waits_only_for_a_peak_that_will_come():
+    peaks, job = TaskPeaks(), JobTotals(1, "c", None, Submission({"client": "c", "keys": ()}, 0), 0)
+    job.operations |= {"tiny": OperationTotals(tasks=1000, seconds=1), "load": OperationTotals(tasks=1, seconds=1)}
+    assert not peaks.is_due_for(job)
+    peaks.note_report(WorkerPeaked(0, 0, {}))
+    assert peaks.is_due_for(job)
+    job.operations["load"].peak = 0
+    assert not peaks.is_due_for(job)
