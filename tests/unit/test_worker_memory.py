@@ -159,6 +159,27 @@ def test_growth_goes_to_the_threads_that_touched_pages(faults, megabytes):
     assert [round(share / MiB) for share in growth.shares(100 * MiB, faults)] == megabytes
 
 
+@pytest.mark.parametrize(
+    ("later", "line"),
+    [
+        ([(20, True, True)], "fills"),
+        ([(200, False, False)], "fills"),
+        ([(20, False, False)] * 17, "fills"),
+        ([(20, True, False)], "next"),
+        ([(200, False, True)], "next"),
+    ],
+    ids=["about to wake", "asleep after a long gap", "nearly always asleep", "filling", "filled under the GIL"],
+)
+def test_a_line_between_two_allocations_is_not_blamed(later, line):
+    task = growth.RunningTask("key", 1, 0.0)
+    for now, (place, (grown, touched, moved)) in enumerate(
+        [("fills", (20, True, False))] + [("next", n) for n in later]
+    ):
+        task.held += grown
+        task.found_at({"own": place}, touched, moved, step=18, now=now + 1)
+    assert task.place() == {"own": line}
+
+
 DUMP = """Fatal Python error: Segmentation fault
 
 Current thread 0x00ff (most recent call first):

@@ -10,6 +10,7 @@ _PAGE, _HUGE_PAGE = 4096, 2 * MiB
 _LARGE_ALLOCATION = 8 * MiB
 _BEING_FILLED = 16 * MiB
 _EXPECTED_SECONDS = 1.0
+_GROWING_SECONDS = 0.3
 
 
 class RunningTask:
@@ -21,12 +22,29 @@ class RunningTask:
     grew_at = 0.0
     shared = False  # Another task grew beside it, so its figures are estimates.
     faults: int | None = None
-    located = 0.0  # What it held when its stack was last read.
+    located = 0.0  # What it held when its growth was last put down to a line.
+    seen = 0.0  # What it held when its stack was last read.
     places: tuple[tuple[float, dict[str, Any]], ...] = ()  # With the growth at each. The latest is last.
     partition: tuple[int, int] | None = None
 
     def __init__(self, key: Any, thread: int, started: float) -> None:
         self.key, self.thread, self.started = key, thread, started
+
+    def is_growing(self, now: float) -> bool:
+        return now - self.grew_at < _GROWING_SECONDS
+
+    def found_at(self, place: dict[str, Any], touched: bool, moved: bool, step: float, now: float) -> None:
+        """Just after it was found there, it may have ``touched`` new pages, and ``moved`` to another line.
+
+        A task that is filling memory does the first alone. One that filled much while it held the GIL is found as
+        that call ends, and goes on. Any other is between two allocations, so its growth waits for a better look.
+        """
+        grown, leapt, self.seen = self.held - self.located, self.held - self.seen > 5 * step, self.held
+        is_at_it = (touched and not moved) or (leapt and (touched or moved))
+        if grown > 0:
+            self.was_at(place, grown if is_at_it else grown / 1000)
+        if is_at_it or grown <= 0 or not self.is_growing(now):
+            self.located = self.held
 
     def was_at(self, place: dict[str, Any], grown: float) -> None:
         before = sum(nbytes for nbytes, known in self.places if known == place)

@@ -11,8 +11,7 @@ from .growth import Expected, MiB, RunningTask, Untouched
 
 BRIEF_SECONDS = 0.01  # A task that is shorter than this is not measured.
 _BYTES_PER_MODULE = 128 * 1024
-_GROWING_SECONDS = 0.3
-_GLANCE_SECONDS = 0.001
+_GLANCE_SECONDS = 0.0005
 _SHUFFLE_RESTART_SECONDS = 30.0  # It starts again when another worker dies, and its leftovers stay meanwhile.
 _MOST_TASKS = 8
 _MOST_PEAKS = 50
@@ -75,6 +74,9 @@ class Meter:
         for number, task in enumerate(tasks if len(tasks) > 1 and grown > MiB else ()):
             before, task.faults = task.faults, process.page_faults(task.thread)
             faults[number] = None if before is None or task.faults is None else task.faults - before
+        if not any(faults) and any(task.is_growing(now) and task.faults is not None for task in tasks):
+            # The faults behind it were counted in the sample before.
+            faults = [None if task.is_growing(now) else 0 for task in tasks]
         for task, share in zip(tasks, growth.shares(grown, faults), strict=True):
             task.held, task.recent = task.held + share, task.recent + share
             if share > MiB / 4:
@@ -87,16 +89,15 @@ class Meter:
         """Read the stacks of the tasks that have grown. It is for the probe's own thread."""
         if not (tasks := [task for task in list(self.running.values()) if abs(task.held - task.located) > self.step]):
             return
-        places = frames.of_threads({task.thread for task in tasks})
-        faults = [process.page_faults(task.thread) for task in tasks]
+        threads = {task.thread for task in tasks}
+        places, faults = frames.of_threads(threads), [process.page_faults(task.thread) for task in tasks]
         sleep(_GLANCE_SECONDS)
-        for task, before in zip(tasks, faults, strict=True):
-            grown, task.located, place = task.held - task.located, task.held, places.get(task.thread)
-            if not place or grown <= 0 or self.running.get(task.thread) is not task:
+        later_faults, later_places = [process.page_faults(task.thread) for task in tasks], frames.of_threads(threads)
+        for task, before, after in zip(tasks, faults, later_faults, strict=True):
+            if not (place := places.get(task.thread)) or self.running.get(task.thread) is not task:
                 continue
-            # Between two brief allocations a task is found on some other line, where it touches no new page.
-            is_at_it = before is None or before != process.page_faults(task.thread) or grown > 5 * self.step
-            task.was_at(place, grown if is_at_it else grown / 50)
+            touched, moved = before is None or before != after, place != later_places.get(task.thread)
+            task.found_at(place, touched, moved, self.step, monotonic())
             if place["unpacks"] and task.partition is None and task.held > self.limit / 10:
                 task.partition = internals.partition_bytes(self._worker, task.key) or (0, 0)
 
@@ -171,7 +172,7 @@ class Meter:
                 "thread": task.thread,
                 "held": int(task.held),
                 "asked": int(self.untouched.nbytes * task.recent / filling) if filling else 0,
-                "growing": now - task.grew_at < _GROWING_SECONDS,
+                "growing": task.is_growing(now),
                 "place": task.place(),
                 "partition": task.partition,
             }
