@@ -1,4 +1,4 @@
-"""Runs a case of inside_workers.py on a cluster of its own, and then again with the first change that it is advised.
+"""Runs a case of inside_workers.py or slow_jobs.py on a cluster of its own, and then with its first change.
 
 Usage: python -m tests.harness.inside [--jobs N] [--keep FOLDER] [--follow] [NAME...]
 """
@@ -12,10 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dask_vitals.observe.survey import survey
+from dask_vitals.report.jobs import lines
 from tests.harness.cluster import Cluster
 from tests.harness.forking import COLLECTIONS
 from tests.harness.troubles import messages_during, verdict_of
-from tests.inside_workers import CASES
+from tests.slow_jobs import CASES
 
 
 @dataclass
@@ -27,7 +28,8 @@ class Outcome:
 
     def __str__(self):
         told = [f"{verdict_of(i)} {i.severity}: {i.summary} FIX {i.advice} {i.changes}" for i in self.sent]
-        return "\n    ".join(["", *told, *(f"{f.summary} {f.advice}" for job in self.jobs for f in job.findings)])
+        shown = [job for job in self.jobs if job.findings][-2:] or self.jobs[-1:]
+        return "\n    ".join(["", *told, *(line for job in shown for line in lines(job))])
 
 
 def run_case(name, home, change=None, seconds=None):
@@ -39,13 +41,15 @@ def run_case(name, home, change=None, seconds=None):
             shape[key] = value
         elif "." in key:
             env[f"DASK_{key.upper().replace('.', '__')}"] = value
+        elif key.isupper():
+            env[key] = value
     settings = {"stuck_threshold": "10s", "spawn_exporter": "false"}
     with contextlib.closing(Cluster(home, env=env, **settings)) as cluster:
         options = "--memory-limit", shape["memory_limit"], "--nthreads", shape["threads_per_worker"]
         cluster.start(shape["n_workers"], worker_options=(*options, "--nanny" if case.nanny else "--no-nanny"))
         cluster.env |= {"CHUNK_FACTOR": str((change or {}).get("chunk_factor", 1)), "WORKERS": str(shape["n_workers"])}
         cluster.env |= {"WATCH_SECONDS": str(seconds)} if seconds else {}
-        workload = cluster.fork("workload", "-m", "tests.inside_workers", name, cluster.address, imports=COLLECTIONS)
+        workload = cluster.fork("workload", "-m", "tests.slow_jobs", name, cluster.address, imports=COLLECTIONS)
         sent = messages_during(cluster, workload)
     jobs = survey(cluster.directory, jobs=True).accounts
     return Outcome(sent, jobs, "The job finished." in cluster.log("workload"), cluster)
@@ -58,17 +62,22 @@ def faults(name, outcome):
         return ["verdict"]
     if case.verdict is None:
         peak = max((op.peak or 0 for job in outcome.jobs for op in job.job.operations), default=0)
-        found = {finding.cause for job in outcome.jobs for finding in job.findings} - {"spill"}
+        # Memory may spill and the machine may be busy, whatever the case.
+        found = [f for job in outcome.jobs for f in job.findings if f.cause not in ("spill", "busy_machine")]
+        top = [line.site for job in outcome.jobs for line in job.job.lines[:1]]
         checks = {
             "finish": outcome.finished,
-            "finding": found == {case.finding} - {None},
+            "finding": {finding.cause for finding in found} == {case.finding} - {None},
             "peak": case.needs is None or abs(peak / case.needs - 1) <= 0.15,
+            "word": all(case.names in finding.summary for finding in found),
+            "line": case.culprit is None or top == [case.culprit],
+            "change": case.change is None or all(case.change in next(iter(f.changes), ()) for f in found),
         }
     else:
-        last = sent[-1]
+        last, is_stuck = sent[-1], case.verdict.startswith("stuck")
         checks = {
             "word": case.names in last.summary,
-            "line": (case.culprit is None or last.task_site == case.culprit) and last.site is not None,
+            "line": (case.culprit is None or last.task_site == case.culprit) and (is_stuck or last.site is not None),
             "need": case.needs is None or 0.85 <= (last.needed_bytes or 0) / case.needs <= 1.15,
             "change": case.change is None or case.change in next(iter(last.changes), ()),
             "job": any(last.job == job.id and job.incidents for job in outcome.jobs),

@@ -17,6 +17,7 @@ HEARTBEAT = 0.5
 
 class Group:
     prefix, start, stop = SimpleNamespace(name="burn"), 0.0, 0.0
+    nbytes_total = 0
 
     def __init__(self):
         self._all_durations_us, self._types = Counter(), Counter()

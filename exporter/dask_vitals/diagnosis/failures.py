@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dask_vitals.diagnosis import phrases
 from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser, Verdict, unless
+from dask_vitals.diagnosis.task_needs import place_of
 from dask_vitals.model import Cause, Failures, Incident, KiB, Kind, Rejection, Run, Stage
 from dask_vitals.text import clock, code, count
 
@@ -22,8 +23,17 @@ def _evidence(failures: Failures) -> str:
     evidence = f"Starting at {clock(failures.started)}, {count(failures.tasks, 'task')} failed and {finished} finished."
     if failures.prefix:
         raised = f"raised {code(failures.exception)}" if failures.exception else "failed"
-        evidence += f" Most often, a {code(failures.prefix)} task {raised}.{phrases.came_from(failures.client)}"
-    return evidence
+        evidence += f" Most often, a {code(failures.prefix)} task {raised}."
+    if failures.place and (place := place_of(failures.place)):
+        evidence += f" That was {place}."
+    if failures.module:
+        workers = ", ".join(code(worker, 80) for worker in failures.workers)
+        evidence += f" The module {code(failures.module, 80)} is missing, at least on {workers}."
+    return evidence + phrases.came_from(failures.client, failures.job.site if failures.job else None)
+
+
+def _advice(failures: Failures) -> str:
+    return f"Install {code(failures.module, 80)} on every worker." if failures.module else ""
 
 
 @DIAGNOSER.cause(
@@ -36,7 +46,7 @@ def _all_fail(run: Run, failures: Failures) -> Verdict | None:
     if failures.finished * _FAILURES_FOR_EACH_SUCCESS > failures.tasks:
         return None
     headline = "nearly every task is failing" if failures.finished else "every task is failing, from the first one on"
-    return Verdict(headline, _evidence(failures))
+    return Verdict(headline, _evidence(failures), _advice(failures))
 
 
 @DIAGNOSER.cause(Cause.SOME_TASKS, "Call `future.exception()` and `future.traceback()` on a failed one to see why.")
@@ -46,7 +56,7 @@ def _some_fail(run: Run, failures: Failures) -> Verdict | None:
         return None
     raised = f" with {code(failures.exception)}" if failures.exception else ""
     minor = "Other tasks of that work finished, and its client gets the errors."
-    return Verdict(f"{count(failures.tasks, 'task')} failed{raised}", _evidence(failures), minor=minor)
+    return Verdict(f"{count(failures.tasks, 'task')} failed{raised}", _evidence(failures), _advice(failures), minor)
 
 
 @DIAGNOSER.cause(
@@ -88,4 +98,5 @@ def diagnose_rejection(run: Run, rejection: Rejection) -> list[Incident]:
 def diagnose(run: Run, failures: Failures) -> list[Incident]:
     if failures.mean_error_bytes >= _LARGE_EXCEPTION:
         return []  # Those are told as a spike or a leak.
-    return DIAGNOSER.diagnose(run, failures, client=failures.client, tasks=failures.tasks)
+    sites = {"site": failures.job and failures.job.site, "task_site": failures.place and failures.place.site}
+    return DIAGNOSER.diagnose(run, failures, client=failures.client, tasks=failures.tasks, **sites)

@@ -2,16 +2,34 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from statistics import median
 
-from dask_vitals.diagnosis.findings import LEAST_GAIN_SECONDS, findings
-from dask_vitals.model import PART_WORDS, USE_WORDS, Finding, FindingCause, Incident, Job, JobReport, Outcome, Part, Use
+from dask_vitals.diagnosis.findings import findings
+from dask_vitals.diagnosis.gains import LEAST_GAIN_SECONDS
+from dask_vitals.diagnosis.job_sizing import sizing
+from dask_vitals.diagnosis.job_waits import lost_to_others
+from dask_vitals.diagnosis.sizing import settings
+from dask_vitals.model import (
+    PART_WORDS,
+    USE_WORDS,
+    Change,
+    Finding,
+    FindingCause,
+    Incident,
+    Job,
+    JobReport,
+    Outcome,
+    Part,
+    Use,
+)
 from dask_vitals.text import code, count, given_name, size, span
 
 _RUNS_COMPARED = 10
 _MOST_LINES = 2000
+_MOST_REPEATS, _REPEAT_SECONDS = 200, 3600.0
 _ADVICE: dict[str, str] = {
     Part.CLIENT_BUILD: "Check whether the input has more files or chunks, and use larger `chunks=` or `blocksize=`.",
     Part.GRAPH_RECEIVE: "Check what data the graph now carries, and load it on the workers instead.",
@@ -27,10 +45,14 @@ def _line(job: Job) -> tuple[object, ...]:
     return given_name(job.client) or job.caller, job.site, names
 
 
+def _usual_shape(usual: Job) -> Change:
+    return {"n_workers": usual.workers, "threads_per_worker": usual.threads_each}
+
+
 def _why_computing(job: Job, usual: Job) -> tuple[str, str]:
     if job.threads <= usual.threads * 0.75:
         had = f"It had {count(job.threads, 'thread')}, and usually {usual.threads:,}."
-        return had, f"Set `n_workers={usual.workers}` again."
+        return had, f"Set {settings(_usual_shape(usual))} again."
     if job.tasks >= usual.tasks * 1.3:
         return f"It had {count(job.tasks, 'task')}, and usually {usual.tasks:,}.", "Raise `n_workers` with the input."
     if job.others_seconds - usual.others_seconds > job.busy_seconds / 3:
@@ -51,7 +73,9 @@ def _why_computing(job: Job, usual: Job) -> tuple[str, str]:
 def _slower(job: Job, earlier: Sequence[Job]) -> Finding | None:
     middle = median(run.duration for run in earlier)
     least = max(middle * (1.5 if len(earlier) > 1 else 1.7), middle + LEAST_GAIN_SECONDS)
-    if job.duration < max(least, 1.2 * sorted(run.duration for run in earlier)[len(earlier) * 3 // 4]):
+    if job.duration - lost_to_others(job) < max(
+        least, 1.2 * sorted(run.duration for run in earlier)[len(earlier) * 3 // 4]
+    ):
         return None
     usual = min(earlier, key=lambda run: abs(run.duration - middle))
     if job.submissions > 1.3 * usual.submissions:  # A longer burst is more work, not slower work.
@@ -67,24 +91,32 @@ def _slower(job: Job, earlier: Sequence[Job]) -> Finding | None:
         f"What grew is {PART_WORDS[part]}, from {span(usual.parts.get(part, 0.0))} to "
         f"{span(job.parts.get(part, 0.0))}. {why}".strip(),
         advice,
+        (_usual_shape(usual),) if part == Part.COMPUTE and job.threads <= usual.threads * 0.75 else (),
     )
 
 
 class History:
     def __init__(self) -> None:
         self._earlier: dict[tuple[object, ...], list[Job]] = {}
+        self._repeating: deque[Job] = deque(maxlen=_MOST_REPEATS)
 
     def account(self, run: str, cluster: str, job: Job) -> JobReport:
-        found = list(findings(job))
+        recent = list[Job]()
+        if job.recomputed or job.resent:
+            recent = [one for one in self._repeating if one.client == job.client]
+            recent = [one for one in recent if 0 < job.started - one.started < _REPEAT_SECONDS]
+            self._repeating.append(job)
+        found = list(findings(job, recent))
         if job.state == Outcome.FINISHED and job.operations:
             known = self._earlier.pop(line := _line(job), [])
             earlier = [run for run in known if run.started <= job.started]  # An exporter reads old runs last.
-            if earlier and (slower := _slower(job, earlier)):
+            # Where another finding asks for another cluster, the usual one is no cure.
+            if earlier and not any(one.changes for one in found) and (slower := _slower(job, earlier)):
                 found.append(slower)
             self._earlier[line] = sorted([*known, job], key=lambda run: run.started)[-_RUNS_COMPARED:]
             if len(self._earlier) > _MOST_LINES:
                 del self._earlier[next(iter(self._earlier))]
-        return JobReport(run, cluster, job, tuple(found))
+        return JobReport(run, cluster, job, tuple(found), sizing=sizing(job, found))
 
 
 def accounts(jobs: Iterable[tuple[str, str, Job]], incidents: Iterable[Incident] = ()) -> list[JobReport]:

@@ -86,3 +86,12 @@ def advice(*ways: Way | None) -> tuple[str, tuple[Change, ...]]:
     first, *others = (way for way in ways if way is not None)
     words = f"{first.words}." + "".join(f" Or {way.words[:1].lower()}{way.words[1:]}." for way in others)
     return words, tuple(way.change for way in (first, *others) if way.change)
+
+
+def settings(change: Change) -> str:
+    """As the arguments of a cluster."""
+    order = ("n_workers", "threads_per_worker", "memory_limit")
+    values = change | (
+        {"memory_limit": f'"{size(limit)}"'} if isinstance(limit := change.get("memory_limit"), int) else {}
+    )
+    return "`" + ", ".join(f"{name}={values[name]}" for name in order if name in values) + "`"

@@ -221,6 +221,23 @@ def _restarts(run: Run, stuck: StuckEpisode) -> Verdict | None:
     return Verdict(headline, f"{evidence} Its workers stayed up.", advice, unless(work.restarts >= 4, luck))
 
 
+@DIAGNOSER.cause(
+    Cause.PEERS_UNREACHABLE,
+    "Open the workers' ports to one another; `--worker-port 9000:9100` fixes their range. If workers announce an "
+    "address that the others cannot use, set `--interface` or `--contact-address`.",
+)
+def _unreachable(run: Run, stuck: StuckEpisode) -> Verdict | None:
+    """A worker has nothing to run, and cannot connect to another that has its data and still sends heartbeats."""
+    if (work := stuck.holdup).shape != Shape.NOT_STARTED or not work.unreachable:
+        return None
+    peers = ", ".join(code(peer, 80) for peer in work.unreachable)
+    return Verdict(
+        "workers cannot reach each other",
+        phrases.sentence(f"{pending.workers_of(work)} cannot connect to {peers}, to fetch data")
+        + f" Both ends still reach the scheduler. That holds up {pending.tasks_of(work)} on that worker.",
+    )
+
+
 @DIAGNOSER.cause(Cause.UNKNOWN, _READ_THE_LOG)
 def _not_started(run: Run, stuck: StuckEpisode) -> Verdict | None:
     if (work := stuck.holdup).shape != Shape.NOT_STARTED:

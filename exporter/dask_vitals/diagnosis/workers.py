@@ -61,6 +61,10 @@ def _nannies_live(loss: Departures) -> bool:
     return bool(loss.endings) or (loss.restarted > 0 and lost_in(loss) > loss.distinct)
 
 
+def closed_over_a_task(loss: Departures) -> bool:
+    return loss.load_error is not None and loss.load_error.deaths * 2 >= lost_in(loss)
+
+
 def deaths_in(loss: Departures, how: str) -> str:
     """The same worker coming back and dying again is no second worker."""
     if 0 < loss.distinct < lost_in(loss):
@@ -179,7 +183,7 @@ def _how_they_left(loss: Departures) -> str:
 )
 def _many_at_once(run: Run, loss: Departures) -> Verdict | None:
     """Ten workers, or a third of them, left within 10 s together with their nannies."""
-    if Removal.MEMORY in loss.reasons or not _many(loss):
+    if Removal.MEMORY in loss.reasons or not _many(loss) or closed_over_a_task(loss):
         return None
     if ending := _batch_ending(loss):
         return _ended_by_slurm(loss, ending)
@@ -198,6 +202,11 @@ def _unexplained(run: Run, loss: Departures) -> Verdict | None:
         return None
     if ending := _batch_ending(loss):
         return _ended_by_slurm(loss, ending)
+    if loss.load_error and closed_over_a_task(loss):
+        evidence += (
+            f" Unpickling a task raised {code(loss.load_error.exception)} there, and Dask closes a worker for that."
+        )
+        return Verdict("workers cannot load a task", evidence, "Those workers' logs have the traceback.")
     if loss.endings:
         evidence += f" Their nannies report {' and '.join(loss.endings)}."
         evidence += " That is how the kernel ends a process for lack of memory." * (_SIGKILL in loss.endings)

@@ -125,6 +125,20 @@ class Download:
 
 
 @dataclass(frozen=True)
+class LoadError:
+    """A task that workers could not unpickle."""
+
+    exception: str
+    module: str | None = None
+    name: str | None = None  # What the module lacks, if it is there.
+    workers: tuple[str, ...] = ()  # The first few.
+    deaths: int = 1
+    versions: dict[str, tuple[str, ...]] = field(
+        default_factory=dict
+    )  # Those that differ: a worker's, the scheduler's.
+
+
+@dataclass(frozen=True)
 class Departures(Episode, tag="Departures"):
     """Workers that left unasked. Those that passed their memory limit are never mixed with the rest."""
 
@@ -154,6 +168,7 @@ class Departures(Episode, tag="Departures"):
     unconfirmed: int = 0  # Of those that ran out of memory, the ones for which only their own last report says so.
     crash: TaskPlace | None = None  # Where the latest crash was.
     hosts: int = 0  # The machines that the cluster's workers were on.
+    load_error: LoadError | None = None
 
 
 @dataclass(frozen=True)
@@ -164,6 +179,9 @@ class Failures(Episode, tag="Failures"):
     client: str | None = None
     finished: int = 0
     exception: str | None = None  # Only its type: the text can hold data.
+    place: TaskPlace | None = None
+    module: str | None = None  # That they could not import.
+    workers: tuple[str, ...] = ()  # The first few on which they could not.
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,56 @@ class Operation:
 
 
 @dataclass(frozen=True)
+class TaskLine:
+    """A line of the user's, and the worker time under it. Tasks that run none count under the line of their job."""
+
+    site: str
+    function: str  # The user's, or else the operation.
+    seconds: float
+    call: str | None = None  # The library call that took most of that time.
+    blocked: float = 0.0  # Of the seconds, those in I/O or at a lock.
+    submitted: bool = False  # It is the job's line.
+
+
+@dataclass(frozen=True)
+class Waits:
+    """Where the threads that ran a job's tasks spent their seconds, by the kernel's own counts."""
+
+    cpu: float = 0.0
+    core: float = 0.0
+    gil: float = 0.0
+    lock: float = 0.0
+    io: float = 0.0
+    cores: int = 0  # That its workers may use.
+    throttled: float = 0.0  # The share of the time in which a CPU quota ran out.
+    library_cpu: float = 0.0  # Of the workers' other threads.
+    library_core: float = 0.0
+    library_threads: int = 0  # The most that were at work in one worker.
+    variables: tuple[str, ...] = ()  # Those that limit such threads.
+
+
+@dataclass(frozen=True)
+class Recomputed:
+    """Tasks that the job's client had computed before."""
+
+    seconds: float
+    step: str  # The one that took the longest.
+    first_site: str | None = None
+    nbytes: int = 0  # At most what their results take.
+
+
+@dataclass(frozen=True)
+class Resent:
+    """Data that the job's client had sent before."""
+
+    times: int
+    nbytes: int  # Of all those times together.
+    seconds: float
+    scattered: bool  # Rather than part of a graph.
+    site: str | None = None
+
+
+@dataclass(frozen=True)
 class Job:
     id: int
     started: float
@@ -53,6 +103,14 @@ class Job:
     near_peak: int = 0  # A worker's memory when one of its tasks brought it nearest to being killed.
     near_fatal: int = 0  # Where that worker is killed.
     near_operation: str | None = None
+    lines: tuple[TaskLine, ...] = ()  # The few that took the most time, the most first.
+    waits: Waits | None = None
+    recomputed: Recomputed | None = None
+    resent: Resent | None = None
+    lost_workers: int = 0
+    redone_seconds: float = 0.0  # Of tasks that ran again because of those.
+    stored: int | None = None  # The most that all workers held as results, in memory and on disk.
+    largest_result: int = 0  # Of one task, as the mean of its operation.
 
     @property
     def mean_threads(self) -> float:
@@ -60,6 +118,10 @@ class Job:
         had = sum(self.uses.values()) + self.others_seconds
         is_whole = Use.IDLE in self.uses and had > 0 and self.compute_seconds > 0
         return min(self.threads, had / self.compute_seconds) if is_whole else self.threads
+
+    @property
+    def threads_each(self) -> int:
+        return max(1, round(self.threads / max(1, self.workers)))
 
     @property
     def busy_seconds(self) -> float:
@@ -82,6 +144,18 @@ class Finding:
     summary: str
     advice: str
     changes: tuple[Change, ...] = field(default=(), hash=False)
+    predicted_seconds: float | None = None  # The job's duration with the first change.
+    saves: float = 0.0  # The time of workers' threads that its advice would free.
+
+
+@dataclass(frozen=True)
+class Sizing:
+    """The cluster that would run a job as fast for less, or faster for the same."""
+
+    n_workers: int
+    threads_per_worker: int
+    memory_limit: int
+    predicted_seconds: float
 
 
 @dataclass(frozen=True)
@@ -93,6 +167,7 @@ class JobReport:
     job: Job
     findings: tuple[Finding, ...] = ()
     incidents: tuple[Incident, ...] = ()  # Those that struck it.
+    sizing: Sizing | None = None
 
     @property
     def id(self) -> str:
@@ -119,3 +194,4 @@ USE_WORDS: dict[str, str] = {
     Use.SPILL: "spill",
     Use.IDLE: "idle",
 }
+WAIT_WORDS = {"core": "for a core", "gil": "for the GIL", "lock": "for a lock", "io": "for I/O or another thread"}

@@ -79,3 +79,4 @@ class PendingWork:
     workers_left: int = 0  # Restarts that came of a worker's planned end.
     life_share: float = 0.0  # Of those workers' lives, the least part that the task ran for.
     cancelled: int = 0  # Tasks that keep their threads although nobody wants them.
+    unreachable: tuple[str, ...] = ()  # Live workers from which the first of ``workers`` fails to fetch.

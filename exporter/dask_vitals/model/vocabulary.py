@@ -76,6 +76,7 @@ class Cause(Word):
     HEARTBEAT_TIMEOUT = auto()
     WORKER_LEAK = auto()
     TASK_PAYLOAD = auto()
+    MISSING_MODULE = auto()
     # Work that stands still
     UNMET_REQUIREMENT = auto()
     SILENT_WORKER = auto()
@@ -83,6 +84,7 @@ class Cause(Word):
     DEADLOCK = auto()
     SPILL_FAILED = auto()
     RESTART_LOOP = auto()
+    PEERS_UNREACHABLE = auto()
     # Batch jobs
     WALLTIME = auto()
 
@@ -221,6 +223,10 @@ class FindingCause(Word):
     NOT_ON_CPU = auto()
     SLOWER_THAN_USUAL = auto()
     NEAR_MEMORY_LIMIT = auto()
+    OVERSUBSCRIBED = auto()
+    BUSY_MACHINE = auto()
+    RECOMPUTED = auto()
+    RESENT_DATA = auto()
 
 
 class MemoryPart(Word):

@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from dask_vitals.model import Incident, JobReport
+from dask_vitals.model import WAIT_WORDS, Incident, JobReport
 
 FIELDS = (
     *("kind", "cause", "cluster", "started", "duration_seconds", "client", "payload_bytes", "tasks"),
@@ -48,10 +48,23 @@ def job_row(account: JobReport) -> dict[str, Any]:
             {"name": op.name, "tasks": op.tasks, "seconds": op.seconds, "peak_bytes": op.peak} for op in job.operations
         ],
         "findings": [
-            {"cause": str(f.cause), "summary": f.summary, "advice": f.advice, "changes": list(f.changes)}
+            {
+                "cause": str(f.cause),
+                "summary": f.summary,
+                "advice": f.advice,
+                "changes": list(f.changes),
+                "predicted_seconds": f.predicted_seconds,
+            }
             for f in account.findings
         ],
         "incidents": [incident.id for incident in account.incidents],
+        "lines": [
+            {name: getattr(line, name) for name in ("site", "function", "seconds", "call")} for line in job.lines
+        ],
+        "wait_seconds": job.waits and {name: getattr(job.waits, name) for name in WAIT_WORDS},
+        "recomputed_seconds": job.recomputed.seconds if job.recomputed else 0.0,
+        "redone_seconds": job.redone_seconds,
+        "sizing": account.sizing and dict(vars(account.sizing)),
     }
 
 

@@ -7,12 +7,14 @@ from collections.abc import Mapping, Sequence
 from rich.table import Table
 from rich.text import Text
 
+from dask_vitals.diagnosis.sizing import settings
 from dask_vitals.model import (
     CLIENT_TIME,
     PART_WORDS,
     PHASE_COLOURS,
     TASK_PEAKS,
     USE_WORDS,
+    WAIT_WORDS,
     WALL_SPLIT,
     WORKER_SPLIT,
     Job,
@@ -20,6 +22,7 @@ from dask_vitals.model import (
     MiB,
     Operation,
     Part,
+    TaskLine,
     Use,
 )
 from dask_vitals.text import clock, count, printable, size, span, task_name, who
@@ -88,6 +91,28 @@ def operations(job: Job) -> str:
     return ", ".join(map(describe, shown))
 
 
+def task_line(line: TaskLine) -> str:
+    call = f", calling {printable(line.call)}" if line.call else ""
+    site, function = printable(line.site, 100), printable(line.function)
+    where = f"in the {function} tasks from {site}" if line.submitted else f"at {site}, in {function}"
+    return f"{span(line.seconds)} {where}{call}"
+
+
+def details(account: JobReport) -> dict[str, str]:
+    """What only some jobs have, by heading."""
+    job, found = account.job, {}
+    if job.waits and job.busy_seconds:
+        waits = {words: getattr(job.waits, name) for name, words in WAIT_WORDS.items()}
+        shown = sorted((item for item in waits.items() if item[1] >= job.busy_seconds / 20), key=lambda item: -item[1])
+        found["Tasks waited"] = ", ".join(f"{span(seconds)} {words}" for words, seconds in shown)
+    if job.redone_seconds:
+        found["Done again"] = f"about {span(job.redone_seconds)} of work that was lost with its workers"
+    if account.sizing:
+        predicted = span(account.sizing.predicted_seconds)
+        found["A better cluster"] = f"{settings(vars(account.sizing))} would run it in about {predicted}"
+    return {heading: text for heading, text in found.items() if text}
+
+
 def caveats(job: Job) -> str:
     estimates = [estimate for estimate in job.estimated if estimate != WORKER_SPLIT or job.busy_seconds]
     return " ".join(sentence for estimate, sentence in _CAVEATS.items() if estimate in estimates)
@@ -99,11 +124,18 @@ def lines(account: JobReport) -> list[str]:
         "Wall time": ", ".join(f"{words} {span(seconds)}" for words, seconds, *_ in wall_time(job)),
         "Worker time": ", ".join(f"{words} {span(seconds)}" for words, seconds, *_ in worker_time(job)),
         "Operations": operations(job),
+        "Lines": "".join(f"\n    {task_line(line)}" for line in job.lines),
+        **details(account),
         "Note": caveats(job),
     }
     found = [line for f in account.findings for line in (f"  Finding: {f.summary}", f"  Fix: {f.advice}")]
     found += [line for i in account.incidents for line in (f"  Incident: {i.summary}", f"  Fix: {i.advice}")]
-    return [title(job), f"  {facts(account)}", *(f"  {key}: {text}" for key, text in rows.items() if text), *found]
+    return [
+        title(job),
+        f"  {facts(account)}",
+        *(f"  {key}: {text}".replace(": \n", ":\n") for key, text in rows.items() if text),
+        *found,
+    ]
 
 
 def table(accounts: Sequence[JobReport]) -> Table:

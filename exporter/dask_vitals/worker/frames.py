@@ -8,6 +8,7 @@ import re
 import sys
 import sysconfig
 from collections.abc import Container, Iterable
+from functools import lru_cache
 from types import FrameType
 from typing import Any
 
@@ -25,9 +26,11 @@ _PYTHON = (sysconfig.get_path("stdlib"), "<frozen", "<__array_function__", "<das
 _COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
 _DUMPED_THREAD = re.compile(r"^(Current t|T)hread (0x[0-9a-f]+).*\n((?:  .*\n)*)", re.MULTILINE)
 _DUMPED_FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')
+_TRACEBACK_FRAME = re.compile(r'^  File "(.*)", line (\d+), in (.*)', re.MULTILINE)
 _DUMPED_ESCAPE = re.compile(r"\\(?:x([0-9a-f]{2})|u([0-9a-f]{4})|U([0-9a-f]{8}))")
 
 
+@lru_cache(1024)
 def _owner(file: str) -> str:
     """The package, with "dask" for Python and Dask themselves, and "" for the user."""
     if package := _PACKAGE.search(file):
@@ -48,14 +51,16 @@ def summarise(innermost_first: Iterable[Frame]) -> dict[str, Any]:
             unpacks |= function in ("shuffle_unpack", "rechunk_unpack")
         elif not own and function[:1].isalpha() and "wrap" not in function:
             call = f"{owner}.{function}"
+        elif not own and function.startswith("__") and function != "__call__":
+            call = owner  # An operator or a constructor, below which the names are the library's own business.
     return {"own": own[:3], "call": call, "unpacks": unpacks}
 
 
 def of_threads(threads: Container[int]) -> dict[int, dict[str, Any]]:
-    return {thread: summarise(reversed(stack)) for thread, stack in read_stacks(_read, threads).items()}
+    return {thread: summarise(reversed(stack)) for thread, stack in read_stacks(read, threads).items()}
 
 
-def _read(frame: FrameType) -> Frame:
+def read(frame: FrameType) -> Frame:
     file = frame.f_code.co_filename
     # A function that was sent by value loses its file's name, but its globals keep that of a script or module.
     if file == DYNAMIC and type(known := frame.f_globals.get("__file__")) is str:
@@ -83,3 +88,8 @@ def in_dump(text: str) -> list[dict[str, Any]]:
             thread = int(match[2], 16)
             found[thread] = {"thread": thread, "faulted": match[1] != "T", "place": summarise(frames)}
     return list(found.values())
+
+
+def in_traceback(text: str) -> dict[str, Any]:
+    found = _TRACEBACK_FRAME.findall(text)
+    return summarise((file, int(line), function) for file, line, function in reversed(found))

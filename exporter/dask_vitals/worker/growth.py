@@ -20,6 +20,7 @@ class RunningTask:
     recent = 0.0  # Its growth since the last large allocation.
     worker_peak = 0
     grew_at = 0.0
+    ended = 0.0  # Not set for a brief one.
     shared = False  # Another task grew beside it, so its figures are estimates.
     faults: int | None = None
     located = 0.0  # What it held when its growth was last put down to a line.

@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import statistics
 from collections.abc import Callable
+from itertools import islice
 from typing import Any
 
 import dask
+import dask.system
 import distributed
 from distributed.system import MEMORY_LIMIT
 
 key_split = dask.utils.key_split
+CPU_COUNT = dask.system.CPU_COUNT
+UNPICKLING_LOG, UNPICKLING_FAILED = logging.getLogger("distributed.protocol.core"), "Failed to deserialize"
+# Its ``self`` is a task, or one of those that were fused into it.
+RUNS_A_STEP = getattr(getattr(getattr(dask, "_task_spec", None), "Task", object).__call__, "__code__", None)
+_LOG_ENTRIES = 1000
 
 
 def has_its_process_to_itself(worker: Any) -> bool:
@@ -83,6 +91,23 @@ def partition_bytes(worker: Any, key: Any) -> tuple[int, int] | None:
         return None
     own = sizes.pop("_".join(map(str, key[1:])), None)
     return None if own is None else (own, statistics.median_low(sizes.values()) if sizes else 0)
+
+
+def unreachable_peers(worker: Any) -> list[str]:
+    """While it only waits for data, the workers to which it has failed to connect, or is still connecting.
+
+    Dask waits for ever for the handshake of a port that accepts and then says nothing.
+    """
+    state = worker.state
+    if state.executing or not (state.in_flight_workers or state.missing_dep_flight):
+        return []
+    fetches: dict[str, str] = {}
+    for entry in islice(reversed(state.log), _LOG_ENTRIES):
+        if entry[0] in ("gather-dep-failed", "receive-dep"):
+            fetches.setdefault(entry[1], entry[0])
+    failed = [peer for peer, outcome in fetches.items() if outcome == "gather-dep-failed"]
+    connecting = [peer for peer in state.in_flight_workers if peer not in failed]
+    return [peer for peer in failed + connecting if not worker.rpc.occupied.get(peer)][:8]
 
 
 class TaskLock:

@@ -1,4 +1,4 @@
-"""Runs the meter, and sends its reports with the heartbeats. At its first error it switches itself off."""
+"""Runs the meters, and sends their reports with the heartbeats. At its first error it switches itself off."""
 
 from __future__ import annotations
 
@@ -19,7 +19,9 @@ from distributed import WorkerPlugin
 
 from . import NAME, internals, last_words, process
 from .growth import RunningTask
+from .load_errors import LoadErrors
 from .meter import BRIEF_SECONDS, Meter
+from .timing import TimeSampler
 
 logger = logging.getLogger("distributed.vitals")
 
@@ -36,6 +38,7 @@ class WorkerProbe:
         self._worker, self._keys = worker, worker.active_threads
         self._meter, self._measuring = Meter(worker), threading.Lock()
         self._running = self._meter.running
+        self._timing = TimeSampler(self._running)
         self._facts = {"fatal": internals.fatal_level(worker), "machine": psutil.virtual_memory().total}
         self._words: last_words.LastWords | None = None
         with contextlib.suppress(OSError):  # The heartbeats still go.
@@ -84,6 +87,7 @@ class WorkerProbe:
 
     def _after_a_long_task(self, task: RunningTask) -> None:
         self._sample_due, self._long_task_at = 0.0, monotonic()
+        task.ended = self._long_task_at
         if self._measuring.acquire(blocking=False):
             try:
                 self._meter.sample(ending=task)
@@ -101,6 +105,7 @@ class WorkerProbe:
                 meter.locate()
                 self._speak_if_memory_is_short()
                 meter.ask_the_allocator()
+                self._timing.sample()
                 self._rest(monotonic())
         except Exception as error:
             self._fail(error)
@@ -151,7 +156,9 @@ class WorkerProbe:
         """On the loop, for each heartbeat."""
         try:
             if self._error is None:
-                msgpack.dumps(report := self._state() | self._meter.take_peaks())  # Dask closes a worker if this fails.
+                report = self._state() | self._meter.take_peaks() | self._timing.take()
+                report["unreachable"] = internals.unreachable_peers(worker)
+                msgpack.dumps(report)  # Dask closes a worker if this fails.
                 return report
         except Exception as error:
             self._fail(error)
@@ -188,18 +195,22 @@ def _forget_in_child(reference: weakref.ref[WorkerProbe]) -> None:
 class VitalsPlugin(WorkerPlugin):  # type: ignore[misc]
     name = NAME
     probe: WorkerProbe | None = None
+    load_errors: LoadErrors | None = None
 
     def setup(self, worker: Any) -> None:
         try:
             if internals.has_its_process_to_itself(worker):
-                self.probe = WorkerProbe(worker)
+                self.probe, self.load_errors = WorkerProbe(worker), LoadErrors()
         except Exception as error:
             report = {"error": type(error).__name__}
             worker.metrics[NAME] = lambda worker: report
             logger.warning("dask-vitals is off in this worker, and Dask carries on.\n%s", traceback.format_exc())
 
-    def teardown(self, worker: Any) -> None:
-        probe, self.probe = self.probe, None
+    async def teardown(self, worker: Any) -> None:
+        probe, load_errors, self.probe, self.load_errors = self.probe, self.load_errors, None, None
         worker.metrics.pop(NAME, None)
         if probe is not None:
             probe.remove()
+        if load_errors is not None:
+            load_errors.remove()
+            await load_errors.tell(worker)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -81,6 +81,9 @@ class TaskFailed:
     client: str | None
     exception: str | None
     nbytes: int
+    traceback: str = ""
+    module: str | None = None  # That it could not import.
+    worker: str | None = None
 
 
 @dataclass(slots=True)
@@ -143,3 +146,28 @@ class TaskPeaked:
     worker_peak: int
     fatal: int
     midway: float  # When it was half done.
+
+
+@dataclass(slots=True)
+class TasksSampled:
+    """Where the time of one prefix's tasks went on one worker. ``worker/timing.py`` says more."""
+
+    prefix: str
+    key: Any
+    first: float
+    last: float
+    seconds: dict[str, float]
+    places: Sequence[tuple[Any, str | None, float, float]]  # the user's frames, the call, seconds, blocked seconds
+    steps: Sequence[tuple[int, str, float, float, float]]  # id, name, seconds, start, end
+    cores: tuple[int, int]  # id, count
+    pool: dict[str, Any]
+
+
+@dataclass(slots=True)
+class DataSent:
+    client: str
+    nbytes: int
+    buffers: dict[int, int]  # The sizes of some, by fingerprint.
+    seconds: float
+    scattered: bool
+    site: str | None

@@ -38,6 +38,7 @@ heartbeat_interval = _function("distributed.scheduler:heartbeat_interval")
 host_array = _function("distributed.protocol.utils:host_array")
 key_split = _function("dask.utils:key_split")
 key_split_group = _function("distributed.utils:key_split_group")
+own_versions = _function("distributed.versions:get_versions")
 rpc = _function("distributed.core:rpc")
 
 cpu_count = _value("dask.system:CPU_COUNT")

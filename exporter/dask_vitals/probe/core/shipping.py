@@ -11,7 +11,8 @@ from typing import Any
 
 # Each comes after those that it imports.
 _FOR_LAST_WORDS = ("__init__", "uncollected", "frames", "last_words")
-_FOR_THE_PLUGIN = (*_FOR_LAST_WORDS, "internals", "process", "growth", "meter", "plugin")
+_FOR_MEMORY = ("internals", "process", "growth", "meter")
+_FOR_THE_PLUGIN = (*_FOR_LAST_WORDS, *_FOR_MEMORY, "cores", "waits", "positions", "timing", "load_errors", "plugin")
 _LOADER = """
 import sys, types, zlib
 try:

@@ -14,7 +14,15 @@ from typing import Any
 
 from dask_vitals.model import Episode, Job, JobFacts, OpenJobs, Outcome, Status
 from dask_vitals.probe.core import internals
-from dask_vitals.probe.core.bus import Bus, DownloadStarted, EpisodeChanged, TaskPeaked, WorkerPeaked
+from dask_vitals.probe.core.bus import (
+    Bus,
+    DataSent,
+    DownloadStarted,
+    EpisodeChanged,
+    TaskPeaked,
+    TasksSampled,
+    WorkerPeaked,
+)
 from dask_vitals.probe.core.episodes import Episodes
 from dask_vitals.probe.core.signal import Signal, Tick
 from dask_vitals.probe.core.slicing import Walk
@@ -22,12 +30,15 @@ from dask_vitals.probe.core.writer_thread import WriterThread
 from dask_vitals.probe.jobs.groups import Groups
 from dask_vitals.probe.jobs.heartbeats import WorkerHeartbeats
 from dask_vitals.probe.jobs.peaks import TaskPeaks
+from dask_vitals.probe.jobs.repeats import RepeatedData
+from dask_vitals.probe.jobs.samples import TaskSamples
 from dask_vitals.probe.jobs.summary import summarise
 from dask_vitals.probe.jobs.totals import JobTotals
 from dask_vitals.probe.tables.tasks import Tasks
 from dask_vitals.probe.tables.workers import Workers
 from dask_vitals.probe.taps.graph_steps import GraphSteps
 from dask_vitals.probe.taps.submissions import Submission
+from dask_vitals.probe.taps.task_sites import TaskSites
 from dask_vitals.recording import layout
 
 _MOST_OPEN = 24  # Further clients and lines share one job that names no one.
@@ -52,6 +63,7 @@ class Jobs(Signal):
         workers: Workers,
         episodes: Episodes,
         writer_thread: WriterThread,
+        sites: TaskSites,
         bus: Bus,
     ) -> None:
         super().__init__()
@@ -64,7 +76,7 @@ class Jobs(Signal):
         self._groups = Groups(scheduler)
         self._heartbeats = WorkerHeartbeats(scheduler, self._groups)
         self.episodes: dict[int, Episode] = {}  # The latest that struck a job.
-        self._peaks = TaskPeaks()
+        self._peaks, self._samples, self._sent = TaskPeaks(), TaskSamples(sites), RepeatedData()
         self._downloads: deque[DownloadStarted] = deque(maxlen=5000)
         self._highs: deque[tuple[float, int]] = deque(maxlen=1000)  # Each is higher than all after it.
         self._surveyed = monotonic()
@@ -76,6 +88,8 @@ class Jobs(Signal):
         self._heartbeats.install(self.hook)
         self._bus.listen(Submission, self.hook.safe(self._submitted))
         self._bus.listen(TaskPeaked, self._peaks.add)
+        self._bus.listen(TasksSampled, self._samples.add)
+        self._bus.listen(DataSent, self.hook.safe(self._sent.note))
         self._bus.listen(WorkerPeaked, self._peaks.note_report)
         self._bus.listen(EpisodeChanged, self.hook.safe(self._note_episode))
         self._bus.listen(DownloadStarted, self._downloads.append)
@@ -96,6 +110,7 @@ class Jobs(Signal):
             self.jobs.append(job)
             self._heartbeats.wanted = True
         job.add(submission)
+        self._sent.charge(job, submission)
         self._groups.adopt(job, submission)
 
     def _joins(self, job: JobTotals, submission: Submission) -> bool:
@@ -114,6 +129,7 @@ class Jobs(Signal):
         if not self.jobs:
             self._downloads.clear()
             self._peaks.clear()
+            self._samples.clear()
             return
         since, now = self._surveyed, monotonic()
         self._surveyed = now
@@ -124,6 +140,7 @@ class Jobs(Signal):
         yield from self._groups.settle(since)
         yield from self._heartbeats.take(self.jobs)
         yield from self._peaks.take(self.jobs)
+        yield from self._samples.take(self.jobs)
         ready = sum(self._tasks.states[state] for state in ("processing", "queued", "no-worker"))
         for job in active:
             job.pass_time(now - max(since, job.first_built), active, self._scheduler.total_nthreads, ready)
@@ -137,9 +154,13 @@ class Jobs(Signal):
         self._current_as_of = now
 
     def on_event(self, topic: str, event: dict[str, Any]) -> None:
-        if event.get("action") == "remove-worker" and event.get("processing-tasks"):
+        if event.get("action") != "remove-worker" or topic != "all":
+            return
+        if event.get("processing-tasks") or event.get("lost-computed-tasks"):
+            self._samples.steps.note_loss(monotonic())
             for job in self.jobs:
                 job.disturbed |= job.computed is None
+                job.lost_workers += job.computed is None
 
     def job_of(self, task: Any) -> JobTotals | None:
         return self._groups.job_of(task) if self.hook.active else None
@@ -236,7 +257,8 @@ class Jobs(Signal):
 
     def _record(self, job: JobTotals, unfinished: Outcome = Outcome.RUNNING) -> Job:
         peak = next((high for when, high in list(self._highs) if when >= job.started), 0)
-        return summarise(job, monotonic(), unfinished, peak, self._callers.get(job.client or ""))
+        record = summarise(job, monotonic(), unfinished, peak, self._callers.get(job.client or ""))
+        return self._samples.complete(record, job)
 
     def is_current(self, asked: float) -> bool:
         """Whether the records hold all that had happened by then."""
@@ -259,7 +281,8 @@ class Jobs(Signal):
     def on_close(self) -> None:
         """A script often closes its cluster a moment after its job."""
         jobs, since = list(self.jobs), self._surveyed
-        for _ in itertools.chain(self._groups.settle(since), self._heartbeats.take(jobs), self._peaks.take(jobs)):
+        takers = self._heartbeats, self._peaks, self._samples
+        for _ in itertools.chain(self._groups.settle(since), *(taker.take(jobs) for taker in takers)):
             pass
         self._note_errors()
         for job in jobs:

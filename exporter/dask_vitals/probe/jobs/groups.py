@@ -26,12 +26,13 @@ def _pending(group: Any) -> int:
 class GroupTotals:
     """A group, its jobs, and its totals when they were last shared out."""
 
-    __slots__ = ("compute", "expected", "finished", "group", "is_fresh", "owners", "size", "transfer")
+    __slots__ = ("compute", "due", "expected", "finished", "group", "is_fresh", "owners", "size", "transfer")
 
     def __init__(self, group: Any, job: JobTotals, is_fresh: bool) -> None:
         self.group, self.is_fresh, self.size = group, is_fresh, len(group)
         self.owners = {job: 0.0}  # With the seconds for which its tasks were seen running, and not yet credited.
         self.compute, self.transfer, self.finished = (0, 0, 0) if is_fresh else _totals(group)
+        self.due = self.size if is_fresh else self.finished + _pending(group)  # What its jobs will have finished.
         self.expected = 0  # Its finished and pending tasks at the last look.
         job.open_groups += 1
 
@@ -62,29 +63,29 @@ class Groups:
             self._adopt_older(job, submission)
 
     def _adopt_older(self, job: JobTotals, submission: Submission) -> None:
-        tasks, seen = self._scheduler.tasks, set(submission.new_groups[:_ADOPTED_AT_ONCE])
+        tasks, fresh, seen = self._scheduler.tasks, set(submission.new_groups[:_ADOPTED_AT_ONCE]), set[Any]()
         groups = [task.group for key in submission.sample if (task := tasks.get(key)) is not None]
         while groups and len(seen) < 2 * _ADOPTED_AT_ONCE:
-            group = groups.pop()
-            is_known = group in seen
-            seen.add(group)
-            if _pending(group) and not is_known:
-                self._join(job, group)
+            if (group := groups.pop()) not in seen and _pending(group):
+                if group not in fresh:
+                    self._join(job, group)
                 groups += group.dependencies if len(group.dependencies) < _ADOPTED_AT_ONCE else ()
+            seen.add(group)
 
     def _join(self, job: JobTotals, group: Any) -> None:
         claim = self._claims.get(group)
         if claim is None:
             self._claims[group] = GroupTotals(group, job, False)
         elif job in claim.owners:
-            claim.size = len(group)
-        elif added := len(group) - claim.size:
+            claim.size, claim.due = len(group), claim.due + len(group) - claim.size
+        # A task that runs again before Dask has forgotten it does not make its group larger.
+        elif (added := max(len(group) - claim.size, _totals(group)[2] + _pending(group) - claim.due)) > 0:
             self._share_out(claim, time.time() - monotonic(), job.last_built)
             if _pending(group) <= added:  # The others' tasks in it are done.
                 self._close(claim)
                 self._claims[group] = GroupTotals(group, job, False)
             else:
-                claim.owners[job], claim.size = 0.0, len(group)
+                claim.owners[job], claim.size, claim.due = 0.0, len(group), claim.due + added
                 job.open_groups += 1
                 for owner in claim.owners:
                     owner.shares_groups = True
@@ -119,6 +120,8 @@ class Groups:
         owners = claim.owners
         for job, share in _shares(owners):
             job.credit(group.prefix.name, tasks * share, seconds * share, moving * share / 1e6)
+            totals = job.totals(group.prefix.name)
+            totals.result_bytes = max(totals.result_bytes, group.nbytes_total // finished)
             # A job that was given more than was seen of it owes that to the others.
             owners[job] = owners[job] - seconds * share if len(owners) > 1 else max(0.0, owners[job] - seconds)
             if claim.is_fresh and job is next(iter(owners)):

@@ -35,7 +35,9 @@ class WorkerHeartbeats:
         self._interval = 5.0  # The longest that Dask asks for, until a reply says.
         self._scheduler, self._groups = scheduler, groups
         self._arrived: deque[tuple[float, dict[str, Any], Any]] = deque(maxlen=5000)
-        self._running: dict[str, tuple[float, list[JobTotals]]] = {}  # By worker, with the time of its last word.
+        self._running: dict[str, tuple[float, list[tuple[JobTotals, float]]]] = {}  # By worker, as of its last word.
+        self._stored: dict[str, int] = {}  # By worker.
+        self._all_stored = 0
         self._unshared: defaultdict[str | None, list[float]] = defaultdict(lambda: [0.0] * 5)  # By prefix.
 
     def install(self, hook: Hook) -> None:
@@ -54,8 +56,8 @@ class WorkerHeartbeats:
         return 1 + 2 * self._interval
 
     def rest(self) -> None:
-        self.wanted, self.busy = False, 0
-        for table in (self._arrived, self._running, self._unshared):
+        self.wanted, self.busy, self._all_stored = False, 0, 0
+        for table in (self._arrived, self._running, self._unshared, self._stored):
             table.clear()
 
     def take(self, jobs: Sequence[JobTotals]) -> Walk:
@@ -70,6 +72,9 @@ class WorkerHeartbeats:
             yield
         if len(self._running) > len(self._scheduler.workers):
             for address in self._running.keys() - self._scheduler.workers.keys():
+                for job, age in self._running[address][1]:
+                    job.cut_short += age
+                self._all_stored -= self._stored.pop(address, 0)
                 self._note_running(address, 0.0, {})
                 del self._running[address]
         for prefix in list(self._unshared):
@@ -84,20 +89,21 @@ class WorkerHeartbeats:
                 job, totals = seen[0], seen[0].totals(seen[1])
                 totals.longest, job.first_run = max(totals.longest, age), min(job.first_run, when - age)
                 job.running += 1
-                owners.append(job)
-        for job in owners:
+                owners.append((job, age))
+        for job, _ in owners:
             job.process_cpu += cpu_percent / 100 * (when - heard) / len(executing)
-        for job in before:
+        for job, _ in before:
             job.running -= 1
         self.busy += len(owners) - len(before)
         self._running[address] = when, owners
 
     def _note_memory(self, address: str, when: float, metrics: dict[str, Any], jobs: Sequence[JobTotals]) -> None:
         rss, worker = metrics.get("memory", 0), self._scheduler.workers.get(address)
-        held = rss + metrics.get("spilled_bytes", {}).get("memory", 0)
+        held, stored = rss + metrics.get("spilled_bytes", {}).get("memory", 0), metrics.get("managed_bytes", 0)
+        self._all_stored, self._stored[address] = self._all_stored + stored - self._stored.get(address, 0), stored
         for job in jobs:
             if job.computed is None or when < job.computed + 0.5:
-                job.worker_held = max(job.worker_held, held)
+                job.worker_held, job.stored = max(job.worker_held, held), max(job.stored, self._all_stored)
                 if rss > job.worker_peak or not job.worker_limit:
                     job.worker_peak = max(job.worker_peak, rss)
                     job.worker_limit = (worker.memory_limit or 0) if worker else 0

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections import deque
 from collections.abc import Sequence
 
 from dask_vitals.probe.core.bus import TaskPeaked, WorkerPeaked
 from dask_vitals.probe.core.slicing import Walk
-from dask_vitals.probe.jobs.totals import JobTotals
+from dask_vitals.probe.jobs.totals import JobTotals, job_that_ran
 
 _TRIES = 4  # A heartbeat can overtake the word that its task has finished.
 _SURELY_MEASURED_SECONDS = 0.05
@@ -38,19 +37,11 @@ class TaskPeaks:
     def take(self, jobs: Sequence[JobTotals]) -> Walk:
         for _ in range(len(self._waiting)):
             peak, tries = self._waiting.popleft()
-            if job := _owner(peak, jobs):
+            if job := job_that_ran(jobs, peak.prefix, peak.key, peak.midway):
                 _credit(job, peak)
             elif tries:
                 self._waiting.append((peak, tries - 1))
             yield
-
-
-def _owner(peak: TaskPeaked, jobs: Sequence[JobTotals]) -> JobTotals | None:
-    """Of several jobs with that operation, the one that wants the task, or else the one that ran when it ended."""
-    running_it = [job for job in jobs if peak.prefix in job.operations]
-    wanting = [job for job in running_it if any(peak.key in keys for keys in job.keys)]
-    meanwhile = [job for job in running_it if job.first_built < peak.midway < (job.computed or math.inf)]
-    return next((found[0] for found in (wanting, meanwhile) if len(found) == 1), None)
 
 
 def _credit(job: JobTotals, peak: TaskPeaked) -> None:

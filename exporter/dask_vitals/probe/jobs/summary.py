@@ -128,4 +128,8 @@ def summarise(job: JobTotals, now: float, unfinished: Outcome, scheduler_peak: i
         near_peak=job.near_peak,
         near_fatal=job.near_fatal,
         near_operation=brief(job.near_operation, 40),
+        resent=job.resent,
+        lost_workers=job.lost_workers,
+        stored=job.stored,
+        largest_result=max((totals.result_bytes for totals in job.operations.values()), default=0),
     )

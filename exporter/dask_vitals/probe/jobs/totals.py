@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
+from dask_vitals.model import Resent
 from dask_vitals.probe.core.origins import origin_of
 from dask_vitals.probe.taps.submissions import Submission
 
@@ -29,6 +30,11 @@ class OperationTotals:
     waiting: float = 0.0
     peak: int | None = None
     peak_is_shared: bool = False
+    result_bytes: int = 0  # Of one task.
+    # These are from the workers' samples, so only their shares count.
+    sampled: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    places: dict[tuple[Any, str | None], list[float]] = field(default_factory=dict)
+    repeated_steps: dict[str, float] = field(default_factory=lambda: defaultdict(float))
 
     @property
     def unexplained(self) -> float:
@@ -66,6 +72,13 @@ class JobTotals:
         self.worker_peak = self.worker_limit = self.worker_held = 0
         self.near_peak = self.near_fatal = 0
         self.near_operation: str | None = None
+        self.builds: deque[float] = deque(maxlen=64)  # When its latest graphs were built.
+        self.core_counts: dict[int, int] = {}  # By the id that the workers which share them give.
+        self.pool: dict[str, Any] = {}
+        self.first_site: str | None = None  # Where the tasks that it repeats were computed before.
+        self.resent: Resent | None = None
+        self.lost_workers = self.stored = 0
+        self.cut_short = 0.0  # What its tasks had run for when their workers left.
 
     def add(self, submission: Submission) -> None:
         self.submissions += 1
@@ -75,6 +88,7 @@ class JobTotals:
         self.receive += submission.entered - submission.arriving
         self.build += submission.built - submission.entered
         self.last_built = self.ended = submission.built
+        self.builds.append(submission.built)
         self.computed = None
         self.failed |= submission.rejected
         if len(self.keys[0]) >= _MOST_KEYS:
@@ -136,6 +150,14 @@ class JobTotals:
             else:
                 self.ended, self.gather = max(self.ended, ended), self.gather + ended - started
         self.bytes_out += 0 if ended is None else nbytes
+
+
+def job_that_ran(jobs: Sequence[JobTotals], prefix: str, key: Any, when: float) -> JobTotals | None:
+    """Of several jobs with that operation, the one that was running then, or else the one that wants the task."""
+    running_it = [job for job in jobs if prefix in job.operations]
+    meanwhile = [job for job in running_it if job.first_built < when < (job.computed or math.inf)]
+    wanting = [job for job in running_it if any(key in keys for keys in job.keys)]
+    return next((found[0] for found in (meanwhile, wanting) if len(found) == 1), None)
 
 
 def _rounded_up(count: int) -> int:

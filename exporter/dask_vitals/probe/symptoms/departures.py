@@ -21,6 +21,7 @@ from dask_vitals.probe.symptoms.last_words import DeadWorker
 from dask_vitals.probe.symptoms.losses import Exit, Group, Note, Result
 from dask_vitals.probe.symptoms.splits import assigned_task, was_running_out
 from dask_vitals.probe.tables.batch import BatchJobs
+from dask_vitals.probe.tables.load_errors import LoadErrors
 from dask_vitals.probe.tables.worker_memory import WorkerMemory
 from dask_vitals.probe.taps.retirements import Retirements
 from dask_vitals.probe.taps.task_sites import TaskSites
@@ -53,12 +54,13 @@ class WorkerLossDetector(Signal):
         probes: WorkerProbes,
         sites: TaskSites,
         jobs: Jobs,
+        load_errors: LoadErrors,
         bus: Bus,
     ) -> None:
         super().__init__()
         self._worker_memory, self._bus = worker_memory, bus
         self._failed_downloads: deque[tuple[float, Any]] = deque(maxlen=200)
-        self._batch, self._retirements = batch, retirements
+        self._batch, self._retirements, self._load_errors = batch, retirements, load_errors
         self._probes, self._sites, self._jobs = probes, sites, jobs
         self._planned: dict[str, None] = {}  # The addresses of workers that were meant to leave.
         self._to_ask: list[tuple[Exit, int]] = []
@@ -153,6 +155,7 @@ class WorkerLossDetector(Signal):
                 for task in islice((task for task in lost if task.who_wants), 50)
             },
         )
+        gone.versions = history.worker.versions if history else {}
         gone.hosts = len({*self._scheduler.host_info, history.worker.host if history else None} - {None})
         gone.jobs = {task.group: job for task in running[:8] if (job := self._jobs.facts_of(task))}
         if history and self._probes.is_on and (not planned or note.reason == Removal.TIMEOUT):
@@ -216,6 +219,8 @@ class WorkerLossDetector(Signal):
         note = self._notes.pop(gone.address, Note(gone.default_reason))
         if gone.default_reason == Removal.RETIRED and note.reason in (Removal.CLOSED, Removal.SIGNAL):
             note.reason = Removal.RETIRED
+        if error := self._load_errors.of(gone.address, gone.versions):
+            gone.load_error, note.reason = error, Removal.UNKNOWN
         if gone.dead is not None:
             self._take_last_words(gone, gone.dead, note)
         self._removals[note.reason] += 1

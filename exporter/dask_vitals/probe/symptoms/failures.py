@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field
 from time import monotonic
+from typing import Any
 
-from dask_vitals.model import Failures, JobFacts
+from dask_vitals.model import Failures, JobFacts, TaskPlace
 from dask_vitals.probe.core.bus import Bus, TaskFailed
 from dask_vitals.probe.core.episodes import Episodes
 from dask_vitals.probe.core.ledger import brief, wall_time
@@ -14,6 +15,9 @@ from dask_vitals.probe.core.signal import Signal
 from dask_vitals.probe.jobs import Jobs
 from dask_vitals.probe.tables.tasks import Tasks
 from dask_vitals.probe.taps.handlers import Handlers
+from dask_vitals.probe.taps.task_sites import TaskSites
+from dask_vitals.text import shorten
+from dask_vitals.worker.frames import in_traceback
 
 _LEAST_FAILURES = 5
 _ENOUGH_FAILURES = 100
@@ -21,6 +25,17 @@ _REST_SECONDS = 1.0  # This long without work separates two runs.
 _CALM_SECONDS = 60.0
 _PATIENCE_SECONDS = 10.0  # Failures are quick, and the first success may be slow.
 _MOST_CLIENTS, _MOST_SORTS = 8, 50
+_NAMED_WORKERS = 3
+_TRACEBACK_CHARACTERS = 20_000
+
+
+@dataclass
+class _Example:
+    """The first failure of its sort."""
+
+    frames: dict[str, Any]
+    module: str | None
+    workers: dict[str, None] = field(default_factory=dict)  # On which that module is missing.
 
 
 @dataclass
@@ -31,6 +46,7 @@ class _Streak:
     tasks: int = 0
     nbytes: int = 0
     sorts: Counter[tuple[str, str | None]] = field(default_factory=Counter)  # By prefix and exception.
+    examples: dict[tuple[str, str | None], _Example] = field(default_factory=dict)
     finished: dict[int | None, float] = field(default_factory=dict)  # By job, or under None in the whole cluster.
     job: JobFacts | None = None
     record: Failures | None = None
@@ -39,8 +55,11 @@ class _Streak:
 class FailingRuns(Signal):
     name, provides = "failures", "runs in which tasks fail"
 
-    def __init__(self, episodes: Episodes, handlers: Handlers, tasks: Tasks, jobs: Jobs, bus: Bus) -> None:
+    def __init__(
+        self, episodes: Episodes, handlers: Handlers, tasks: Tasks, jobs: Jobs, sites: TaskSites, bus: Bus
+    ) -> None:
         super().__init__()
+        self._sites = sites
         self._episodes, self._handlers, self._tasks, self._jobs = episodes, handlers, tasks, jobs
         self._finishes = handlers.timers["task-finished"]
         self._streaks: dict[str | None, _Streak] = {}
@@ -62,6 +81,15 @@ class FailingRuns(Signal):
         streak.tasks, streak.nbytes = streak.tasks + 1, streak.nbytes + failure.nbytes
         if (sort := (failure.prefix, failure.exception)) in streak.sorts or len(streak.sorts) < _MOST_SORTS:
             streak.sorts[sort] += 1
+            if (example := streak.examples.get(sort)) is None:
+                frames = in_traceback(failure.traceback[-_TRACEBACK_CHARACTERS:])
+                example = streak.examples[sort] = _Example(frames, failure.module)
+                self._place(client, streak, example)  # So that the client has answered by the time that it counts.
+            if example.module and failure.module == example.module and len(example.workers) < _NAMED_WORKERS:
+                example.workers[shorten(str(failure.worker), 80)] = None
+
+    def _place(self, client: str | None, streak: _Streak, example: _Example) -> TaskPlace | None:
+        return self._sites.place(example.frames, client, streak.job.site if streak.job else None)
 
     def on_beat(self, now: float) -> None:
         if self._finishes.calls != self._seen or self._tasks.computing:
@@ -100,6 +128,7 @@ class FailingRuns(Signal):
         if before and (before.tasks, before.ongoing) == (streak.tasks, ongoing) and finished <= 2 * before.finished:
             return
         prefix, exception = streak.sorts.most_common(1)[0][0]
+        example = streak.examples[prefix, exception]
         streak.record = Failures(
             id=before.id if before else self._episodes.new_id(),
             started=before.started if before else wall_time(streak.first),
@@ -112,5 +141,8 @@ class FailingRuns(Signal):
             finished=finished,
             exception=exception,
             job=streak.job,
+            place=self._place(client, streak, example),
+            module=example.module,
+            workers=tuple(example.workers),
         )
         self._episodes.put(streak.record)

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections import Counter, deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from heapq import nlargest
 from typing import Any
 
-from dask_vitals.model import Departures, Download, Ending, Footprint, JobFacts, Removal, TaskPlace
+from dask_vitals.model import Departures, Download, Ending, Footprint, JobFacts, LoadError, Removal, TaskPlace
 from dask_vitals.probe.core.ledger import brief, wall_time
 from dask_vitals.probe.symptoms.last_words import DeadWorker
 from dask_vitals.text import shorten
 
 _BURST_SECONDS = 10.0
-_MOST_RIVALS = 3
+_MOST_RIVALS = _NAMED_WORKERS = 3
 _MOST_JOBS, _MOST_NAMED_JOBS = 2000, 20
 
 
@@ -60,6 +60,8 @@ class Exit:
     crash: TaskPlace | None = None
     jobs: dict[Any, JobFacts] = field(default_factory=dict)  # By the group of a task that it was running.
     hosts: int = 0
+    versions: dict[str, Any] = field(default_factory=dict)
+    load_error: LoadError | None = None
 
 
 class Group:
@@ -90,6 +92,7 @@ class Group:
         self.workers_after: int | None = None
         self.unconfirmed = 0
         self.crash: TaskPlace | None = None
+        self.load_error: LoadError | None = None
         self.jobs: dict[Any, JobFacts] = {}
 
     def add(self, gone: Exit, note: Note, unfetched: list[Any] | None = None) -> None:
@@ -115,6 +118,10 @@ class Group:
         self.reasons[note.reason] += 1
         self.unconfirmed += note.unconfirmed
         self.crash, self.jobs = gone.crash or self.crash, self.jobs | gone.jobs
+        if error := gone.load_error:
+            first = self.load_error or replace(error, workers=(), deaths=0)
+            workers = tuple(dict.fromkeys(first.workers + error.workers))[:_NAMED_WORKERS]
+            self.load_error = replace(first, workers=workers, deaths=first.deaths + 1)
         self.killed += gone.killed
         self.lost_work |= gone.lost_work
         self.limit, self.threads = note.limit or self.limit, note.threads or self.threads
@@ -175,6 +182,7 @@ class Group:
             unconfirmed=self.unconfirmed,
             crash=self.crash,
             hosts=self.first.hosts,
+            load_error=self.load_error,
             job=self.jobs.get(group),
         )
 

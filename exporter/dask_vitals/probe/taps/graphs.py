@@ -14,7 +14,7 @@ from dask_vitals.probe.core.bus import Bus, GraphArrived, GraphCounted
 from dask_vitals.probe.core.ledger import Ledger, Work, current_work
 from dask_vitals.probe.core.origins import origin_of
 from dask_vitals.probe.core.signal import Signal
-from dask_vitals.probe.core.sizes import frame_bytes
+from dask_vitals.probe.core.sizes import fingerprints, frame_bytes
 from dask_vitals.probe.taps.submissions import Submission
 
 HEAVY_BYTES = 256 * KiB
@@ -52,7 +52,7 @@ class Graphs(Signal):
         hook.put(self._scheduler.stream_handlers, "update-graph", update_graph)
 
     def _entered(self, message: dict[str, Any]) -> tuple[Work, bool]:
-        nbytes = frame_bytes(message["expr_ser"].frames if "expr_ser" in message else message["graph_frames"])
+        nbytes = frame_bytes(frames := message["expr_ser"].frames if "expr_ser" in message else message["graph_frames"])
         work, submission = current_work.get(), Submission(message, nbytes)
         self.count += 1
         self.nbytes += nbytes
@@ -75,6 +75,7 @@ class Graphs(Signal):
             current_work.set(work)
             if work.notable:
                 self._ledger.mark(work)
+        submission.buffers = fingerprints(frames) if nbytes >= HEAVY_BYTES else None
         submission.earlier_tasks, submission.rss_at_entry = work.tasks or 0, rss
         self.submissions[work] = submission
         if seen_on_wire and not work.graphs:

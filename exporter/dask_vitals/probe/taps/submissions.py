@@ -28,6 +28,7 @@ class Submission:
     new_tasks = 0
     new_groups: Sequence[Any] = ()
     sample: Sequence[Any] = ()
+    buffers: dict[int, int] | None = None  # Of a large graph, by fingerprint.
 
     def __init__(self, message: dict[str, Any], nbytes: int) -> None:
         """Takes what a watched client added out of the message."""

@@ -5,21 +5,25 @@ from __future__ import annotations
 import functools
 import os
 import re
+from itertools import islice
+from time import monotonic
 from typing import Any
 
 from dask_vitals.model import Contents, ObjectSummary, Source
 from dask_vitals.model.costs import LARGE_MESSAGE
-from dask_vitals.probe.core.bus import Bus, TaskFailed
+from dask_vitals.probe.core.bus import Bus, DataSent, TaskFailed
 from dask_vitals.probe.core.hooks import Hook
 from dask_vitals.probe.core.ledger import Ledger, Work, current_work
 from dask_vitals.probe.core.owners import only_client, owner_of
 from dask_vitals.probe.core.signal import Signal
-from dask_vitals.probe.core.sizes import estimate
+from dask_vitals.probe.core.sizes import estimate, fingerprints
+from dask_vitals.probe.taps.graphs import HEAVY_BYTES
 from dask_vitals.probe.taps.wire import ROUTES
 from dask_vitals.text import shorten, type_name
 
 _UUID = re.compile(r"-?[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")
 _EXCEPTION_TYPE = re.compile(r"[A-Z]\w{1,60}(?=\()")  # The start of its repr. The rest can hold data.
+_MISSING_MODULE = re.compile(r"""ModuleNotFoundError\("No module named '([\w.]{1,80})'""")
 _HASHED = re.compile(r"-[0-9a-f]{32}$")
 
 
@@ -49,6 +53,7 @@ class Uploads(Signal):
     def _wrap(self, hook: Hook, op: str) -> None:
         original = self._scheduler.handlers[op]
         entered, end = hook.safe(self._entered), hook.always(self._ledger.end)
+        scattered, emit = hook.safe(self._scattered), hook.safe(self._bus.emit)
 
         @functools.wraps(original)
         def upload(*args: Any, **kwargs: Any) -> Any:
@@ -58,13 +63,17 @@ class Uploads(Signal):
                 work = None
             if work is None:
                 return original(*args, **kwargs)
-            return until_done(work, original(*args, **kwargs))
+            sent = scattered(kwargs) if op == "scatter" else None
+            return until_done(work, sent, original(*args, **kwargs))
 
-        async def until_done(work: Work, running: Any) -> Any:
+        async def until_done(work: Work, sent: DataSent | None, running: Any) -> Any:
             try:
                 return await running
             finally:
                 end(work)
+                if sent is not None:
+                    sent.seconds = monotonic() - work.started
+                    emit(sent)
 
         hook.put(self._scheduler.handlers, op, upload)
 
@@ -89,6 +98,15 @@ class Uploads(Signal):
         self._ledger.advance(work, step)
         return work
 
+    def _scattered(self, message: dict[str, Any]) -> DataSent | None:
+        data, client = message["data"], message.get("client")
+        if not client or (nbytes := estimate(data)) < HEAVY_BYTES:
+            return None
+        frames = (frame for value in islice(data.values(), 8) for frame in getattr(value, "frames", ()))
+        return DataSent(
+            client, nbytes, fingerprints(frames), 0.0, True, self._ledger.sites.get((Source.SCATTER, client))
+        )
+
     def _erred(self, message: dict[str, Any]) -> None:
         parts = ("exception", "traceback", "exception_text", "traceback_text")
         nbytes = sum(estimate(message.get(part)) for part in parts)
@@ -103,8 +121,12 @@ class Uploads(Signal):
         if task := self._scheduler.tasks.get(message.get("key")):
             work.subject, work.client = task.prefix.name, owner_of(self._scheduler, task)
             if not task.retries:
-                named = _EXCEPTION_TYPE.match(str(message.get("exception_text"))[:80])
-                self._bus.emit(TaskFailed(task.prefix.name, work.client, named[0] if named else None, nbytes))
+                text = str(message.get("exception_text"))[:200]
+                named, lacked = _EXCEPTION_TYPE.match(text), _MISSING_MODULE.match(text)
+                failure = TaskFailed(task.prefix.name, work.client, named[0] if named else None, nbytes)
+                failure.traceback, failure.worker = message.get("traceback_text") or "", message.get("worker")
+                failure.module = lacked[1] if lacked else None
+                self._bus.emit(failure)
 
 
 def _thing(op: str, message: dict[str, Any]) -> ObjectSummary:

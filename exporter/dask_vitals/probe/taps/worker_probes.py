@@ -12,7 +12,7 @@ from typing import Any
 from dask_vitals.model import Status
 from dask_vitals.probe.core import shipping
 from dask_vitals.probe.core.asking import Questions, ask_once
-from dask_vitals.probe.core.bus import Bus, TaskPeaked, WorkerPeaked
+from dask_vitals.probe.core.bus import Bus, TaskPeaked, TasksSampled, WorkerPeaked
 from dask_vitals.probe.core.hooks import logger
 from dask_vitals.probe.core.signal import Signal
 from dask_vitals.probe.core.slicing import Walk
@@ -23,8 +23,15 @@ from dask_vitals.worker import NAME
 _REMOVED_AT_ONCE = 16
 
 
+def _dated(times: dict[str, Any], when: float) -> TasksSampled:
+    """A worker gives its times from the moment of its report, since its clock is not ours."""
+    steps = [(*step[:3], when + step[3], when + step[4]) for step in times["steps"]]
+    dated: dict[str, Any] = {"first": when + times["first"], "last": when + times["last"], "steps": steps}
+    return TasksSampled(**times | dated)
+
+
 class WorkerProbes(Signal):
-    name, provides = "worker_probes", "the memory and the lines of tasks inside workers"
+    name, provides = "worker_probes", "the memory, the time and the lines of tasks inside workers"
     period = 0.2
 
     def __init__(self, scheduler: Any, settings: Settings, bus: Bus) -> None:
@@ -82,6 +89,8 @@ class WorkerProbes(Signal):
                 self._bus.emit(WorkerPeaked(worker.memory_limit or 0, report["peak"], report["peak_parts"]))
                 for peak in report["task_peaks"]:
                     self._bus.emit(TaskPeaked(**peak | {"fatal": report["fatal"], "midway": when + peak["midway"]}))
+                for times in report.get("times", ()):
+                    self._bus.emit(_dated(times, when))
             yield
         if len(self.latest) > len(workers):
             for address in self.latest.keys() - dict.keys(workers):

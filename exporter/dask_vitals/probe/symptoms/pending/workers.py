@@ -17,6 +17,7 @@ from dask_vitals.probe.symptoms.splits import assigned_task, split_of
 from dask_vitals.probe.tables.worker_memory import WorkerMemory
 from dask_vitals.probe.taps.task_sites import TaskSites
 from dask_vitals.probe.taps.worker_probes import WorkerProbes
+from dask_vitals.text import shorten
 
 _SAMPLE = 50
 _MOST_LOOKED_AT = 5
@@ -52,7 +53,8 @@ class PendingOnWorkers:
             yield self._silent(self._longest_silent(silent))
             return
         if idle:
-            yield self._not_started(self._leader_first("idle", idle))
+            cut_off = [worker for worker in idle[:_SAMPLE] if self._unreachable_from(worker)]
+            yield self._not_started(self._leader_first("idle", cut_off or idle))
         yield self._gather()
 
     def _leader_first(self, group: str, workers: list[Any]) -> list[Any]:
@@ -129,6 +131,11 @@ class PendingOnWorkers:
             "paused", holdup, starts(task), (first.address, footprint.spilled // _SPILL_STEP, len(first.executing))
         )
 
+    def _unreachable_from(self, worker: Any) -> list[str]:
+        """A fetch also fails from a worker that has died."""
+        failed = (self._probes.of(worker.address) or {}).get("unreachable", ())
+        return [peer for peer in failed if peer in self._scheduler.workers]
+
     def _not_started(self, workers: list[Any]) -> PendingSample | None:
         first = workers[0]
         if (task := next(iter(first.processing), None)) is None:
@@ -141,9 +148,12 @@ class PendingOnWorkers:
             transfers=transfers,
             # A worker counts a cancelled fetch with its cancelled tasks.
             cancelled=0 if transfers else first.metrics.get("task_counts", {}).get("cancelled", 0),
+            unreachable=tuple(shorten(peer, 80) for peer in self._unreachable_from(first)[:3]),
             **about(self._scheduler, task, [first]),
         )
-        return PendingSample("not started", holdup, starts(task), (task.run_id, transfer.get("incoming_count_total")))
+        # A fetch that is tried again is no progress.
+        fetches = None if holdup.unreachable else transfer.get("incoming_count_total")
+        return PendingSample("not started", holdup, starts(task), (task.run_id, fetches))
 
     def _gather(self) -> PendingSample | None:
         """One to which no large reply has begun. A large one may simply be slow."""
