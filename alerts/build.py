@@ -8,6 +8,7 @@ from dask_vitals.diagnosis.diagnoser import Alert
 from dask_vitals.diagnosis.kinds import KINDS
 from dask_vitals.metrics.catalog import CLUSTER_LABEL, PREFIX, TEXT_LABELS
 from dask_vitals.model import OUTAGE_MINUTES, PUSH_JOB, ROUTE_LABELS
+from dask_vitals.policy import digest
 from dask_vitals.policy.covering import COVERED_ALERTS
 
 Rule = dict[str, Any]
@@ -23,6 +24,7 @@ ROUTE_BUT_INSTANCE = ", ".join(label for label in ROUTE_LABELS if label != "inst
 UNHEARD = f'time() - timestamp({PREFIX}run_up{{job="{PUSH_JOB}"}}) > 60'
 # slack.tmpl pins "now" to the time at which the alert began.
 _SHORT_RANGE, _LONG_RANGE = "from=now-10m&to=now", "from=now-2h&to=now"
+DIGEST = Alert("DaskJobsDigest", "An owner's findings are due, as set by `vitals.digest`.", "jobs", slow=True)
 _LIVE_RUN = f"topk by ({SERVED}) (1, {PREFIX}run_up == 1)"
 
 
@@ -95,7 +97,7 @@ def incident_rules() -> list[Rule]:
         # A kind's first alert also takes the causes that only a newer exporter knows.
         causes = f',cause=~"{"|".join(own)}"' if own else f',cause!~"{"|".join(taken)}"' if taken else ""
         rules.append(event(alert, f'kind=~"{"|".join(kinds)}"{causes}'))
-    return rules
+    return [*rules, event(DIGEST, f'kind="{digest.KIND}"')]
 
 
 def state(

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 
 COST = ("cpu", "client", "transfers", "holds", "looks", "scrapes", "exporter", "workers")
-OTHERS = ("advice", "disk", "latency", "freeze", "relief", "queuing", "profile", "folders", "fleet", "soak")
+OTHERS = ("advice", "changes", "disk", "latency", "freeze", "relief", "queuing", "profile", "folders", "fleet", "soak")
 
 
 def main(names: list[str]) -> None:

@@ -227,7 +227,20 @@ def one_step_after_another(client: Client) -> None:
 @case(finding="tiny_tasks", change="chunk_factor")
 def chunks_of_a_few_numbers(client: Client) -> None:
     """Each task is over in microseconds."""
-    da.random.default_rng(0).random(600_000, chunks=scaled(100)).std().compute()
+    da.random.default_rng(0).random(200_000, chunks=scaled(100)).std().compute()
+
+
+@case(finding="spill", change="memory_limit", worker_memory="600MiB")
+def persists_more_than_fits(client: Client) -> None:
+    """A persisted array is larger than the workers, and is read twice."""
+    held = (da.ones((40_000, 5000), chunks=(500, 5000)) + 1).persist()
+    dask.compute((held - held.mean()).max(), held.std())
+
+
+@case(worker_memory="8GiB")
+def asks_for_too_much_memory(client: Client) -> None:
+    """Workers of 8 GiB never hold a twentieth of that."""
+    client.gather(client.map(burn, [0.25] * 32, pure=False))
 
 
 if __name__ == "__main__":

@@ -313,6 +313,24 @@ spec:
         advice: '{{ or $labels.advice "The runbook has the fix." }}'
         dashboard: dask-vitals-workers
         dashboard_range: from=now-10m&to=now
+    - alert: DaskJobsDigest
+      expr: |-
+        bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind="digest"}[35m])))
+        or
+        topk by (dask_cluster, incident, cause, severity) (1,
+          max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind="digest",severity!="info",part_of=""}[35m]))
+          unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+      labels:
+        client: ''
+        headline: ''
+        evidence: ''
+        advice: ''
+      annotations:
+        summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
+        description: '{{ $labels.evidence }}'
+        advice: '{{ or $labels.advice "The runbook has the fix." }}'
+        dashboard: dask-vitals-jobs
+        dashboard_range: from=now-2h&to=now
   - name: dask-vitals-cluster
     interval: 5s
     rules:

@@ -65,6 +65,7 @@ class Settings:
     announce: Path | None = None
     exit_wait: float | None = None
     watch_workers: bool = True
+    digest: float = 0.0
 
     @property
     def outlets(self) -> tuple[object, ...]:
@@ -196,6 +197,7 @@ PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "guard.action": (_action, "refuse or warn"),
     "gc-relief": _SWITCH,
     "watch-workers": _SWITCH,
+    "digest": (_or_off_as_zero(_time), "a time such as 1d or 7d, or off"),
     "token-file": (_path, "the path of a file that holds the token"),
     "tls.cert": (_path, "the path of a PEM certificate"),
     "tls.key": (_path, "the path of a PEM key"),

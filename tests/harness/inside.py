@@ -63,7 +63,9 @@ def faults(name, outcome):
     if case.verdict is None:
         peak = max((op.peak or 0 for job in outcome.jobs for op in job.job.operations), default=0)
         # Memory may spill and the machine may be busy, whatever the case.
-        found = [f for job in outcome.jobs for f in job.findings if f.cause not in ("spill", "busy_machine")]
+        found = [
+            f for job in outcome.jobs for f in job.findings if f.cause not in {"spill", "busy_machine"} - {case.finding}
+        ]
         top = [line.site for job in outcome.jobs for line in job.job.lines[:1]]
         checks = {
             "finish": outcome.finished,

@@ -19,7 +19,7 @@ class Alert:
 
     name: str
     when: str
-    dashboard: Literal["scheduler", "stalls", "workers"]
+    dashboard: Literal["scheduler", "stalls", "workers", "jobs"]
     causes: tuple[str, ...] = ()  # Besides those whose records name it.
     slow: bool = False  # Its dashboard link shows hours rather than minutes.
 

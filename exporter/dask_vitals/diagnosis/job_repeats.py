@@ -73,7 +73,7 @@ def resent(job: Job, earlier: Sequence[Job]) -> Finding | None:
     return Finding(
         FindingCause.RESENT_DATA,
         f"The client {how} the same {size(nbytes / times)} {count(times, 'more time')}"
-        f"{f', at {code(where, 100)}' if where else ''}. That took at least {span(seconds)}.",
+        f"{f', at {code(where, 100)}' if where else ''}. That took about {span(seconds)}.",
         advice,
         saves=again.seconds * job.threads,
     )

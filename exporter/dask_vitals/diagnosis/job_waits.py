@@ -53,19 +53,20 @@ def _library_threads(job: Job, waits: Waits) -> Finding | None:
 
 
 def _too_many_threads(job: Job, waits: Waits) -> Finding | None:
-    wanted = (waits.cpu + waits.core) / job.compute_seconds
-    if wanted < 1.6 * waits.cores or not matters(job, waits.core / job.threads):
+    # A thread that holds the GIL while it waits for a core holds up the others too.
+    queued = waits.core + waits.gil
+    if waits.cpu + queued < 1.6 * waits.cores * job.compute_seconds or not matters(job, queued / job.threads):
         return None
     # Threads that also wait for I/O must outnumber the cores to fill them.
-    enough = math.ceil(waits.cores * job.busy_seconds / (waits.cpu + waits.core) - 0.25)
+    enough = math.ceil(waits.cores * job.busy_seconds / (waits.cpu + queued) - 0.25)
     workers = min(job.workers, enough)
     if (threads := math.ceil(enough / workers)) * workers >= job.threads:
         return None
     change = reshaped(job, workers, threads)
     return Finding(
         FindingCause.OVERSUBSCRIBED,
-        f"Its {job.threads:,} threads shared {count(waits.cores, 'core')}, and its tasks waited for one for "
-        f"{_share(job, waits.core)}.",
+        f"Its {job.threads:,} threads shared {count(waits.cores, 'core')}, so its tasks waited their turn for "
+        f"{_share(job, queued)}.",
         f"Set {settings(change)}. That is as fast, and holds less data at once. To finish sooner, add cores.",
         (change,),
         job.duration,
@@ -74,8 +75,7 @@ def _too_many_threads(job: Job, waits: Waits) -> Finding | None:
 
 
 def _gil(job: Job, waits: Waits) -> Finding | None:
-    workers = min(job.threads, waits.cores)
-    if waits.gil < 0.3 * job.busy_seconds or workers <= job.workers or job.finished_tasks < workers:
+    if (workers := min(job.threads, waits.cores, job.finished_tasks)) <= job.workers:
         return None
     # What ran without the GIL was parallel already, and what waited for I/O still needs its threads.
     threads = max(1, round((waits.cpu + waits.io) / max(waits.cpu, 1e-9)))
@@ -164,7 +164,8 @@ def why_not_computing(job: Job, may_use_memory: bool) -> Finding | None:
         return _unmeasured(job)
     if found := _library_threads(job, waits) or _lock(job, waits):
         return found
-    if waits.gil >= 0.3 * job.busy_seconds:
+    has_cores_to_spare = job.workers < waits.cores and waits.cpu < 0.7 * waits.cores * job.compute_seconds
+    if waits.gil >= 0.3 * job.busy_seconds and has_cores_to_spare:
         return _gil(job, waits) if may_use_memory else None
     return _too_many_threads(job, waits) or _io(job, waits, may_use_memory)
 

@@ -51,6 +51,7 @@ class FleetCollector(Collector):
         self._readings: WeakKeyDictionary[Board, Readings] = WeakKeyDictionary()
         self._views: tuple[ClusterView, ...] = ()
         self._unreadable = 0
+        self._digests: tuple[Offer, ...] = ()
 
     def refresh(self) -> None:
         self._fleet.poll()
@@ -58,7 +59,7 @@ class FleetCollector(Collector):
         for member in self._fleet.members.values():
             runs_by_name[member.cluster].append(member)
         self._views = tuple(self._view(name, runs) for name, runs in runs_by_name.items())
-        self._unreadable = len(self._fleet.unreadable)
+        self._unreadable, self._digests = len(self._fleet.unreadable), tuple(self._fleet.digests.offers.values())
 
     def _view(self, name: str, runs: list[Member]) -> ClusterView:
         """A restarted scheduler keeps its name: numbers come from the newest run, incidents from all."""
@@ -102,6 +103,8 @@ class FleetCollector(Collector):
                     for sample in samples:
                         sample.labels.update(view.owners.get(sample.labels.get("run", ""), newest))
                 family.samples += samples
+            if metric.name == "incident_message":  # A digest belongs to an owner, whose clusters may all be gone.
+                family.samples += (_digest_sample(metric, offer) for offer in self._digests)
             yield family
         yield GaugeMetricFamily(PREFIX + catalog.UNREADABLE.name, catalog.UNREADABLE.help, self._unreadable)
 
@@ -110,6 +113,12 @@ def _label_set(names: tuple[str, ...], cluster: str, values: tuple[str, ...]) ->
     if len(names) > 1:
         return {CLUSTER_LABEL: cluster} | dict(zip(names, values, strict=True))
     return {CLUSTER_LABEL: cluster, names[0]: values[0]} if names else {CLUSTER_LABEL: cluster}  # Most, and faster.
+
+
+def _digest_sample(metric: catalog.Metric, offer: Offer) -> Sample:
+    digest = offer.message.incident
+    values = offer.message.id, "", digest.kind, digest.cause, digest.severity, *_text(digest)
+    return Sample(PREFIX + metric.name, _label_set(metric.labels, digest.cluster, values) | digest.labels, offer.since)
 
 
 def _histogram_samples(metric: catalog.Metric, view: ClusterView) -> Iterator[Sample]:

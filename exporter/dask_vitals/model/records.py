@@ -46,6 +46,7 @@ class Run:
     repeat_window: float = REPEAT_WINDOW_SECONDS
     stuck_threshold: float = STUCK_SECONDS
     labels: dict[str, str] = field(default_factory=dict, hash=False)
+    digest: float = 0.0  # The seconds between two. 0 is off.
 
     @property
     def owner(self) -> dict[str, str]:

@@ -15,6 +15,7 @@ from dask_vitals.diagnosis.history import History
 from dask_vitals.model import MOMENT_SECONDS, Incident, VitalsError
 from dask_vitals.observe.board import Board
 from dask_vitals.observe.clock import SteadyClock
+from dask_vitals.observe.digests import Digests
 from dask_vitals.observe.joblog import JobLog
 from dask_vitals.observe.names import Life, names
 from dask_vitals.observe.outbox import EXPIRY_SECONDS
@@ -77,6 +78,7 @@ class Fleet:
     ) -> None:
         self.members: dict[Path, Member] = {}
         self.unreadable: dict[Path, float] = {}
+        self.digests = Digests(state_folder)
         self._folders = folders
         self._state_folder = state_folder
         self._read_only = read_only
@@ -113,13 +115,15 @@ class Fleet:
             self._retire_if_done(path, member)
         if rescanning or admitted:
             self._name_members()
+        if not self._backlog:  # Or a digest would lack the runs that are still to be read.
+            self.digests.update(self._clock.now())
         return told
 
     def _poll(self, member: Member) -> list[Incident]:
         observed, board, first_look = member.observed, member.board, member.lead is None
         changed, now = observed.poll(), self._clock.now()
         try:
-            member.jobs.update(observed, member.cluster, self._history)
+            member.jobs.update(observed, member.cluster, self._history, self.digests)
         except Exception as error:  # Its incidents matter more.
             self._note_fault(member, error)
         if observed.over:

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict, deque
 
 from dask_vitals.diagnosis.history import History
 from dask_vitals.model import JobReport, Outcome
+from dask_vitals.observe.digests import Digests
 from dask_vitals.observe.run import ObservedRun, cut_short
 
 MOST_LISTED = 5
@@ -23,7 +24,7 @@ class JobLog:
         self._status: object = None
         self._closed = False
 
-    def update(self, observed: ObservedRun, cluster: str, history: History) -> None:
+    def update(self, observed: ObservedRun, cluster: str, history: History, digests: Digests | None = None) -> None:
         """Jobs are written with the status, so there is nothing to read in between."""
         if self._closed or (observed.recording.status is self._status and not observed.over):
             return
@@ -33,7 +34,9 @@ class JobLog:
         ended = sorted(ended, key=lambda job: job.started) + [cut_short(job) for job in still_open if observed.over]
         for job in ended:
             if job.id not in self._counted:
-                self._count(history.account(observed.run.id, cluster, job))
+                self._count(account := history.account(observed.run.id, cluster, job))
+                if digests is not None:
+                    digests.add(observed.run, account)
 
     def _count(self, account: JobReport) -> None:
         job = account.job

@@ -59,6 +59,7 @@ def _describe_run(scheduler: Any, settings: Settings) -> Run:
         spike_threshold=min(settings.spike_threshold, settings.send_threshold or settings.spike_threshold),
         send_threshold=settings.send_threshold or 0,
         stuck_threshold=settings.stuck_threshold,
+        digest=settings.digest,
         repeat_window=settings.repeat_window,
         stall_threshold=settings.stall_threshold,
         pid=os.getpid(),

@@ -17,6 +17,7 @@ from dask_vitals.assets import asset
 from dask_vitals.host.network import free_port, listen_problem
 from dask_vitals.metrics.exporter import Exporter
 from dask_vitals.model import VitalsError
+from dask_vitals.observe.digests import Digests
 from dask_vitals.observe.fleet import Fleet
 from dask_vitals.recording import files
 from dask_vitals.settings import Settings
@@ -114,6 +115,7 @@ class NativeStack:
         self._site = Site(config / "site", address, token, {own, *targets}, targets_folder, relay=relay)
 
         fleet = Fleet(lambda: [self._settings.directory])
+        fleet.digests = Digests(self._data)
         plain = replace(self._settings, token_file=None, tls_cert=None, tls_key=None)
         self._exporter = Exporter(fleet, self._bind, environment.port("VITALS_DOCS_PORT"), plain)
         self._cleanup.callback(self._exporter.close)

@@ -167,7 +167,7 @@ class TasksSampled:
 class DataSent:
     client: str
     nbytes: int
-    buffers: dict[int, int]  # The sizes of some, by fingerprint.
+    buffers: dict[int, int]  # The bytes that each fingerprint stands for.
     seconds: float
     scattered: bool
     site: str | None

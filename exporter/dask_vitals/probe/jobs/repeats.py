@@ -12,7 +12,7 @@ from dask_vitals.probe.taps.submissions import Submission
 
 _MOST_STEPS, _ALL_IDS = 4096, 2**32
 _REMEMBERED_SECONDS = 3600.0
-_MOST_BUFFERS, _MOST_CLIENTS = 256, 32
+_MOST_BUFFERS, _MOST_CLIENTS = 1024, 32
 _SLACK_SECONDS = 0.05  # A worker's times arrive a little late.
 
 
@@ -84,8 +84,8 @@ class RepeatedData:
             self._known[sent.client, fingerprint] = None
             if len(self._known) > _MOST_BUFFERS:
                 del self._known[next(iter(self._known))]
-        if again:
-            share = again / sum(sent.buffers.values())
+        if again and (share := again / sum(sent.buffers.values())) >= 0.5:
+            share = 1.0 if share > 0.8 else share  # A window in a pickle misses now and then.
             resent = Resent(1, int(sent.nbytes * share), sent.seconds * share, sent.scattered, sent.site)
             self._uncharged[sent.client] = _together(self._uncharged.pop(sent.client, None), resent)
             if len(self._uncharged) > _MOST_CLIENTS:
@@ -94,7 +94,7 @@ class RepeatedData:
     def charge(self, job: JobTotals, graph: Submission) -> None:
         if graph.buffers:
             self.note(
-                DataSent(graph.client, graph.nbytes, graph.buffers, graph.built - graph.arriving, False, graph.site)
+                DataSent(graph.client, graph.nbytes, graph.buffers, graph.built - graph.started, False, graph.site)
             )
         if self._uncharged and (resent := self._uncharged.pop(graph.client, None)) and job.client:
             job.resent = _together(job.resent, resent)

@@ -11,10 +11,11 @@ from dask_vitals.model import Contents, KiB, Phase, Source, Stage, Status
 from dask_vitals.model.costs import LARGE_MESSAGE
 from dask_vitals.probe.core import internals
 from dask_vitals.probe.core.bus import Bus, GraphArrived, GraphCounted
+from dask_vitals.probe.core.fingerprints import fingerprints
 from dask_vitals.probe.core.ledger import Ledger, Work, current_work
 from dask_vitals.probe.core.origins import origin_of
 from dask_vitals.probe.core.signal import Signal
-from dask_vitals.probe.core.sizes import fingerprints, frame_bytes
+from dask_vitals.probe.core.sizes import frame_bytes
 from dask_vitals.probe.taps.submissions import Submission
 
 HEAVY_BYTES = 256 * KiB

@@ -12,11 +12,12 @@ from typing import Any
 from dask_vitals.model import Contents, ObjectSummary, Source
 from dask_vitals.model.costs import LARGE_MESSAGE
 from dask_vitals.probe.core.bus import Bus, DataSent, TaskFailed
+from dask_vitals.probe.core.fingerprints import fingerprints
 from dask_vitals.probe.core.hooks import Hook
 from dask_vitals.probe.core.ledger import Ledger, Work, current_work
 from dask_vitals.probe.core.owners import only_client, owner_of
 from dask_vitals.probe.core.signal import Signal
-from dask_vitals.probe.core.sizes import estimate, fingerprints
+from dask_vitals.probe.core.sizes import estimate
 from dask_vitals.probe.taps.graphs import HEAVY_BYTES
 from dask_vitals.probe.taps.wire import ROUTES
 from dask_vitals.text import shorten, type_name
