@@ -36,6 +36,8 @@ _SLOW_FILES = (
     "client",
     "fixes",
     "stuck",
+    "failing_jobs",
+    "job_causes",
 )
 
 

@@ -1,6 +1,7 @@
 """Jobs with one flaw each, each again with its advice followed, and sound ones. Their work is counted in CPU time."""
 
 import os
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -52,6 +53,19 @@ def count_up(seconds):
     until = time.thread_time() + seconds
     while time.thread_time() < until:
         sum(range(20_000))  # Reading the clock lets go of the GIL, so it must be rare.
+
+
+_TURN = threading.Lock()
+
+
+def in_turn(seconds):
+    with _TURN:
+        count_up(seconds)
+
+
+def until_there_is(path, *_):
+    while not os.path.exists(path):
+        time.sleep(0.05)
 
 
 def on_another_thread(seconds):

@@ -52,6 +52,7 @@ NAMES = {
     "diagnosis.clients": _ADVICE,
     "diagnosis.deaths": {"Push": "MemorySuspect"},
     "diagnosis.failures": _ADVICE,
+    "diagnosis.findings": {"LEAST_GAIN_SECONDS": "diagnosis.gains:LEAST_GAIN_SECONDS"},
     "diagnosis.interruptions": _ADVICE,
     "diagnosis.leaks": _ADVICE,
     "diagnosis.overloads": _ADVICE,

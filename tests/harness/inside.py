@@ -32,7 +32,7 @@ class Outcome:
         return "\n    ".join(["", *told, *(line for job in shown for line in lines(job))])
 
 
-def run_case(name, home, change=None, seconds=None):
+def run_case(name, home, change=None, seconds=None, await_verdict=False):
     case = CASES[name]
     shape = {"n_workers": case.workers, "threads_per_worker": case.threads, "memory_limit": case.worker_memory}
     env = dict(case.environment)
@@ -49,8 +49,8 @@ def run_case(name, home, change=None, seconds=None):
         cluster.start(shape["n_workers"], worker_options=(*options, "--nanny" if case.nanny else "--no-nanny"))
         cluster.env |= {"CHUNK_FACTOR": str((change or {}).get("chunk_factor", 1)), "WORKERS": str(shape["n_workers"])}
         cluster.env |= {"WATCH_SECONDS": str(seconds)} if seconds else {}
-        workload = cluster.fork("workload", "-m", "tests.slow_jobs", name, cluster.address, imports=COLLECTIONS)
-        sent = messages_during(cluster, workload)
+        workload = cluster.fork("workload", "-m", case.run.__module__, name, cluster.address, imports=COLLECTIONS)
+        sent = messages_during(cluster, workload, case.verdict if await_verdict else None)
     jobs = survey(cluster.directory, jobs=True).accounts
     return Outcome(sent, jobs, "The job finished." in cluster.log("workload"), cluster)
 

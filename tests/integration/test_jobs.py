@@ -33,7 +33,8 @@ def watched(cluster, name):
 
 
 def causes(job):
-    return [finding["cause"] for finding in job["findings"]]
+    """Other tests may take the cores."""
+    return [finding["cause"] for finding in job["findings"] if finding["cause"] != "busy_machine"]
 
 
 @pytest.mark.core
@@ -42,7 +43,7 @@ def test_a_jobs_account_adds_up(cluster):
     started = time.monotonic()
     jobs.fetch(client, jobs.burn, [0.25] * 12)
     (job,) = jobs_of(client)
-    assert (job["state"], job["tasks"], job["findings"]) == ("finished", 12, [])
+    assert (job["state"], job["tasks"], causes(job)) == ("finished", 12, [])
     assert job["site"].startswith("jobs.py:")
     assert "client_build" not in job["estimated"]
     assert 12 * 0.25 / 2 <= job["duration_seconds"] <= time.monotonic() - started

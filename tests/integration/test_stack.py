@@ -12,7 +12,7 @@ import pytest
 
 import dask_vitals
 from dask_vitals.metrics.catalog import PREFIX
-from dask_vitals.model import Status
+from dask_vitals.model import OpenJobs, Status
 from dask_vitals.recording import layout
 from tests import mischief
 from tests.harness.cluster import ROOT, Cluster, MiB, cli, end
@@ -20,6 +20,7 @@ from tests.harness.metrics import fetch
 from tests.harness.recordings import WrittenRun
 from tests.harness.stack import Stack, links
 from tests.harness.waiting import wait_for
+from tests.unit.test_findings import CHAIN, job
 
 HOSTILE = "<!channel> & `*[red]\x1b[2J\n"
 
@@ -243,3 +244,26 @@ def test_without_a_webhook_messages_go_to_the_inbox_and_targets_need_no_restart(
     assert stack.log().count("'oops:port' in targets/nodes.txt") == 1
     second = cli("up", "--data-dir", stack.home / "other", env=stack.env)
     assert "already in use. Set PROMETHEUS_PORT" in second.stderr
+
+
+def test_the_digest_arrives_once_also_across_a_restart(make_stack):
+    stack, period = make_stack(), time.time() / 2 - 3600  # So that the second period ended two hours ago.
+    stack.directory.mkdir(mode=0o700)
+    runs = [WrittenRun(stack.directory, f"etl-{n}", digest=period, labels={"team": "climate"}) for n in range(2)]
+    ended = 2 * period - 10
+    for number, run in enumerate(runs):
+        run.writer.write(layout.JOBS, job(**CHAIN, started=ended - 20, site=f"<!here>.py:{number}"))
+        run.writer.write(layout.OPEN_JOBS, OpenJobs(filed=1))
+        run.writer.write(layout.STATUS, Status(time.time(), closed=True))
+        run.writer.close()
+    stack.start()
+    (message,) = wait_for(lambda: stack.slack.messages)
+    assert "2 changes would have saved about 4 min of worker time" in message["title"]
+    assert message["text"].count("&lt;!here&gt;.py") == 2
+    assert "Owner: team `climate`" in message["text"]
+    assert "DaskJobsDigest" in links(message)["Runbook"]
+    stack.stop()
+    stack.start()
+    wait_for(lambda: stack.query('ALERTS{alertname="DaskJobsDigest"}'))
+    stack.settle()
+    assert stack.slack.messages == [message]

@@ -40,6 +40,11 @@ CASES = {
         "`w9`",
     ),
     "a cluster that is scaling up": (held(Shape.NO_WORKER_FITS, requirement=GPU, scaling_up=True), None, ""),
+    "a peer that cannot be reached": (
+        held(Shape.NOT_STARTED, transfers=1, unreachable=("w2",)),
+        "peers_unreachable",
+        "`w1` cannot connect to `w2`",
+    ),
     "no workers yet": (held(Shape.NO_WORKER_FITS), None, ""),
     "a silent worker with tasks": (held(Shape.SILENT_WORKER, worker_ttl=300), "silent_worker", "`w1` went silent"),
     "a silent worker in a broadcast": (

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from dask_vitals.diagnosis import workers
-from dask_vitals.model import Departures, Download, Footprint, MiB
+from dask_vitals.model import Departures, Download, Footprint, LoadError, MiB
 from dask_vitals.probe.symptoms.losses import Exit, Group, Note
 from tests.unit.facts import RUN
 
@@ -21,7 +21,15 @@ def grown(steps=9, sent=0.1):
     return Footprint(1000 * MiB, 0, 900 * MiB, 0, 800 * MiB, steps, int(sent * MiB), 200)
 
 
+def unloadable(*names, deaths=10, **more):
+    return left({"unknown": 10}, at_once=10, load_error=LoadError(*names, workers=("w1",), deaths=deaths, **more))
+
+
 CASES = {
+    "a missing module": (unloadable("ModuleNotFoundError", "tools"), "missing_module warning"),
+    "another Python": (unloadable("TypeError", versions={"python": ("3.10", "3.12")}), "missing_module warning"),
+    "a task that does not unpickle": (unloadable("ValueError"), "unknown warning"),
+    "a walltime, just after one could not load": (unloadable("ImportError", "tools", deaths=1), "many_at_once warning"),
     "one memory restart": (left({"memory": 1}, **under(50, 10, 1, 1)), "unknown info"),
     "no task fits": (left({"memory": 4}, **under(8, 0, 2, 2)), "memory_all_tasks warning"),
     "one fat task": (left({"memory": 4}, **under(60, 59, 1, 4, killed=1)), "memory_skewed_task critical"),

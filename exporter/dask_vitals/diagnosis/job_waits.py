@@ -79,8 +79,9 @@ def _gil(job: Job, waits: Waits) -> Finding | None:
         return None
     # What ran without the GIL was parallel already, and what waited for I/O still needs its threads.
     threads = max(1, round((waits.cpu + waits.io) / max(waits.cpu, 1e-9)))
-    idle = max(0.0, job.compute_seconds - job.busy_seconds / job.threads)
-    compute = max(waits.cpu / workers, (waits.cpu + waits.io + waits.lock) / (workers * threads)) + idle / 2
+    compute = max(waits.cpu / workers, (waits.cpu + waits.io + waits.lock) / (workers * threads))
+    # Other idle time came of the worker's own loop waiting for the GIL.
+    compute += (job.narrow_seconds or 0.0) / job.threads / 2
     if not matters(job, job.compute_seconds - compute):
         return None
     change = {"threads_per_worker": threads} | reshaped(job, workers, threads)

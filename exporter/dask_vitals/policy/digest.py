@@ -91,7 +91,7 @@ class Digest:
             headline=f"{count(len(best), 'change')} would have saved about "
             f"{span(sum(one.saves for one in best))} of worker time",
             evidence="\n".join(f"{number}. {one.words()}" for number, one in enumerate(best, 1)),
-            advice=f"These are from the {span(period.seconds)} until {until}. `dask-vitals jobs --full` shows every job.",
+            advice=f"These are from the {span(period.seconds)} until {until}. `dask-vitals jobs` has the rest.",
             severity=Severity.INFO,
             id=period.id,
             labels=dict(period.owner),

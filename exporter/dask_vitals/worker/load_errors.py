@@ -24,7 +24,7 @@ def describe(error: BaseException) -> dict[str, str | None]:
     return {"exception": type(error).__name__, "module": module, "name": name}
 
 
-class LoadErrors:
+class LoadErrorListener:
     def __init__(self) -> None:
         self._latest: tuple[float, dict[str, str | None]] | None = None
         internals.UNPICKLING_LOG.addFilter(self._hear)

@@ -19,7 +19,7 @@ from distributed import WorkerPlugin
 
 from . import NAME, internals, last_words, process
 from .growth import RunningTask
-from .load_errors import LoadErrors
+from .load_errors import LoadErrorListener
 from .meter import BRIEF_SECONDS, Meter
 from .timing import TimeSampler
 
@@ -195,12 +195,12 @@ def _forget_in_child(reference: weakref.ref[WorkerProbe]) -> None:
 class VitalsPlugin(WorkerPlugin):  # type: ignore[misc]
     name = NAME
     probe: WorkerProbe | None = None
-    load_errors: LoadErrors | None = None
+    load_errors: LoadErrorListener | None = None
 
     def setup(self, worker: Any) -> None:
         try:
             if internals.has_its_process_to_itself(worker):
-                self.probe, self.load_errors = WorkerProbe(worker), LoadErrors()
+                self.probe, self.load_errors = WorkerProbe(worker), LoadErrorListener()
         except Exception as error:
             report = {"error": type(error).__name__}
             worker.metrics[NAME] = lambda worker: report

@@ -13,6 +13,7 @@ from . import frames, internals
 from .uncollected import next_uncollected, read_stacks
 
 _TOKEN = re.compile(r"[0-9a-f]{16}|[0-9a-f]{8}-[0-9a-f]{4}-")
+_AXES = re.compile(r"(?<=[0-9a-f]{32})_.*")  # What Dask appends when it fuses the steps of an array.
 _LOCKING_FRAMES = 8
 _LOCK_FILES = ("lock.py", "locks.py", "semaphore.py", "threading.py", "utils.py")
 
@@ -50,7 +51,7 @@ def step_of(keys: list[Any]) -> tuple[Any, ...] | None:
     for number, key in enumerate(keys):
         name = key[0] if type(key) is tuple else key
         if type(name) is str and _TOKEN.search(name):
-            return name, *next((outer[1:] for outer in keys[number:] if type(outer) is tuple), ())
+            return _AXES.sub("", name), *next((outer[1:] for outer in keys[number:] if type(outer) is tuple), ())
     return None
 
 

@@ -1,0 +1,109 @@
+"""What workers measure of real jobs. The corpus has the findings, which depend on the cores that are free."""
+
+import inspect
+import time
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+
+import dask_vitals
+from dask_vitals.observe.survey import survey
+from tests import jobs
+from tests.harness.waiting import wait, wait_for
+
+core = pytest.mark.core
+
+
+@pytest.fixture(scope="module")
+def cluster(make_module_cluster):
+    options = "--no-nanny", "--memory-limit", "0", "--nthreads", "4"
+    made = make_module_cluster(spawn_exporter="false", stuck_threshold="2m").start(workers=1, worker_options=options)
+    made.client("warm-up").run(exec, "import tests.jobs")
+    yield made
+    assert made.complaints() == []
+
+
+def watched(cluster, name):
+    dask_vitals.watch(client := cluster.client(name))
+    return client
+
+
+def filed(cluster, client, count=1):
+    def ended():
+        own = [a.job for a in survey(cluster.directory, jobs=True).accounts if a.job.client == client.id]
+        return sum(job.submissions for job in own if job.state != "running") >= count and own
+
+    wait_for(ended)
+    cluster.catch_up(3)
+    return ended()
+
+
+@core
+@pytest.mark.parametrize(
+    ("function", "wait", "rivals"),
+    [(jobs.doze, "io", ("gil", "lock")), (jobs.count_up, "gil", ("io", "lock")), (jobs.in_turn, "lock", ("io", "gil"))],
+)
+def test_a_wait_is_told_from_its_rivals_and_has_its_line(cluster, function, wait, rivals):
+    jobs.fetch(client := watched(cluster, wait), function, [0.5 if wait == "io" else 0.15] * 12)
+    (job,) = wait_for(lambda: [job for job in dask_vitals.report(client).jobs if job["client"] == client.id])
+    assert job["wait_seconds"][wait] > 2 * sum(job["wait_seconds"][rival] for rival in rivals)
+    source, first = inspect.getsourcelines(function)
+    file, line = job["lines"][0]["site"].split(":")
+    assert (file, job["lines"][0]["function"]) == ("jobs.py", function.__name__)
+    assert first < int(line) < first + len(source)
+
+
+@core
+def test_only_the_step_that_is_computed_again_counts(cluster):
+    def smooth(block):
+        time.sleep(0.5)
+        return block
+
+    client, field = watched(cluster, "twice"), da.ones(16, chunks=2).map_blocks(smooth, dtype=float)
+    client.compute(field[:8].sum(), sync=True)
+    client.compute(field[8:].sum(), sync=True)
+    client.compute(field.max(), sync=True)
+    first, second, third = filed(cluster, client, 3)
+    assert (first.recomputed, second.recomputed) == (None, None)
+    assert third.recomputed.step == "smooth"
+    assert third.recomputed.seconds > third.busy_seconds / 2
+
+
+@core
+def test_only_data_that_is_sent_again_counts(cluster):
+    client, (data, other) = watched(cluster, "again"), np.random.default_rng(0).random((2, 500_000))
+    for sent in (data, other, data, data):
+        client.submit(len, client.scatter(sent, hash=False, direct=False)).result()
+    resent = [job.resent for job in filed(cluster, client, 4) if job.resent]
+    assert sum(one.times for one in resent) == 2
+    assert sum(one.nbytes for one in resent) == pytest.approx(2 * data.nbytes, rel=0.01)
+
+
+def test_a_task_that_cannot_import_names_the_module_and_its_line_but_no_text(cluster):
+    def load(_):
+        import tidal_tools  # noqa: F401
+
+    wait(watched(cluster, "lacking").map(load, range(8)))
+    (failure,) = cluster.wait_for_incidents("task_failure")
+    assert "The module `tidal_tools` is missing, at least on `tcp://127.0.0.1:" in failure.evidence
+    assert "No module named" not in failure.summary
+    assert failure.task_site == f"test_job_causes.py:{load.__code__.co_firstlineno + 1}"
+
+
+def test_work_that_was_lost_with_a_worker_is_counted(make_cluster):
+    cluster = make_cluster(spawn_exporter="false").start(workers=1)
+    client, gate = watched(cluster, "unlucky"), cluster.home / "gate"
+    parts = [dask.delayed(jobs.doze)(0.5, number) for number in range(6)]
+    future = client.compute(dask.delayed(jobs.until_there_is)(str(gate), parts))
+    wait_for(lambda: len(client.has_what()) == 1 and len(next(iter(client.has_what().values()))) == 6)
+    cluster.catch_up(2)
+    cluster.workers[0].kill()
+    cluster.workers[0].wait()
+    gate.touch()
+    cluster.add_workers(1)
+    future.result()
+    (job,) = filed(cluster, client)
+    assert (job.lost_workers, job.recomputed) == (1, None)
+    assert job.redone_seconds >= 2
