@@ -55,6 +55,18 @@ def test_a_wait_is_told_from_its_rivals_and_has_its_line(cluster, function, wait
     assert first < int(line) < first + len(source)
 
 
+def test_threads_that_poll_beside_a_busy_one_do_not_wait_for_the_gil(cluster):
+    def poll(seconds):
+        for _ in range(int(seconds * 100)):
+            time.sleep(0.01)
+
+    busy = cluster.client("busy").submit(jobs.count_up, 2)
+    jobs.fetch(client := watched(cluster, "polling"), poll, [2] * 3)
+    busy.result()
+    (job,) = filed(cluster, client)
+    assert job.waits.io > job.waits.gil
+
+
 @core
 def test_only_the_step_that_is_computed_again_counts(cluster):
     def smooth(block):

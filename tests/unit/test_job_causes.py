@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from dask_vitals.diagnosis.history import accounts
-from dask_vitals.model import GiB, MiB, Recomputed, Resent, Sizing, TaskLine, Waits
+from dask_vitals.model import GiB, MiB, Operation, Recomputed, Resent, Sizing, TaskLine, Waits
 from tests.unit.test_findings import CHAIN, SPILL, job
 
 MEMORY = {"worker_limit": 2 * GiB, "worker_peak": 300 * MiB, "worker_held": 300 * MiB, "stored": 0}
@@ -24,6 +24,7 @@ def account(*jobs):
 BLAS = {"library_cpu": 70, "library_core": 80, "library_threads": 7, "variables": ("OMP_NUM_THREADS",)}
 AT_LINE = {"lines": (TaskLine("etl.py:9", "load", 150, "requests.get", 140),)}
 NEAR = {"near_peak": 1900 * MiB, "near_fatal": 1945 * MiB}
+TINY = job(tasks=20_000, cpu=2, library="dask.array", largest_result=10 * MiB, **MEMORY)
 PROCESSES = {"n_workers": 8, "threads_per_worker": 1, "memory_limit": GiB}
 CASES = {
     "sound": (measured(150, core=8), [], "", None),
@@ -57,11 +58,12 @@ CASES = {
     "not measured": (job(cpu=78, waiting=78), ["not_on_cpu"], "Why is unknown", None),
     "tiny tasks that spill": (job(tasks=20_000, **SPILL | {"cpu": 2}), ["spill"], "", {"memory_limit": 5 * GiB}),
     "tiny tasks with large results": (
-        job(tasks=20_000, cpu=2, library="dask.array", largest_result=10 * MiB, **MEMORY),
+        replace(TINY, operations=(Operation("add", 20_000, 2, result=10 * MiB),)),
         ["tiny_tasks"],
-        "10 times",
-        {"chunk_factor": 10},
+        "12 times",
+        {"chunk_factor": 12},
     ),
+    "tiny tasks that are cut from large chunks": (TINY, ["tiny_tasks"], "20,000 `load` tasks", None),
     "a chain whose results need the room": (
         job(**CHAIN, **MEMORY | {"stored": 4 * GiB, "worker_peak": 1100 * MiB}),
         ["idle_workers"],

@@ -20,7 +20,7 @@ from dask_vitals.model import (
     Part,
     Use,
 )
-from dask_vitals.text import code, count, size, span
+from dask_vitals.text import code, count, size, span, task_name
 
 _TINY_SECONDS = 0.01
 _GOOD_TASK_SECONDS = 0.1
@@ -53,15 +53,24 @@ def _tiny_tasks(job: Job) -> Finding | None:
         return None
     # Enough tasks must remain to fill the threads.
     factor = min(fixes.times_fewer(_GOOD_TASK_SECONDS * 1e6, mean * 1e6), job.finished_tasks // (4 * job.threads), 1000)
-    room = min(_GOOD_CHUNK, job.worker_limit / 10 / job.threads_each or _GOOD_CHUNK)
-    if (fits := room // max(1, job.largest_result)) < 2:
-        return None
-    factor = int(min(fits, float(f"{max(2, factor):.1g}")))
     each = f"{mean * 1000:.2g} ms" if mean >= 1e-5 else "under 0.01 ms"
+    summary = (
+        f"Its {count(job.finished_tasks, 'task')} ran for {each} each, so about {span(overhead)} of its "
+        f"{span(job.duration)} went into Dask's own handling of them."
+    )
+    fits = min(_GOOD_CHUNK, job.worker_limit / 10 / job.threads_each or _GOOD_CHUNK) // max(1, job.largest_result)
+    most = max(job.operations, key=lambda operation: operation.tasks, default=None)
+    if fits < factor / 4 and most and most.result < job.largest_result / 10:
+        advice = (
+            f"Some of its results take {size(job.largest_result)} already, so larger chunks are no cure. Rewrite the "
+            f"step that cuts them into {most.tasks:,} {code(task_name(most.name))} tasks."
+        )
+        return Finding(FindingCause.TINY_TASKS, summary, advice, saves=overhead * job.threads)
+    if (factor := int(min(fits, float(f"{max(2, factor):.1g}")))) < 2:
+        return None
     return Finding(
         FindingCause.TINY_TASKS,
-        f"Its {count(job.finished_tasks, 'task')} ran for {each} each, so about {span(overhead)} of its "
-        f"{span(job.duration)} went into Dask's own handling of them.",
+        summary,
         fixes.for_tasks(Contents(library=job.library), factor),
         ({"chunk_factor": factor},) if sizing.piece_of(job.library) else (),
         saves=overhead * (1 - 1 / factor) * job.threads,

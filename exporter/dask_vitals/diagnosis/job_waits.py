@@ -175,7 +175,7 @@ def lost_to_others(job: Job) -> float:
     """The time that it would have saved with its cores to itself."""
     if (waits := job.waits) is None or not waits.cores or not job.busy_seconds:
         return 0.0
-    cpu, queued = waits.cpu + waits.library_cpu, waits.core + waits.library_core
+    cpu, queued = max(waits.cluster_cpu, waits.cpu + waits.library_cpu), waits.core + waits.library_core
     each = (cpu + queued) / job.busy_seconds  # The cores that one running task wanted.
     stretches = [(int(running), seconds) for running, seconds in job.at_once.items() if running.isdecimal()]
     seen = sum(min(running, job.threads) * seconds for running, seconds in stretches) or math.inf

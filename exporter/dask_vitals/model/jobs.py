@@ -17,6 +17,7 @@ class Operation:
     seconds: float
     longest: float = 0.0  # As seen in heartbeats, so it may be short by the time between two.
     peak: int | None = None  # The most that one of its tasks added to its worker.
+    result: int = 0  # The mean size of its results.
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Waits:
     lock: float = 0.0
     io: float = 0.0
     cores: int = 0  # That its workers may use.
+    cluster_cpu: float = 0.0  # Of the workers' whole processes, and of a scheduler on their machine.
     throttled: float = 0.0  # The share of the time in which a CPU quota ran out.
     library_cpu: float = 0.0  # Of the workers' other threads.
     library_core: float = 0.0

@@ -44,6 +44,12 @@ def times_of(native_id: int | None) -> ThreadTimes | None:
     return ThreadTimes(int(fields[0]) / 1e9, int(fields[1]) / 1e9, int(fields[2]))
 
 
+def sleeps_elsewhere(native_id: int | None) -> bool:
+    """Whether it is blocked in the kernel right now, and not in the kind of wait that the GIL uses."""
+    place = _read(f"/proc/self/task/{native_id}/wchan")
+    return place not in ("", "0") and "futex" not in place
+
+
 def other_threads(known: Container[int | None]) -> dict[int, ThreadTimes]:
     ids = [thread for thread in map(int, os.listdir("/proc/self/task")) if thread not in known]
     return {thread: times for thread in ids[:_MOST_THREADS] if (times := times_of(thread))}

@@ -18,7 +18,7 @@ Frame = tuple[str, int, str]  # file, line, function
 DYNAMIC = "<dynamic-code>"  # What cloudpickle calls the file of a function that was sent by value.
 
 _PACKAGE = re.compile(r"-packages[/\\](\w+)")
-_DASK = ("dask", "distributed", "dask_expr", "toolz", "cytoolz", "tlz")
+_DASK = ("dask", "distributed", "dask_expr", "toolz", "cytoolz", "tlz", "tornado", "zict")
 _DASK_FOLDERS = tuple(
     os.path.join(path, "") for name in _DASK for path in getattr(sys.modules.get(name), "__path__", ())
 )

@@ -23,6 +23,7 @@ class Position(NamedTuple):
     call: str | None
     step: tuple[Any, ...] | None  # Its name and its index. None if Dask did not name it after its inputs.
     at_a_lock: bool
+    is_waiting: bool  # For an event or a condition.
 
 
 def of_threads(threads: Container[int]) -> dict[int, Position]:
@@ -34,7 +35,10 @@ def of_threads(threads: Container[int]) -> dict[int, Position]:
             function in ("acquire", "__enter__") and file.endswith(_LOCK_FILES)
             for (file, _, function), *_ in stack[:_LOCKING_FRAMES]
         )
-        found[thread] = Position(tuple(place["own"]), place["call"], step_of(keys), in_a_lock or _locks(*stack[0][2:]))
+        waits = stack[0][0][2] == "wait" and stack[0][0][0].endswith("threading.py")
+        found[thread] = Position(
+            tuple(place["own"]), place["call"], step_of(keys), in_a_lock or _locks(*stack[0][2:]), waits
+        )
     return found
 
 

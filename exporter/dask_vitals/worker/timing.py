@@ -91,7 +91,10 @@ class TimeSampler:
                 spent[thread] = now.since(before)
         self._unexplained_cpu += (cpu - sum(own.ran for own in spent.values())) * bool(spent)
         wanted, interval = cpu + sum(own.queued for own in spent.values()), sys.getswitchinterval()
-        return {t: waits.split(seconds, own, wanted - own.ran - own.queued, interval) for t, own in spent.items()}
+        share = {"process": cpu / max(1, len(tasks))}
+        return {
+            t: waits.split(seconds, own, wanted - own.ran - own.queued, interval) | share for t, own in spent.items()
+        }
 
     def _of_the_process(self, now: float, task_threads: dict[int, ThreadTimes | None]) -> dict[str, float]:
         """What its quota and its libraries' threads have done since the last look."""
@@ -129,6 +132,9 @@ class TimeSampler:
             asleep = split.get("io", 0.0) + split.get("gil", 0.0)
             if where and where.at_a_lock and split:
                 split["lock"], split["io"], split["gil"] = asleep, 0.0, 0.0
+            # A thread that polls wakes as often as one that waits for the GIL.
+            elif split.get("gil") and ((where and where.is_waiting) or cores.sleeps_elsewhere(self._ids.get(thread))):
+                split["io"], split["gil"] = asleep, 0.0
             for name, amount in (*split.items(), *((name, total / len(tasks)) for name, total in shared.items())):
                 totals.seconds[name] += amount
             if where and len(totals.places) < _MOST_KEPT:

@@ -82,7 +82,7 @@ class Jobs(Signal):
         self._surveyed = monotonic()
         self._errors_until = time.time()
         self._filed = 0
-        self._posted = self._current_as_of = 0.0
+        self._posted = self._current_as_of = self._cpu = 0.0
 
     def install(self) -> None:
         self._heartbeats.install(self.hook)
@@ -132,7 +132,7 @@ class Jobs(Signal):
             self._samples.clear()
             return
         since, now = self._surveyed, monotonic()
-        self._surveyed = now
+        self._surveyed, cpu, self._cpu = now, time.process_time() - self._cpu, time.process_time()
         active = [job for job in self.jobs if job.computed is None]
         self._note_errors()
         for job in active:
@@ -146,6 +146,7 @@ class Jobs(Signal):
             job.pass_time(now - max(since, job.first_built), active, self._scheduler.total_nthreads, ready)
             job.disturbed |= bool(self._workers.paused)
             job.note_cluster(len(self._scheduler.workers), self._scheduler.total_nthreads, self._local_cores())
+            job.scheduler_cpu += min(cpu, now - since) if job.cores and job.active_seconds else 0.0
             if self._is_done(job):
                 job.finish(since, monotonic())
             yield

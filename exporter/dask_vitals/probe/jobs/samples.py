@@ -130,6 +130,7 @@ def _waits(job: JobTotals, operations: list[OperationTotals]) -> Waits | None:
         lock=total("lock", "timed"),
         io=total("io", "timed"),
         cores=sum(job.core_counts.values()),
+        cluster_cpu=round(total("process", "timed") + job.scheduler_cpu, 2),
         throttled=round(min(1.0, total("throttled", "watched") / job.busy_seconds), 2),
         library_cpu=total("library_cpu", "watched"),
         library_core=total("library_core", "watched"),

@@ -109,7 +109,12 @@ def summarise(job: JobTotals, now: float, unfinished: Outcome, scheduler_peak: i
         uses=_uses(job, computed - first_run),
         operations=tuple(
             Operation(
-                shorten(name, 40), round(totals.tasks), round(totals.seconds, 3), round(totals.longest, 2), totals.peak
+                shorten(name, 40),
+                round(totals.tasks),
+                round(totals.seconds, 3),
+                round(totals.longest, 2),
+                totals.peak,
+                totals.result_bytes,
             )
             for name, totals in largest
         ),

@@ -77,6 +77,7 @@ class JobTotals:
         self.pool: dict[str, Any] = {}
         self.first_site: str | None = None  # Where the tasks that it repeats were computed before.
         self.resent: Resent | None = None
+        self.scheduler_cpu = 0.0  # Only if it shares its machine with the workers.
         self.lost_workers = self.stored = 0
         self.cut_short = 0.0  # What its tasks had run for when their workers left.
 
