@@ -84,3 +84,6 @@ rechunk-in-memory: {worker_loss/shuffle_buffers: "rechunk"}
 crash-in-a-library: {worker_loss/task_crash: "in `decode`"}
 filled-under-the-gil: {worker_loss/memory_all_tasks: "in `slurp`"}
 one-large-file: {worker_loss/memory_skewed_task: "30 times"}
+workers-lack-a-module: {worker_loss/missing_module: "`tidal_tools`"}
+workers-cannot-reach-each-other: {stuck/peers_unreachable: "cannot connect to `tcp://127.0.0.1"}
+misspelt-column: {task_failure/all_tasks: "raised `KeyError`. That was at `slow_jobs.py:"}

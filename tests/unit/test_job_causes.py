@@ -60,8 +60,8 @@ CASES = {
     "tiny tasks with large results": (
         replace(TINY, operations=(Operation("add", 20_000, 2, result=10 * MiB),)),
         ["tiny_tasks"],
-        "12 times",
-        {"chunk_factor": 12},
+        "10 times",
+        {"chunk_factor": 10},
     ),
     "tiny tasks that are cut from large chunks": (TINY, ["tiny_tasks"], "20,000 `load` tasks", None),
     "a chain whose results need the room": (

@@ -15,7 +15,7 @@ from dask_vitals.probe.core.bus import DataSent
 from dask_vitals.probe.core.fingerprints import fingerprints
 from dask_vitals.probe.jobs.groups import Groups
 from dask_vitals.probe.jobs.repeats import RepeatedData, RepeatedSteps
-from dask_vitals.probe.jobs.totals import JobTotals
+from dask_vitals.probe.jobs.totals import JobTotals, job_that_ran
 from dask_vitals.probe.tables.load_errors import differing
 from dask_vitals.probe.taps.submissions import Submission
 from dask_vitals.worker import load_errors, positions, waits
@@ -138,6 +138,12 @@ def test_data_that_is_sent_again(first, second, is_resent):
         sent.note(DataSent("c", len(data), fingerprints([data]), 1.0, True, None))
     sent.charge(job, Submission({"client": "c", "keys": ()}, 0))
     assert (job.resent is not None) == is_resent
+
+
+def test_a_sample_goes_to_the_turn_that_ran_before_the_last_one_is_found_done():
+    first, second = job_at(0), job_at(10)
+    first.last_stop, second.open_groups = 9.0, 1
+    assert [job_that_ran([first, second], "clean", None, when) for when in (5, 12)] == [first, second]
 
 
 class Group:

@@ -20,6 +20,7 @@ from dask_vitals.model import (
     TaskPlace,
 )
 from dask_vitals.probe.symptoms.splits import at_death, was_running_out
+from dask_vitals.probe.taps.worker_probes import is_overtaken
 from dask_vitals.worker import frames, growth
 from tests.unit.facts import RUN
 from tests.unit.test_findings import job
@@ -197,3 +198,10 @@ Thread 0x00aa (most recent call first):
 def test_a_dump_gives_the_users_line_and_the_call_below_it():
     place = {"own": [("/home/dask/café.py", 8, "join")], "call": "pandas.merge", "unpacks": False}
     assert frames.in_dump(DUMP) == [{"thread": 255, "faulted": True, "place": place}]
+
+
+def test_a_heartbeat_that_comes_late_does_not_replace_a_newer_one():
+    assert is_overtaken({"serial": 3}, {"serial": 7})
+    assert not is_overtaken({"serial": 8}, {"serial": 7})
+    assert not is_overtaken({"serial": 1}, {"serial": 900})
+    assert not is_overtaken({"error": "TypeError"}, {"serial": 7})

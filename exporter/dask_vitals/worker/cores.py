@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import sys
 import threading
@@ -10,8 +9,8 @@ import zlib
 from collections.abc import Container
 from typing import NamedTuple
 
-# Its calls keep the GIL, which would otherwise take a turn of every busy thread to get back.
-_LIBC = ctypes.PyDLL(None) if sys.platform == "linux" else None
+from .process import read_kernel_file
+
 _QUOTA_PERIOD_SECONDS = 0.1
 _MOST_THREADS = 128
 _BLAS_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS")
@@ -27,18 +26,8 @@ class ThreadTimes(NamedTuple):
         return ThreadTimes(self.ran - before.ran, self.queued - before.queued, self.turns - before.turns)
 
 
-def _read(path: str) -> str:
-    """Only for the kernel's own files, which never wait for a disk."""
-    if _LIBC is None or (descriptor := _LIBC.open(os.fsencode(path), os.O_RDONLY | os.O_CLOEXEC)) < 0:
-        return ""
-    text = (ctypes.c_char * 2048)()
-    _LIBC.read(descriptor, text, ctypes.c_size_t(2047))
-    _LIBC.close(descriptor)
-    return os.fsdecode(text.value)
-
-
 def times_of(native_id: int | None) -> ThreadTimes | None:
-    fields = _read(f"/proc/self/task/{native_id}/schedstat").split()
+    fields = read_kernel_file(f"/proc/self/task/{native_id}/schedstat").split()
     if len(fields) != 3 or fields[2] == "0":  # A kernel that does not keep them gives zeros.
         return None
     return ThreadTimes(int(fields[0]) / 1e9, int(fields[1]) / 1e9, int(fields[2]))
@@ -46,7 +35,7 @@ def times_of(native_id: int | None) -> ThreadTimes | None:
 
 def sleeps_elsewhere(native_id: int | None) -> bool:
     """Whether it is blocked in the kernel right now, and not in the kind of wait that the GIL uses."""
-    place = _read(f"/proc/self/task/{native_id}/wchan")
+    place = read_kernel_file(f"/proc/self/task/{native_id}/wchan")
     return place not in ("", "0") and "futex" not in place
 
 
@@ -68,17 +57,19 @@ class Cores:
     """Those that this process may use. Workers with the same ``id`` share them."""
 
     def __init__(self, count: int) -> None:
-        groups = [line.split(":", 2) for line in _read("/proc/self/cgroup").splitlines() if line.count(":") >= 2]
+        groups = [
+            line.split(":", 2) for line in read_kernel_file("/proc/self/cgroup").splitlines() if line.count(":") >= 2
+        ]
         paths = {controller: path for _, controllers, path in groups for controller in controllers.split(",")}
         mount, path = ("/sys/fs/cgroup/cpu", paths["cpu"]) if "cpu" in paths else ("/sys/fs/cgroup", paths.get("", ""))
         # A container may see its own cgroup mounted as the root.
-        self._stat = next(filter(_read, (f"{mount}{path}/cpu.stat", f"{mount}/cpu.stat")), "")
+        self._stat = next(filter(read_kernel_file, (f"{mount}{path}/cpu.stat", f"{mount}/cpu.stat")), "")
         allowed = sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else []
         quota = os.stat(self._stat).st_ino if self._stat and count < len(allowed) else 0
         self.count = count
-        self.id = zlib.crc32(ascii((_read("/proc/sys/kernel/random/boot_id"), allowed, quota)).encode())
+        self.id = zlib.crc32(ascii((read_kernel_file("/proc/sys/kernel/random/boot_id"), allowed, quota)).encode())
 
     def throttled_seconds(self) -> float:
         """The time, so far, in which a CPU quota ran out."""
-        words = _read(self._stat).split()
+        words = read_kernel_file(self._stat).split()
         return int(dict(zip(words[::2], words[1::2], strict=False)).get("nr_throttled", 0)) * _QUOTA_PERIOD_SECONDS

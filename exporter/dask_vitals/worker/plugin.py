@@ -28,6 +28,7 @@ logger = logging.getLogger("distributed.vitals")
 _QUICK_SECONDS, _USUAL_SECONDS, _SLOW_SECONDS, _IDLE_SECONDS = 0.005, 0.025, 0.1, 1.0  # Between two samples.
 _MOVING_SECONDS = 0.05
 _WRITE_FROM, _SEND_FROM = 0.5, 0.7  # Of the limit.
+_HEARTBEAT_SECONDS = 0.05
 _EARLY_HEARTBEATS = 6  # At once. After that it gets one for each second.
 
 
@@ -46,7 +47,7 @@ class WorkerProbe:
         self._sample_due = self._active_at = self._allowed_from = 0.0
         self._written = self._sent = 0.0
         self._long_task_at = monotonic()
-        self._serial = 0
+        self._serial, self._last_rss = 0, (monotonic(), self._meter.rss)
         self._woken, self._idle, self._stopped = threading.Event(), False, False
         self._removed = threading.Event()
         self._error: str | None = None
@@ -132,6 +133,8 @@ class WorkerProbe:
         """The file survives the worker. Only a heartbeat that was sent ahead survives its machine."""
         meter, now = self._meter, monotonic()
         wanted = meter.rss + meter.untouched.nbytes
+        (then, before), self._last_rss = self._last_rss, (now, meter.rss)
+        head_start = _HEARTBEAT_SECONDS * max(0, meter.rss - before) / max(now - then, _QUICK_SECONDS)
         if wanted < _WRITE_FROM * meter.limit:
             self._written = self._sent = 0.0
             return
@@ -139,7 +142,12 @@ class WorkerProbe:
         if self._words is not None and abs(mark - self._written) > meter.step:
             self._written = mark
             self._words.write(self._state())
-        if wanted > _SEND_FROM * meter.limit and mark > self._sent + 5 * meter.step and now >= self._allowed_from:
+        # A heartbeat needs several turns at the GIL, so a task that fills fast gets a head start.
+        if (
+            wanted + head_start > _SEND_FROM * meter.limit
+            and mark > self._sent + 5 * meter.step
+            and now >= self._allowed_from
+        ):
             self._sent, self._allowed_from = mark, max(self._allowed_from, now - _EARLY_HEARTBEATS) + 1
             self._worker.loop.add_callback(self._send_early)
         self._sent = min(self._sent, mark)

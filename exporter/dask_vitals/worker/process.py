@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import mmap
 import os
@@ -14,12 +13,24 @@ import psutil
 if sys.platform != "win32":
     import resource
 
+# Its calls keep the GIL, which would otherwise take a turn of every busy thread to get back.
+_LIBC = ctypes.PyDLL(None) if sys.platform == "linux" else None
 _ARROW_ARENA = 2**30
 _NEARLY = 64 * 2**20
 
 
 class _MallocInfo(ctypes.Structure):
     _fields_ = (("before", ctypes.c_size_t * 8), ("free", ctypes.c_size_t), ("after", ctypes.c_size_t))
+
+
+def read_kernel_file(path: str) -> str:
+    """Only for files that never wait for a disk. It is empty if there is none."""
+    if _LIBC is None or (descriptor := _LIBC.open(os.fsencode(path), os.O_RDONLY | os.O_CLOEXEC)) < 0:
+        return ""
+    text = (ctypes.c_char * 2048)()
+    _LIBC.read(descriptor, text, ctypes.c_size_t(2047))
+    _LIBC.close(descriptor)
+    return os.fsdecode(text.value)
 
 
 class Process:
@@ -62,6 +73,5 @@ def page_faults(thread: int) -> int | None:
     if psutil.LINUX and thread == threading.get_ident():
         return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
     native = next((known.native_id for known in threading.enumerate() if known.ident == thread), None)
-    with contextlib.suppress(OSError), open(f"/proc/self/task/{native}/stat", "rb", buffering=0) as stat:
-        return int(stat.read(512).rpartition(b")")[2].split()[7])
-    return None
+    fields = read_kernel_file(f"/proc/self/task/{native}/stat").rpartition(")")[2].split()
+    return int(fields[7]) if fields else None

@@ -54,6 +54,7 @@ class TimeSampler:
         self._lock, self._prefixes = threading.Lock(), dict[str, PrefixTimes]()
         self._sampled, self._due, self._process_cpu = monotonic(), 0.0, process_time()
         self._seen: dict[int, tuple[RunningTask, ThreadTimes | None]] = {}  # By thread.
+        self._at_a_lock: set[int] = set()  # At the last sample.
         self._steps: dict[RunningTask, dict[Any, float]] = {}
         self._ids: dict[int | None, int | None] = {}
         self._not_a_librarys: set[int | None] = {threading.get_native_id()}
@@ -130,7 +131,7 @@ class TimeSampler:
         for thread, task in tasks.items():
             totals, where, split = self._totals(task, now), found.get(thread), parts.get(thread, {})
             asleep = split.get("io", 0.0) + split.get("gil", 0.0)
-            if where and where.at_a_lock and split:
+            if split and (thread in self._at_a_lock or (where and where.at_a_lock)):
                 split["lock"], split["io"], split["gil"] = asleep, 0.0, 0.0
             # A thread that polls wakes as often as one that waits for the GIL.
             elif split.get("gil") and ((where and where.is_waiting) or cores.sleeps_elsewhere(self._ids.get(thread))):
@@ -145,6 +146,7 @@ class TimeSampler:
                 totals.seconds["located"] += seconds
                 steps = self._steps.setdefault(task, {})
                 steps[where.step] = steps.get(where.step, 0.0) + seconds
+        self._at_a_lock = {thread for thread, where in found.items() if where.at_a_lock}
         for task in [task for task in self._steps if tasks.get(task.thread) is not task]:
             self._note_steps(task, self._steps.pop(task), task.ended or self._sampled)
 

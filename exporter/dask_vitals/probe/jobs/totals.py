@@ -157,8 +157,10 @@ def job_that_ran(jobs: Sequence[JobTotals], prefix: str, key: Any, when: float) 
     """Of several jobs with that operation, the one that was running then, or else the one that wants the task."""
     running_it = [job for job in jobs if prefix in job.operations]
     meanwhile = [job for job in running_it if job.first_built < when < (job.computed or math.inf)]
+    # A job's groups close some time before it is found to be done.
+    unfinished = [job for job in meanwhile if job.open_groups or when < job.last_stop]
     wanting = [job for job in running_it if any(key in keys for keys in job.keys)]
-    return next((found[0] for found in (meanwhile, wanting) if len(found) == 1), None)
+    return next((found[0] for found in (meanwhile, unfinished, wanting) if len(found) == 1), None)
 
 
 def _rounded_up(count: int) -> int:

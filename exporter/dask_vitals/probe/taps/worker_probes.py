@@ -21,6 +21,12 @@ from dask_vitals.text import printable
 from dask_vitals.worker import NAME
 
 _REMOVED_AT_ONCE = 16
+_MOST_AHEAD = 50
+
+
+def is_overtaken(report: dict[str, Any], latest: dict[str, Any] | None) -> bool:
+    """Early heartbeats take several connections. A count that is far behind is that of a new worker at that address."""
+    return latest is not None and "serial" in report and 0 < latest.get("serial", 0) - report["serial"] < _MOST_AHEAD
 
 
 def _dated(times: dict[str, Any], when: float) -> TasksSampled:
@@ -52,7 +58,8 @@ class WorkerProbes(Signal):
         @functools.wraps(original)
         def heartbeat_worker(**message: Any) -> Any:
             if type(metrics := message.get("metrics")) is dict and (report := metrics.pop(NAME, None)):
-                latest[message["address"]] = report
+                if not is_overtaken(report, latest.get(message["address"])):
+                    latest[message["address"]] = report
                 arrived.append((monotonic(), message["address"], report))
             return original(**message)
 
