@@ -65,8 +65,14 @@ services:
     # Relabelling that folder for SELinux would break the host.
     security_opt: ["no-new-privileges:true", "label:disable"]
     read_only: true
+    extra_hosts: ["host.docker.internal:host-gateway"]
     environment:
       VITALS_HOST_PORT: ${VITALS_HOST_PORT:-9786}
+      VITALS_SCHEDULERS: ${VITALS_SCHEDULERS:-}
+      DASK_DISTRIBUTED__COMM__TLS__CA_FILE:
+      DASK_DISTRIBUTED__COMM__TLS__CLIENT__CERT:
+      DASK_DISTRIBUTED__COMM__TLS__CLIENT__KEY:
+      DASK_VITALS__DIRECTORY: /state/recordings
       VITALS_TARGETS: ${VITALS_TARGETS:-}
       VITALS_TOKEN: ${VITALS_TOKEN:-}
       VITALS_PUSH_TOKEN: ${VITALS_PUSH_TOKEN:-}

@@ -21,6 +21,7 @@ _SLOW_FILES = (
     "runbooks",
     "troubles",
     "inside",
+    "bare",
     "worker_probe",
     "workloads",
     "relief",

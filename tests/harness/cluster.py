@@ -66,6 +66,7 @@ class Cluster:
     A busy machine can hold any loop for seconds, so a test that is about stalls sets its own threshold.
     """
 
+    host = "127.0.0.1"  # Of its exporter.
     config: ClassVar[dict] = {}  # Dask's variables, for every cluster.
 
     def __init__(self, home, env=None, **settings):
@@ -148,7 +149,7 @@ class Cluster:
         assert process.wait(200) == 0, self.log("workloads")
 
     def scrape(self, timeout=30):
-        return Scrape(self.port, timeout)
+        return Scrape(self.port, timeout, self.host)
 
     def wait_for_metric(self, name, test=bool, seconds=120, **labels):
         def scrape_if_true():

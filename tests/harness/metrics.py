@@ -29,6 +29,6 @@ class Metrics:
 
 
 class Scrape(Metrics):
-    def __init__(self, port, timeout=30):
-        self.text = fetch(f"http://127.0.0.1:{port}/metrics", timeout)
+    def __init__(self, port, timeout=30, host="127.0.0.1"):
+        self.text = fetch(f"http://{host}:{port}/metrics", timeout)
         super().__init__([sample for family in text_string_to_metric_families(self.text) for sample in family.samples])

@@ -12,7 +12,6 @@ import pytest
 from distributed import Client, Security
 
 import dask_vitals
-from dask_vitals.model import VitalsError
 from dask_vitals.probe import remote
 from tests import mischief
 from tests.harness.cluster import MiB, cli
@@ -114,15 +113,6 @@ def test_a_watched_clients_tracebacks_are_those_of_a_plain_one(make_cluster):
     assert list(map(frames, calls)) == plain
 
 
-def test_a_scheduler_without_the_package_is_told_what_to_install(make_cluster, tmp_path):
-    hide = tmp_path / "hide.py"
-    hide.write_text("import sys\nsys.modules['dask_vitals'] = None\n")
-    cluster = make_cluster().start(workers=0, preload=(hide,))
-    with pytest.raises(VitalsError, match="lacks dask-vitals. Install it there"):  # noqa: RUF043
-        dask_vitals.watch(cluster.client())
-    assert "Traceback" not in cluster.log()
-
-
 def test_attach_over_tls(make_cluster, tmp_path):
     cert, key = str(tmp_path / "cert.pem"), str(tmp_path / "key.pem")
     make = [need("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=localhost"]
@@ -132,6 +122,10 @@ def test_attach_over_tls(make_cluster, tmp_path):
     cluster.address = cluster.address.replace("tcp", "tls")
     cluster.start(workers=1, preload=(), options=("--no-dashboard", *tls), worker_options=("--no-nanny", *tls))
     assert "--tls-ca-file" in cli("attach", cluster.address).stderr
+    other = str(tmp_path / "other.pem")
+    subprocess.run([*make, "-out", other, "-keyout", f"{other}.key"], check=True, capture_output=True)
+    refused = cli("attach", cluster.address, "--tls-ca-file", other, *tls[2:]).stderr
+    assert (refused.count("\n"), "against the scheduler's certificates" in refused) == (1, True)
     assert cli("attach", cluster.address, *tls).returncode == 0
     client = cluster.client(security=Security(tls_ca_file=cert, tls_client_cert=cert, tls_client_key=key))
     client.submit(os.urandom, 60 * MiB).result()

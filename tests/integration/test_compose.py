@@ -1,5 +1,6 @@
 """The real docker-compose.yml and Dockerfile, on stand-in images. Grafana is checked but never started."""
 
+import contextlib
 import ipaddress
 import json
 import os
@@ -16,7 +17,7 @@ import yaml
 
 from dask_vitals.stack import delivery
 from dask_vitals.stack.environment import DEFAULT_PORTS
-from tests.harness import images
+from tests.harness import bare, images
 from tests.harness.cluster import ROOT, MiB, clean_env, cli
 from tests.harness.metrics import Scrape, direct, fetch
 from tests.harness.ports import free_port
@@ -99,6 +100,12 @@ def docker():
     return images.engine()
 
 
+def host_of(docker):
+    """What host.docker.internal is."""
+    bridge = docker.networks.get("bridge").attrs["IPAM"]["Config"][0]
+    return bridge.get("Gateway") or str(ipaddress.ip_network(bridge["Subnet"])[1])
+
+
 def private_checkout(path):
     """As git makes one under umask 077."""
     shutil.copytree(
@@ -127,6 +134,7 @@ def compose(docker, tmp_path_factory):
         VITALS_RECORDINGS=home / "tmp",
         VITALS_TARGETS_FOLDER=home / "targets",
         VITALS_TARGETS="wrong:port",
+        VITALS_SCHEDULERS=f"tcp://localhost:{free_port()}",
         VITALS_PUSH_TOKEN="push-secret",
         VITALS_PUSH_PORT=free_port(),
         # The inbox stands in for Slack, reached as a webhook would be.
@@ -205,8 +213,7 @@ def test_a_remote_sidecar_that_is_cut_off_is_lost_and_found_again(compose, docke
 def test_with_an_empty_mount_a_proxy_and_alertmanager_down_the_hosts_incident_still_arrives(
     compose, docker, make_cluster, tmp_path
 ):
-    bridge = docker.networks.get("bridge").attrs["IPAM"]["Config"][0]
-    host = bridge.get("Gateway") or str(ipaddress.ip_network(bridge["Subnet"])[1])  # What host.docker.internal is.
+    host = host_of(docker)
     proxy, cluster = Slack(host), make_cluster(cluster="desktop", host=host, send_threshold="40MiB").start(workers=1)
     (tmp_path / "empty").mkdir()
     images = {name: value for name, value in compose.env.items() if name.endswith("_IMAGE")}
@@ -224,6 +231,19 @@ def test_with_an_empty_mount_a_proxy_and_alertmanager_down_the_hosts_incident_st
     finally:
         desktop("down", "--volumes", "--timeout", "1")
         proxy.close()
+
+
+@pytest.mark.containers
+def test_an_address_is_enough(compose, docker, tmp_path):
+    settings = {"spike_threshold": "40MiB", "send_threshold": "40MiB", "memory_limit": "400MiB", "linger": "60s"}
+    host, port = host_of(docker), compose.env["VITALS_SCHEDULERS"].rpartition(":")[2]
+    with contextlib.closing(
+        bare.BareCluster(tmp_path, {"TMPDIR": tmp_path}, cluster="bare", host=host, **settings)
+    ) as cluster:
+        cluster.host, cluster.address = host, f"tcp://{host}:{port}"
+        cluster.start(workers=1, worker_options=("--memory-limit", "500MiB"))
+        wait_for(lambda: "Watching cluster bare through its exporter" in compose("logs", "exporter"))
+        bare.provoke_everything(cluster, compose)
 
 
 PUSHING_NODE = """

@@ -232,7 +232,8 @@ def test_a_rejected_webhook_is_reported(make_stack):
 def test_without_a_webhook_messages_go_to_the_inbox_and_targets_need_no_restart(make_stack, make_cluster):
     stack, remote = make_stack(SLACK_WEBHOOK_URL=""), make_cluster(cluster="remote").start(workers=0)
     stack.start()
-    assert "SLACK_WEBHOOK_URL is not set" in cli("test-alert", env=stack.env).stderr
+    tested = cli("test-alert", env=stack.env)
+    assert (tested.returncode, "is on the Messages page" in tested.stdout) == (0, True)
     page = fetch(f"http://127.0.0.1:{stack.ports['VITALS_INBOX_PORT']}")
     assert "this is a test" in page
     assert "Dashboard" not in page or "Grafana " in stack.log()

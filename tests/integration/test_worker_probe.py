@@ -165,17 +165,15 @@ def test_a_worker_that_the_kernel_kills_in_a_container_gives_its_line(make_clust
     )
     try:
         # It never sleeps, and fills at most 500 MiB a second on any machine.
-        spinning = (
-            "end = time.time() + 0.008\n        while time.time() < end: pass\n        blocks.append(b'x' * 2**22)"
-        )
-        cluster.script(FILLING.replace('blocks.append(b"x" * 2**22); time.sleep(0.03)', spinning))
+        spinning = "end = time.time() + 0.008; any(time.time() > end for _ in iter(int, 1))"
+        cluster.script(FILLING.replace("time.sleep(0.03)", spinning))
         assert container.wait(timeout=200)["StatusCode"] == 137
         loss = loss_with_a_line(cluster)
     finally:
         container.remove(force=True)
     assert (loss.cause, loss.task_site, "a kill by the kernel" in loss.evidence) == (
         "memory_all_tasks",
-        "program.py:8",
+        "program.py:6",
         True,
     )
 

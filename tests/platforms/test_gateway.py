@@ -4,10 +4,14 @@ import os
 import sys
 from pathlib import Path
 
+import dask
 import pytest
 import yaml
 from dask_gateway import BasicAuth, Gateway
 
+import dask_vitals
+from dask_vitals.observe.survey import survey
+from tests.harness import bare
 from tests.harness.cluster import ROOT, MiB
 from tests.harness.ports import free_port
 from tests.harness.stack import Slack
@@ -23,6 +27,10 @@ c.Proxy.address = "127.0.0.1:{proxy}"
 c.LocalBackend.clusters_directory = "{home}/clusters"
 c.LocalBackend.inherited_environment = {inherited}
 c.ClusterConfig.worker_memory = "1G"
+"""
+BARE = """
+c.ClusterConfig.scheduler_cmd = ["{python}", "-m", "distributed.cli.dask_scheduler"]
+c.ClusterConfig.worker_cmd = ["{python}", "-m", "distributed.cli.dask_worker"]
 """
 
 
@@ -49,6 +57,35 @@ def test_two_users_incidents_reach_two_webhooks(make_cluster, make_stack):
                 assert f"Owner: gateway cluster `{cluster.name}`, user `{user}`" in message["text"]
     stack.settle()
     assert [len(slack.messages) for slack in (*hooks.values(), stack.slack)] == [1, 1, 0]
+
+
+def test_a_cluster_with_nothing_of_ours_is_explained_on_the_clients_machine(make_cluster, tmp_path):
+    site, home = (
+        make_cluster(spawn_exporter="false", spike_threshold="40MiB", send_threshold="40MiB"),
+        tmp_path / "home",
+    )
+    inherited, port = ["PATH", *(name for name in site.env if name.startswith("DASK_"))], free_port()
+    python = bare.python("dask-gateway")
+    config = LOCAL.format(api=free_port(), proxy=port, home=site.home, inherited=inherited) + BARE.format(python=python)
+    (site.home / "config.py").write_text(config)
+    site.spawn("gateway", "-m", "dask_gateway_server", "--config", site.home / "config.py")
+    wait_for(lambda: "Dask-Gateway server started" in site.log("gateway"), what=lambda: site.log("gateway"))
+    with (
+        dask.config.set({"vitals.directory": home}),
+        Gateway(f"http://127.0.0.1:{port}", auth=BasicAuth("ada")) as gateway,
+    ):
+        wait_for(lambda: answers(gateway), what=lambda: site.log("gateway"))
+        with gateway.new_cluster() as cluster, cluster.get_client(set_as_default=False) as client:
+            cluster.scale(1)
+            assert client.run_on_scheduler(eval, "__import__('importlib.util').util.find_spec('dask_vitals')") is None
+            dask_vitals.watch(client)
+            client.submit(os.urandom, 100 * MiB).result(timeout=120)
+            wait_for(lambda: home.is_dir() and survey(home).incidents)
+            assert dask_vitals.report(client).jobs[0]["site"].startswith("test_gateway.py:")
+    wait_for(lambda: survey(home).runs[0][0].closed)
+    found = survey(home, jobs=True)
+    assert [(incident.kind, incident.cause) for incident in found.incidents] == [("memory_spike", "result_gather")]
+    assert [account.job.state for account in found.accounts] == ["finished"]
 
 
 def answers(gateway):

@@ -13,7 +13,14 @@ from dask_vitals.cli.common import load_settings, stop_on_signals
 @reading.choice_options
 @click.option("--json", "as_json", is_flag=True, help="Print JSON; with --follow, one object a line.")
 @click.option("--follow", is_flag=True, help="Keep watching, and print incidents as they happen.")
-@click.option("--html", "page", type=click.Path(dir_okay=False, path_type=Path), help="Write a report to this file.")
+@click.option(
+    "--html",
+    "page",
+    type=click.Path(dir_okay=False, path_type=Path),
+    is_flag=False,
+    flag_value="dask-vitals-report.html",
+    help="Write a report to this file [dask-vitals-report.html].",
+)
 def explain(path: Path | str | None, as_json: bool, follow: bool, page: Path | None, **choice: Any) -> None:
     """Print the incidents in a recording, a folder of them or an archive's URL [vitals.directory]."""
     from rich.console import Console
@@ -21,6 +28,8 @@ def explain(path: Path | str | None, as_json: bool, follow: bool, page: Path | N
     from dask_vitals.report import data, terminal, thinning
     from dask_vitals.text import count
 
+    if page and page.suffix == ".vitals":
+        raise click.UsageError("--html would overwrite that recording. Put the recording before --html.")
     if follow and page:
         raise click.UsageError("--html writes one report and --follow never ends. Use one of them.")
     if follow and (isinstance(path, str) or any(choice.values())):

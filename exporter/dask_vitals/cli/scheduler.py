@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 
-def _tls_options(command: Callable[..., None]) -> Callable[..., None]:
+def tls_options(command: Callable[..., None]) -> Callable[..., None]:
     file = click.Path(exists=True, dir_okay=False)
     for flag, name, text in (
         ("--tls-key", "tls_client_key", "The client's private key."),
@@ -24,7 +24,7 @@ def _tls_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.command()
 @click.argument("address")
 @click.option("--cluster", help="A name for the scheduler [its own vitals.cluster].")
-@_tls_options
+@tls_options
 def attach(address: str, cluster: str | None, **tls: str | None) -> None:
     """Start watching a running scheduler, without a restart."""
     from dask_vitals.client import link, watching
@@ -40,7 +40,7 @@ def attach(address: str, cluster: str | None, **tls: str | None) -> None:
 
 @click.command()
 @click.argument("address")
-@_tls_options
+@tls_options
 def detach(address: str, **tls: str | None) -> None:
     """Stop watching a scheduler, and restore everything that was hooked."""
     from dask_vitals.client import link
@@ -55,7 +55,7 @@ def detach(address: str, **tls: str | None) -> None:
 @click.option("--top", type=click.IntRange(1), default=20, show_default=True, help="How many types to list.")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-@_tls_options
+@tls_options
 def census(address: str, top: int, yes: bool, as_json: bool, **tls: str | None) -> None:
     """List the scheduler's objects by generation and type. This pauses the scheduler."""
     from dask_vitals.client import link
@@ -63,7 +63,10 @@ def census(address: str, top: int, yes: bool, as_json: bool, **tls: str | None) 
     from dask_vitals.text import printable, span
 
     def ask(function: Callable[..., Any], **arguments: Any) -> Any:
-        return link.with_scheduler(address, tls, lambda scheduler: link.call(scheduler, function, **arguments))
+        answer = link.with_scheduler(address, tls, lambda scheduler: link.call(scheduler, function, **arguments))
+        if answer is None:
+            raise click.ClickException("That scheduler is not watched. Run `dask-vitals attach` first.")
+        return answer
 
     click.echo(f"Counting will pause the scheduler for up to about {span(ask(remote.census_pause))}.", err=True)
     if not yes and sys.stdin.isatty():
@@ -81,7 +84,7 @@ def census(address: str, top: int, yes: bool, as_json: bool, **tls: str | None) 
 
 @click.command()
 @click.argument("address", required=False)
-@_tls_options
+@tls_options
 def doctor(address: str | None, **tls: str | None) -> None:
     """Check a set-up from the scheduler to Slack. Exits with 1 on a fault."""
     from dask_vitals import settings

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from dask_vitals.cli.common import load_settings, log_to_terminal, stop_on_signals
+from dask_vitals.cli.scheduler import tls_options
 
 if TYPE_CHECKING:
     from dask_vitals.stack.inbox import ReceivedMessage
@@ -24,6 +25,14 @@ def _show(message: ReceivedMessage) -> None:
 
 
 @click.command()
+@click.option(
+    "--scheduler",
+    "addresses",
+    multiple=True,
+    metavar="ADDRESS",
+    help="A scheduler's address or file, to watch with nothing installed there; repeat as needed.",
+)
+@tls_options
 @click.option("--target", "listed", multiple=True, metavar="HOST:PORT", help="A remote exporter; repeat as needed.")
 @click.option(
     "--data-dir",
@@ -31,24 +40,34 @@ def _show(message: ReceivedMessage) -> None:
     default=_default_data_folder,
     help="Where history, silences and logs are kept [~/.local/share/dask-vitals].",
 )
-def up(listed: tuple[str, ...], data_dir: Path) -> None:
+def up(listed: tuple[str, ...], data_dir: Path, addresses: tuple[str, ...] = (), **tls: str | None) -> None:
     """Run the stack without Docker, from programs on PATH. Ctrl-C stops it."""
-    from dask_vitals.stack import targets
+    from dask_vitals.stack import schedulers, targets
     from dask_vitals.stack.environment import Environment
     from dask_vitals.stack.native import NativeStack
     from dask_vitals.stack.processes import Interrupted
 
     environment, settings, stop = Environment.load(), load_settings(strict=True), stop_on_signals()
     given, wrong = targets.parse("\n".join(listed), "--target")
+    wrong += (
+        problem
+        for address in addresses
+        if not Path(address).exists()
+        for problem in schedulers.parse(address, "--scheduler")[1]
+    )
     if wrong:
         raise click.UsageError("\n".join(problem.replace("Skipping", "Cannot use", 1) for problem in wrong))
     configured, problems = targets.parse(environment.get("VITALS_TARGETS"), "VITALS_TARGETS")
-    for problem in problems:
+    entries, skipped = schedulers.parse(environment.get("VITALS_SCHEDULERS"), "VITALS_SCHEDULERS")
+    for address in addresses:  # A file's name may hold spaces.
+        entries += [address] if address.endswith(".json") else schedulers.parse(address, "--scheduler")[0]
+    for problem in problems + skipped:
         click.echo(problem, err=True)
     log_to_terminal()
     stack = NativeStack(environment, settings, data_dir, stop)
     with contextlib.closing(stack), contextlib.suppress(Interrupted):
         stack.start(given | configured, data_dir / "targets", _show)
+        stack.watch(entries, schedulers.tls_from(environment) | {name: path for name, path in tls.items() if path})
         for name, url in stack.links().items():
             click.echo(f"{name:<13}{url}")
         if "Grafana" not in stack.links():
@@ -98,4 +117,8 @@ def test_alert() -> None:
 
     environment = Environment.load()
     delivery.send_test(environment.local_url("ALERTMANAGER_PORT"), environment.url("SLACK_WEBHOOK_URL"))
-    click.echo("The webhook accepted the test message.")
+    if delivery.has_webhook(environment.local_url("ALERTMANAGER_PORT")):
+        click.echo("The webhook accepted the test message.")
+    else:
+        page = environment.local_url("VITALS_INBOX_PORT")
+        click.echo(f"The test message is on the Messages page, {page}. SLACK_WEBHOOK_URL is not set, so not in Slack.")

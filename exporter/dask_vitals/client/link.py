@@ -14,8 +14,9 @@ from urllib.parse import urlsplit
 from distributed.core import rpc
 from distributed.security import Security
 
+from dask_vitals.client import shipment
 from dask_vitals.model import Problem, VitalsError
-from dask_vitals.text import printable
+from dask_vitals.text import printable, without_login
 
 Result = TypeVar("Result")
 _CONNECT_SECONDS = 10
@@ -41,8 +42,8 @@ async def _run(scheduler: Any, function: Callable[..., Any], *args: Any, **kwarg
         raise VitalsError(
             Problem(
                 f"The scheduler refused the call: {printable(str(answer.get('exception_text')), 300)}.",
-                "Check that it has the same dask-vitals version and does not block run_function, or start it with "
-                "--preload dask_vitals.",
+                "If it blocks run_function, install dask-vitals there and start it with --preload dask_vitals. If it "
+                "has another version of dask-vitals, upgrade that.",
             )
         )
     return answer["result"]
@@ -53,17 +54,29 @@ async def has_package(scheduler: Any) -> bool:
     return bool(await _run(scheduler, eval, _HAS_PACKAGE, {}))
 
 
-async def call(scheduler: Any, function: Callable[..., Result], **kwargs: Any) -> Any:
-    """Run one of the functions in probe/remote.py."""
+async def identity_of(scheduler: Any) -> str:
+    """It changes with each start. Dask's own ``identity`` would also describe the workers."""
+    return str(await _run(scheduler, eval, "__import__('psutil').Process().create_time()", {}))
+
+
+async def install(scheduler: Any) -> None:
+    """Send our source, unless the scheduler has some version of it."""
     if not await has_package(scheduler):
-        raise VitalsError(
-            Problem(
-                "The scheduler's Python lacks dask-vitals.",
-                "Install it there, with `pip install` and this project's "
-                "folder, wheel or git URL, and try again. No restart is needed, and workers do not need it.",
-            )
-        )
-    return await _run(scheduler, function, **kwargs)
+        archive = await asyncio.to_thread(shipment.source_archive)
+        if problem := await _run(scheduler, shipment.Loader(), archive):  # type: ignore[arg-type]
+            raise VitalsError(f"On the scheduler: {printable(problem, 500)}")
+
+
+async def call(scheduler: Any, function: Callable[..., Result], **kwargs: Any) -> Any:
+    """Run one of the functions in probe/remote.py. A scheduler that lacks them is not watched, which gives None."""
+    return await _run(scheduler, function, **kwargs) if await has_package(scheduler) else None
+
+
+def check_address(address: str) -> None:
+    scheme, _, _ = split_address(address)
+    if "@" in address or scheme not in ("", "tcp", "tls", "ws", "wss", "ucx"):
+        fix = "Give the scheduler's own, such as tcp://10.0.0.5:8786. For Dask Gateway, call dask_vitals.watch(client)."
+        raise VitalsError(Problem(f"{printable(without_login(address))!r} is not a scheduler's address.", fix))
 
 
 def split_address(address: str) -> tuple[str, str, int]:
@@ -127,6 +140,8 @@ def with_scheduler(address: str, tls: dict[str, str | None], use: Callable[[Any]
         raise VitalsError(
             Problem(
                 f"Cannot talk to the scheduler at {printable(address)}: {error}.",
-                "It may be frozen, or need TLS (tls:// with --tls-ca-file, --tls-cert and --tls-key).",
+                "Check --tls-ca-file, --tls-cert and --tls-key against the scheduler's certificates."
+                if scheme == "tls"
+                else "It may be frozen, or need TLS (tls:// with --tls-ca-file, --tls-cert and --tls-key).",
             )
         ) from None

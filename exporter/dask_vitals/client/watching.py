@@ -7,7 +7,7 @@ from typing import Any
 
 from distributed import Client
 
-from dask_vitals.client import link, reporter
+from dask_vitals.client import following, link, reporter
 from dask_vitals.model import VitalsError
 from dask_vitals.probe import remote
 from dask_vitals.text import code, printable
@@ -22,6 +22,7 @@ def checked(client: Any) -> Any:
 
 
 async def attach(scheduler: Any, cluster: str | None) -> dict[str, Any]:
+    await link.install(scheduler)
     outcome: dict[str, Any] | str = await link.call(scheduler, remote.attach, cluster=cluster)
     if isinstance(outcome, str):
         raise VitalsError(f"On the scheduler: {outcome}")
@@ -40,6 +41,7 @@ def about_an_ignored_name(wanted: str | None, probe: dict[str, Any]) -> str | No
 async def watch(client: Any, cluster: str | None) -> str:
     probe = await attach(client.scheduler, cluster)
     reporter.install(client, probe.get("allowance"))
+    following.start(client, probe)
     if complaint := about_an_ignored_name(cluster, probe):
         logging.getLogger("distributed.vitals").warning("dask-vitals: %s", complaint)
     return str(probe["cluster"])
@@ -47,4 +49,5 @@ async def watch(client: Any, cluster: str | None) -> str:
 
 async def unwatch(client: Any) -> bool:
     reporter.remove(client)
+    await following.stop(client)
     return bool(await link.call(client.scheduler, remote.detach))

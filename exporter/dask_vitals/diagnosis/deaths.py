@@ -155,7 +155,11 @@ def diagnose(recording: Recording, sighting: Liveness) -> Incident:
         evidence += f" About {size(min(held, before))} was held by {phrases.HOLDERS[holder]}."
     elif short_of_memory and not blamed:
         evidence += " What held it is unknown."
-    if not oom:
+    if run.mirrored:
+        evidence += (
+            " This is judged from what arrived over Dask's connection before it broke. A lost tunnel looks the same."
+        )
+    elif not oom:
         evidence += " It did not shut down cleanly, and nothing shows who ended it."
 
     kind = Kind.OOM_KILL if oom else Kind.DEATH
@@ -208,6 +212,9 @@ def diagnose_silence(recording: Recording, seconds: float) -> Incident:
     shared = recording.status is not None and recording.status.shared_process
     suspect = max(_suspects(recording, rss, shared, False), key=lambda suspect: suspect.weight, default=None)
     routine = shared and rss < spikes.CRITICAL_SHARE * run.memory_limit
+    unseen = "Its process and its lock cannot be seen from here."
+    if run.mirrored:
+        unseen = "Its recording arrives over Dask's own connection, where a freeze shows as silence until it ends."
     return Incident(
         kind=Kind.SILENCE,
         cause=Cause.UNKNOWN,
@@ -217,7 +224,7 @@ def diagnose_silence(recording: Recording, seconds: float) -> Incident:
         headline=f"the scheduler has written nothing for {span(seconds)}, so it is frozen, cut off or gone",
         evidence=(
             f"At {clock(recording.last_heard)} it was {_doing(recording, suspect)}, and used {size(rss)} "
-            f"({phrases.of_limit(rss, run)}). Its process and its lock cannot be seen from here."
+            f"({phrases.of_limit(rss, run)}). {unseen}"
         ),
         advice=SILENCE_DIAGNOSER.advice[Cause.UNKNOWN],
         severity=Severity.INFO if routine else Severity.CRITICAL,

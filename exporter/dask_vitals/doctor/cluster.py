@@ -46,8 +46,7 @@ async def gather_facts(scheduler: Any) -> ClusterFacts:
 
 def check_probe(facts: ClusterFacts, address: str) -> Iterator[CheckResult]:
     if facts.probe is None:
-        install = "" if facts.installed else "Install dask-vitals in the scheduler's Python. "
-        fix = f"{install}Run `dask-vitals attach {address}`, or start the scheduler with --preload dask_vitals."
+        fix = f"Run `dask-vitals attach {address}`, or start the scheduler with --preload dask_vitals."
         yield CheckResult("fault", "The probe is not loaded in the scheduler.", fix)
         return
     yield CheckResult("ok", f"The probe records cluster {facts.probe['cluster']} to {facts.probe['recording']}.")

@@ -32,6 +32,8 @@ def _with_anchor(heading: re.Match[str]) -> str:
 
 def page(name: str) -> tuple[bytes, str] | None:
     """The body and content type of a page such as ``runbooks/DaskSchedulerDied``; "" is the index."""
+    if not _files():  # Code that a client sent comes without them.
+        return None
     from markdown_it import MarkdownIt
 
     path = _files().get(name.removesuffix(".md"))

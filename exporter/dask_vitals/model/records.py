@@ -47,6 +47,7 @@ class Run:
     stuck_threshold: float = STUCK_SECONDS
     labels: dict[str, str] = field(default_factory=dict, hash=False)
     digest: float = 0.0  # The seconds between two. 0 is off.
+    mirrored: bool = False  # This file is a copy that arrives over Dask's own connection.
 
     @property
     def owner(self) -> dict[str, str]:

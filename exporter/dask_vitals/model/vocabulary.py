@@ -304,6 +304,7 @@ CLIENT_TOPIC = "dask-vitals"  # Where watched clients log their events.
 SITE_FIELD = "dask_vitals_site"  # Added to a graph's span metadata.
 ORIGIN_FIELD = "dask_vitals_origin"  # The same.
 BUILD_FIELD = "dask_vitals_build"  # The same: the seconds that the client took.
+READ_HANDLER = "dask_vitals_read"  # Of the scheduler. It gives the recording in steps.
 NEWS_TOPIC = "dask-vitals-news"  # What the probe sends to one watched client.
 SERIALISATION = "message serialisation"  # The subject of a stall in Dask's protocol code.
 FOREIGN_CODE = "foreign"  # Among samples of the loop: code that is neither Dask's nor Python's.

@@ -11,7 +11,7 @@ from pathlib import Path
 from dask_vitals.diagnosis import diagnose
 from dask_vitals.diagnosis.silence import SILENT_SECONDS
 from dask_vitals.host import cgroup, process
-from dask_vitals.model import DeathRecord, Incident, Job, Liveness, MemorySpike, Outcome, Recording
+from dask_vitals.model import DeathRecord, Incident, Job, Liveness, MemorySpike, Outcome, Recording, Status
 from dask_vitals.recording import folder
 from dask_vitals.recording.reader import Reader
 
@@ -80,6 +80,10 @@ class ObservedRun:
             again = self.reader.read()
             ended = {e.id: e for e in (*self.recording.episodes, *again.episodes)}
             self.recording = replace(again, episodes=tuple(ended.values()), pulses=self.recording.pulses)
+        if self.over and self.run.mirrored and not self._known_witness():
+            # Whoever kept this copy has left, which says nothing against the scheduler.
+            status = replace(self.recording.status or Status(self.recording.last_heard), closed=True)
+            self.recording = replace(self.recording, status=status)
         if self.over and not self.recording.closed:
             witness = self._witness()
             self.sighting = Liveness(alive=False, silence=witness.silence, witness=witness)
@@ -129,6 +133,11 @@ class ObservedRun:
         if self.is_snapshot:
             return Liveness(alive=True)
         moment, silent = self.recording.moment, self._silence >= SILENT_SECONDS
+        if self.run.mirrored:
+            self.rss = moment.rss if moment else 0
+            # A newer copy may have taken the place of this one.
+            is_kept = self.reader.is_locked() is not False or self.reader.was_replaced()
+            return Liveness(alive=is_kept, unheard=self._silence * (self._silence > self._patience))
         self._watch_oom_counter(hurry=self._silence > 0)
         if not silent and self._silence_alive is not None:
             self.rss = moment.rss if moment else 0

@@ -214,6 +214,13 @@ def stop(scheduler: Any) -> bool:
     return probe is not None
 
 
+def unload_if_sent() -> None:
+    """Code that a client sent leaves again with its last probe."""
+    if not _probes and (unload := getattr(sys.modules.get("dask_vitals"), "_unload", None)):
+        atexit.unregister(_stop_all)
+        unload()
+
+
 @atexit.register
 def _stop_all() -> None:
     while _probes:

@@ -13,7 +13,7 @@ import psutil
 from dask_vitals.model import Status, VitalsError
 from dask_vitals.probe import lifecycle
 from dask_vitals.probe.remedies.guard import Guard
-from dask_vitals.probe.spawn import dashboard_host
+from dask_vitals.probe.spawn import dashboard_host, sent_archive
 from dask_vitals.probe.symptoms.stuck import StuckDetector
 from dask_vitals.probe.tables import census
 from dask_vitals.probe.taps.worker_probes import WorkerProbes
@@ -39,6 +39,9 @@ def _description(scheduler: Any, probe: lifecycle.Probe, served: bool | None) ->
     return {
         "cluster": probe.run.cluster,
         "run": probe.run.id,
+        "about_run": codec.encode(probe.run),
+        "was_sent": sent_archive() is not None,
+        "spawns_exporter": probe.settings.spawn_exporter,
         "recording": str(probe.writer_thread.path),
         "write_errors": writer.errors if writer else 0,
         "pending": codec.encode(Status(0.0, pending=pending, callers=callers)),
@@ -70,6 +73,7 @@ async def attach(dask_scheduler: Any, cluster: str | None = None) -> dict[str, A
     try:
         probe = lifecycle.start(dask_scheduler, cluster)
     except VitalsError as error:
+        lifecycle.unload_if_sent()
         return str(error)
     await _soon(lambda: probe.writer_thread.writer or probe.writer_thread.failure)
     await _soon(probe.signals.get(WorkerProbes).is_handed_out, _HANDOUT_SECONDS)
@@ -83,6 +87,7 @@ async def detach(dask_scheduler: Any) -> bool:
         lifecycle.stop(dask_scheduler)
         removal = probe.signals.get(WorkerProbes).removal
         await _soon(lambda: not probe.is_running and (removal is None or removal.done()))
+    lifecycle.unload_if_sent()
     return probe is not None
 
 

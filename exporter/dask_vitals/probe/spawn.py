@@ -25,6 +25,11 @@ _REMINDER_SECONDS = 3600.0
 _EXIT_WAIT_SECONDS = 10.0
 
 
+def sent_archive() -> str | None:
+    """The zip file that this code runs from, if a client sent it."""
+    return getattr(sys.modules.get("dask_vitals"), "_archive", None)
+
+
 def dashboard_host(scheduler: Any) -> str:
     """The address on which the scheduler already serves HTTP. The exporter opens no wider."""
     try:
@@ -90,6 +95,9 @@ class Spawner:
             "--port",
             str(settings.port),
         ]
+        environment = os.environ | settings.for_exporter()
+        if archive := sent_archive():
+            environment["PYTHONPATH"] = os.pathsep.join(filter(None, (archive, environment.get("PYTHONPATH"))))
         log = files.open_file(settings.directory / folder.EXPORTER_LOG, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
         try:
             self._launcher = subprocess.Popen(
@@ -98,7 +106,7 @@ class Spawner:
                 stdout=log,
                 stderr=log,
                 cwd=sys.prefix,  # It goes on sys.path, so it must not be a folder that holds others' files.
-                env=os.environ | settings.for_exporter(),
+                env=environment,
                 start_new_session=True,
             )
         finally:

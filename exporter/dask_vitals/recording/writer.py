@@ -16,7 +16,7 @@ from dask_vitals.recording.layout import Track
 
 
 def path_for(directory: Path, run: Run) -> Path:
-    return directory / f"{re.sub(r'[^A-Za-z0-9_-]+', '_', run.cluster)}-{run.id}{layout.SUFFIX}"
+    return directory / (re.sub(r"[^A-Za-z0-9_-]+", "_", f"{run.cluster}-{run.id}") + layout.SUFFIX)
 
 
 class Writer:
@@ -57,16 +57,27 @@ class Writer:
 
     def write(self, track: Track, record: object) -> bool:
         """Return whether it was written. After a failure, the next record takes the same cell."""
-        if self._fd is None:
+        try:
+            body = codec.encode(record, track.cell_size - layout.CELL_HEAD.size)
+        except ValueError as error:
+            self._failed(error)
+            return False
+        return self.put(track, self._sequences[track.name], body)
+
+    def put(self, track: Track, sequence: int, body: bytes) -> bool:
+        if self._fd is None or len(body) > track.cell_size - layout.CELL_HEAD.size:
             return False
         try:
-            body, sequence = codec.encode(record, track.cell_size - layout.CELL_HEAD.size), self._sequences[track.name]
             _write_all(self._fd, layout.frame(sequence, body), track.position(sequence))
-        except (OSError, ValueError) as error:
+        except OSError as error:
             self._failed(error)
             return False
         self._sequences[track.name] = sequence + 1
         return True
+
+    def written(self) -> dict[str, int]:
+        """How many records each track has had. Any thread may ask."""
+        return dict.copy(self._sequences)
 
     def size(self) -> int:
         try:

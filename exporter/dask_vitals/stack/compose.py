@@ -10,7 +10,7 @@ from pathlib import Path
 from dask_vitals.metrics.exporter import Exporter
 from dask_vitals.observe.fleet import Fleet
 from dask_vitals.settings import FOLDER_PREFIX, Settings
-from dask_vitals.stack import alertmanager, pushes, targets
+from dask_vitals.stack import alertmanager, pushes, schedulers, targets
 from dask_vitals.stack.environment import DEFAULT_PORTS, Environment
 from dask_vitals.stack.inbox import Inbox
 from dask_vitals.stack.site import Site
@@ -18,12 +18,13 @@ from dask_vitals.stack.site import Site
 logger = logging.getLogger(__name__)
 
 _MOUNTS = (Path("/recordings/host"), Path("/recordings/demo"))
+_COPIES = Path("/state/recordings")
 
 
 def _folders() -> list[Path]:
     """Each mount, and every user's folder in it."""
     per_user = [path for mount in _MOUNTS for path in mount.glob(f"{FOLDER_PREFIX}*") if not path.is_symlink()]
-    return [*_MOUNTS, *per_user]
+    return [*_MOUNTS, *per_user, _COPIES]
 
 
 def configure_alertmanager() -> None:
@@ -35,7 +36,8 @@ def run(stop: threading.Event) -> None:
     environment = Environment.load()
     port = DEFAULT_PORTS["VITALS_DOCS_PORT"]
     remote, problems = targets.parse(environment.get("VITALS_TARGETS"), "VITALS_TARGETS")
-    for problem in problems:
+    entries, skipped = schedulers.parse(environment.get("VITALS_SCHEDULERS"), "VITALS_SCHEDULERS")
+    for problem in problems + skipped:
         logger.warning("%s", problem)
     own = targets.Target(f"exporter:{port}")
     relay = own if pushes.are_accepted(environment) else None
@@ -50,14 +52,15 @@ def run(stop: threading.Event) -> None:
         host,
         relay,
     )
-    fleet = Fleet(_folders, state_folder=Path("/state"))
+    fleet, tls = Fleet(_folders, state_folder=Path("/state")), schedulers.tls_from(environment)
     with (
         closing(Inbox("0.0.0.0", DEFAULT_PORTS["VITALS_INBOX_PORT"])),
         closing(Exporter(fleet, "0.0.0.0", port, Settings())) as exporter,
+        closing(schedulers.Schedulers(entries, tls, _COPIES, _folders, "host.docker.internal")) as attached,
         ExitStack() as cleanup,
     ):
         if relay:
             pushes.accept(environment, exporter, "0.0.0.0", pushes.PORT, cleanup)
         logger.info("Watching this host's schedulers, and %d remote exporters from VITALS_TARGETS.", len(remote))
         while not stop.wait(exporter.refresh()):
-            site.refresh()
+            site.refresh(attached.exporters())

@@ -73,7 +73,7 @@ def _reason(webhook: str) -> str:
 
 
 def send_test(alertmanager: str, webhook: str) -> None:
-    """Return once Slack has accepted the message; otherwise raise VitalsError."""
+    """Return once Slack or the inbox has accepted the message; otherwise raise VitalsError."""
     made, failed = _attempts(alertmanager)
     alert = {
         "labels": {
@@ -96,9 +96,4 @@ def send_test(alertmanager: str, webhook: str) -> None:
     if _attempts(alertmanager)[1] > failed:
         raise VitalsError(
             f"The webhook rejected the message. {_reason(webhook)} Check SLACK_WEBHOOK_URL, then restart the stack."
-        )
-    if not has_webhook(alertmanager):
-        raise VitalsError(
-            "The message went to the stack's own Messages page, because SLACK_WEBHOOK_URL is not set. "
-            "Set it in .env, then restart the stack."
         )

@@ -25,6 +25,7 @@ from dask_vitals.stack import alertmanager, pushes
 from dask_vitals.stack.environment import DEFAULT_PORTS, Environment
 from dask_vitals.stack.inbox import Inbox, ReceivedMessage
 from dask_vitals.stack.processes import Processes, answers
+from dask_vitals.stack.schedulers import Schedulers
 from dask_vitals.stack.site import Site
 from dask_vitals.stack.targets import Target
 
@@ -70,6 +71,7 @@ class NativeStack:
         self.webhook_is_set = bool(environment.url("SLACK_WEBHOOK_URL"))
         self.processes = Processes(self._data, stop)
         self._cleanup = ExitStack()
+        self._schedulers: Schedulers | None = None
 
     def _with_usable_ports(self, environment: Environment) -> Environment:
         moved, taken = {}, dict[int, str]()
@@ -131,6 +133,11 @@ class NativeStack:
         self.start_prometheus()
         if self._grafana:
             self._start_grafana(self._grafana)
+
+    def watch(self, entries: list[str], tls: dict[str, str | None]) -> None:
+        directory = self._settings.directory
+        self._schedulers = Schedulers(entries, tls, directory, lambda: [directory])
+        self._cleanup.callback(self._schedulers.close)
 
     def _claim_data_folder(self) -> None:
         try:
@@ -212,7 +219,7 @@ class NativeStack:
     def tick(self) -> float:
         """Keep the exporter and the targets up to date. Return how long to wait until the next call."""
         self.processes.check()
-        self._site.refresh()
+        self._site.refresh(self._schedulers.exporters() if self._schedulers else ())
         return self._exporter.refresh()
 
     def close(self) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import logging
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 from dask_vitals.stack import targets
@@ -53,8 +54,8 @@ class Site:
                 _write(folder / "certs" / certificate.name, certificate.read_bytes())
         self.refresh()
 
-    def refresh(self) -> None:
-        """Pick up changes in the targets folder. Prometheus notices the new files by itself."""
+    def refresh(self, found: Iterable[Target] = ()) -> None:
+        """Pick up changes in the targets folder, and exporters that were ``found``. Prometheus notices by itself."""
         if time.monotonic() < self._due:
             return
         self._due = time.monotonic() + 1
@@ -64,6 +65,6 @@ class Site:
                 logger.warning("%s", problem)
         self._problems = problems
         every = sorted(self._fixed | listed)
-        optional = [self._optional.address] if self._optional and self._optional not in every else []
+        optional = sorted({target.address for target in (self._optional, *found) if target and target not in every})
         _write(self._folder / "exporters.json", _discovery([t.address for t in every if not t.tls], optional))
         _write(self._folder / "exporters-tls.json", _discovery([t.address for t in every if t.tls]))

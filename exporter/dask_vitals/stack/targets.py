@@ -60,18 +60,21 @@ def parse_entry(entry: str) -> Target:
     return Target(f"{f'[{host}]' if ':' in host else host}:{port or Settings.port}", url.scheme == "https")
 
 
+def words_of(text: str) -> list[str]:
+    """The entries of a list, without comments, quotes and bullets."""
+    lines = (re.sub(r"(^|\s)#.*", "", line.lstrip("\ufeff")) for line in text.splitlines())
+    words = (word.strip(_QUOTES) for line in lines for word in re.split(r"[\s,;]+", line))
+    return [word for word in words if word not in ("", "-")]
+
+
 def parse(text: str, source: str) -> tuple[set[Target], list[str]]:
     """The good entries, and a message for each bad one."""
     targets, problems = set(), []
-    for line in text.splitlines():
-        for word in re.split(r"[\s,;]+", re.sub(r"(^|\s)#.*", "", line.lstrip("\ufeff"))):
-            if entry := word.strip(_QUOTES):
-                try:
-                    if entry != "-":  # A list's bullet.
-                        targets.add(parse_entry(entry))
-                except ValueError as error:
-                    shown = printable(without_login(entry), 100)
-                    problems.append(f"Skipping {shown!r} in {source}: {error}.")
+    for entry in words_of(text):
+        try:
+            targets.add(parse_entry(entry))
+        except ValueError as error:
+            problems.append(f"Skipping {printable(without_login(entry), 100)!r} in {source}: {error}.")
     return targets, problems
 
 
@@ -90,7 +93,7 @@ def parse_folder(folder: Path) -> tuple[set[Target], list[str]]:
     targets: set[Target] = set()
     problems: list[str] = []
     for path in sorted(folder.glob("*")):
-        ignored = path.suffix in (".md", ".key", ".bak", ".swp", *CERTIFICATE_SUFFIXES)
+        ignored = path.suffix in (".md", ".json", ".key", ".bak", ".swp", *CERTIFICATE_SUFFIXES)
         if path.is_file() and not (
             ignored or path.name.startswith(".") or path.name.endswith("~") or _has_expired(path)
         ):

@@ -1,0 +1,71 @@
+"""Answers those who follow this scheduler over Dask's own connection, and hands them the recording in small steps."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import functools
+import math
+import threading
+from concurrent.futures import Future
+from time import monotonic
+from typing import Any
+
+from dask_vitals.model import READ_HANDLER, Run
+from dask_vitals.probe.core.ledger import Ledger
+from dask_vitals.probe.core.signal import Signal
+from dask_vitals.probe.core.writer_thread import WriterThread
+from dask_vitals.recording import steps
+
+_WAIT_SECONDS, _LOOK_SECONDS = 0.5, 0.05
+_FAREWELL_SECONDS = 0.3
+_PRESENT_SECONDS = 5.0
+
+
+class Readers(Signal):
+    name, provides = "readers", "to a copy of the recording on another machine"
+
+    def __init__(self, scheduler: Any, run: Run, writer_thread: WriterThread, ledger: Ledger) -> None:
+        super().__init__()
+        self._scheduler, self._run, self._writer_thread, self._ledger = scheduler, run, writer_thread, ledger
+        self._asked, self._closing = -math.inf, False
+
+    def install(self) -> None:
+        original = self._scheduler.close
+
+        @functools.wraps(original)
+        async def close(*args: Any, **kwargs: Any) -> Any:
+            if not self._closing and monotonic() - self._asked < _PRESENT_SECONDS:
+                self._closing = True  # A reader that only lost its connection would report a death.
+                await asyncio.sleep(_FAREWELL_SECONDS)
+            return await original(*args, **kwargs)
+
+        self.hook.set(self._scheduler, "close", close)
+        self._scheduler.handlers[READ_HANDLER] = self._read
+        self.hook.on_removal(lambda: self._scheduler.handlers.pop(READ_HANDLER, None))
+
+    async def _read(self, cursor: dict[str, int] | None = None, wait: bool = True) -> dict[str, Any]:
+        """It waits a little, but less while a transfer is under way, since that may be the last thing to happen."""
+        self._asked = started = monotonic()
+        while wait and not self._closing and monotonic() - started < _WAIT_SECONDS:
+            await asyncio.sleep(_LOOK_SECONDS)
+            if cursor is not None and any(work.notable for work in self._ledger.open.copy()):
+                break
+        cells, has_more = await self._cells(cursor) if cursor is not None else ([], False)
+        self._asked = monotonic()
+        return {"run": self._run.id, "cells": cells, "more": has_more, "closing": self._closing}
+
+    async def _cells(self, cursor: dict[str, int]) -> tuple[list[steps.Cell], bool]:
+        """On a thread that the scheduler's exit does not wait for, since the disk may hang."""
+        answer: Future[tuple[list[steps.Cell], bool]] = Future()
+
+        def read() -> None:
+            found: tuple[list[steps.Cell], bool] = [], False
+            with self.hook.guarded(), contextlib.suppress(OSError):
+                if writer := self._writer_thread.writer:
+                    found = steps.after(writer.path, writer.written(), cursor)
+            if answer.set_running_or_notify_cancel():
+                answer.set_result(found)
+
+        threading.Thread(target=read, name="dask-vitals-reader", daemon=True).start()
+        return await asyncio.wrap_future(answer)

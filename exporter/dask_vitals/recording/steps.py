@@ -1,0 +1,87 @@
+"""Copies a recording that is being written, a few cells at a time."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from time import time
+
+from dask_vitals.model import DeathRecord, KiB, Run, VitalsError
+from dask_vitals.recording import files, folder, layout
+from dask_vitals.recording.reader import Reader
+from dask_vitals.recording.writer import Writer, path_for
+
+Cell = tuple[str, int, bytes]  # track, sequence number, body
+_MOST_BYTES, _MOST_CELLS = 128 * KiB, 500
+_SLOTS = (layout.OPEN, layout.OPEN_JOBS, layout.COLLECTION, layout.STATUS, layout.MOMENT)
+# A slot counts what the rings hold, so it comes after them. The timeline can wait.
+_TRACKS = {track.name: track for track in (layout.EPISODES, layout.JOBS, layout.BRIEF_JOBS, *_SLOTS, layout.PULSES)}
+
+
+def after(path: Path, written: Mapping[str, int], cursor: Mapping[str, int]) -> tuple[list[Cell], bool]:
+    """The next cells, and whether more are waiting. Both maps count the records of each track."""
+    cells, nbytes = list[Cell](), 0
+    with open(files.open_file(path), "rb") as file:
+        for name, track in _TRACKS.items():
+            end = written.get(name, 0)
+            for sequence in range(max(cursor.get(name, 0), end - (1 if track in _SLOTS else track.cell_count), 0), end):
+                if nbytes > _MOST_BYTES or len(cells) >= _MOST_CELLS:
+                    return cells, True
+                found = layout.unframe(files.read_at(file.fileno(), track.cell_size, track.position(sequence)))
+                if found is not None and found[0] == sequence:
+                    cells.append((name, *found))
+                    nbytes += len(found[1])
+    return cells, False
+
+
+def is_an_original(path: Path) -> bool:
+    try:
+        with closing(Reader(path)) as reader:
+            return not reader.run.mirrored
+    except VitalsError:
+        return False
+
+
+def is_wanted(directory: Path, run: Run) -> bool:
+    """Not if the recording itself is there, or someone else keeps a copy up to date."""
+    return not (is_an_original(path := path_for(directory, run)) or folder.is_held(path))
+
+
+class Mirror:
+    """The copy. Its lock says that it is being kept up to date."""
+
+    def __init__(self, directory: Path, run: Run) -> None:
+        self.cursor: dict[str, int] = {}
+        self.path = path_for(directory, run)
+        folder.prepare(directory)
+        # Until it has caught up, an exporter would take old incidents for news.
+        unseen = directory / f".incoming-{os.getpid()}-{id(self)}"
+        here = replace(run, mirrored=True, boot_id="", pid_namespace="", cgroup=None)
+        self._writer = Writer(unseen, here, lambda error: None)
+
+    def add(self, cells: Iterable[Cell], is_current: bool) -> None:
+        for name, sequence, body in cells:
+            if (track := _TRACKS.get(name)) and self._writer.put(track, sequence, body):
+                self.cursor[name] = sequence + 1
+        if is_current and (unseen := self._writer.path) != self.path:
+            self._writer.path = unseen.replace(self.path)
+            unseen.parent.rmdir()
+
+    def write(self, track: layout.Track, record: object) -> None:
+        self._writer.write(track, record)
+
+    def close(self, died: bool = False) -> None:
+        try:
+            if died and self._writer.path == self.path:
+                with closing(Reader(self.path)) as reader:
+                    last = reader.read()
+                witness = DeathRecord(time(), rss=last.moment.rss if last.moment else 0, last_heard=last.last_heard)
+                folder.write_witness(folder.witness_path(self.path), witness)
+        finally:
+            self._writer.close()
+        if (unseen := self._writer.path) != self.path:
+            unseen.unlink()
+            unseen.parent.rmdir()

@@ -1,0 +1,71 @@
+"""A recording that is copied in steps, and the schedulers that people list."""
+
+import time
+from dataclasses import replace
+
+import pytest
+from click.testing import CliRunner
+
+from dask_vitals.cli import main
+from dask_vitals.model import LiveState, OpenEpisodes, Status
+from dask_vitals.observe.survey import survey
+from dask_vitals.recording import folder, layout, steps
+from dask_vitals.stack import schedulers
+from tests.harness.recordings import closed_recording, rise, run_named, writer_in
+
+
+def copied(tmp_path, rises=1200):
+    writer, mirror = writer_in(tmp_path / "far"), steps.Mirror(tmp_path / "home", run_named())
+    for number in range(rises):
+        writer.write(layout.EPISODES, rise(number))
+    writer.write(layout.OPEN, OpenEpisodes(ended=rises))
+    writer.write(layout.MOMENT, LiveState(time.time(), 100))
+    writer.write(layout.STATUS, Status(time.time()))
+    has_more, seen_early = True, []
+    while has_more:
+        seen_early += folder.recordings(tmp_path / "home")
+        cells, has_more = steps.after(writer.path, writer.written(), mirror.cursor)
+        assert sum(len(cell[2]) for cell in cells) < 140 * 1024
+        mirror.add(cells, not has_more)
+    assert seen_early == []
+    return writer, mirror
+
+
+def test_a_copy_has_the_same_incidents_and_appears_only_when_it_has_caught_up(tmp_path):
+    writer, mirror = copied(tmp_path)
+    far, home = (survey(tmp_path / name) for name in ("far", "home"))
+    assert (len(home.incidents), home.problems) == (1200, [])
+    assert [incident.id for incident in home.incidents] == [incident.id for incident in far.incidents]
+    assert steps.after(writer.path, writer.written(), mirror.cursor) == ([], False)
+
+
+@pytest.mark.parametrize(("died", "kinds"), [(False, []), (True, ["death"])])
+def test_only_a_broken_connection_is_a_death(tmp_path, died, kinds):
+    _, mirror = copied(tmp_path, rises=0)
+    assert not steps.is_wanted(tmp_path / "home", run_named())
+    mirror.close(died)
+    assert [incident.kind for incident in survey(tmp_path / "home").incidents] == kinds
+    assert steps.is_wanted(tmp_path / "home", run_named())
+
+
+def test_the_recording_itself_is_never_replaced_and_a_runs_name_stays_in_the_folder(tmp_path):
+    closed_recording(tmp_path)
+    assert not steps.is_wanted(tmp_path, run_named())
+    assert steps.Mirror(tmp_path, replace(run_named(), id="/../../x")).path.parent == tmp_path
+
+
+def test_schedulers_as_people_type_them():
+    typed = (
+        "\ufeff'tcp://10.0.0.5:8786', node7\r\n- ~/scheduler.json # ours\nhttp://node7:8787 tcp://a:b@node node:port"
+    )
+    entries, problems = schedulers.parse(typed, "VITALS_SCHEDULERS")
+    assert entries == ["tcp://10.0.0.5:8786", "node7", "~/scheduler.json"]
+    assert len(problems) == 3
+    assert "a:b" not in "".join(problems)
+
+
+def test_the_report_has_a_default_name_and_never_overwrites_a_recording(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    recording = closed_recording(tmp_path)
+    assert CliRunner().invoke(main, ["explain", str(recording), "--html"]).output == "Wrote dask-vitals-report.html\n"
+    assert CliRunner().invoke(main, ["explain", "--html", str(recording)]).exit_code == 2
