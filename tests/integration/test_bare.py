@@ -129,16 +129,15 @@ def test_what_cannot_be_watched_gets_one_line_and_is_left_as_it_was(make_bare, s
 WATCHING = """
 import os, pathlib, sys, time, dask_vitals.observe.survey, distributed
 home = pathlib.Path(os.environ["DASK_VITALS__DIRECTORY"])
-with distributed.Client(sys.argv[1], name="ada") as client:
-    dask_vitals.watch(client)
-    client.submit(os.urandom, 100 * 2**20).result()
-    while not dask_vitals.observe.survey.survey(home).incidents:
-        time.sleep(0.1)
-    client.gather(client.map(abs, range(7)))
+dask_vitals.watch(client := distributed.Client(sys.argv[1], name="ada"))
+client.submit(os.urandom, 100 * 2**20).result()
+while not (home.is_dir() and dask_vitals.observe.survey.survey(home).incidents):
+    time.sleep(0.1)
+client.gather(client.map(abs, range(7)))
 """
 
 
-def test_a_client_that_leaves_keeps_its_last_job_and_reports_no_death(make_bare, tmp_path):
+def test_a_client_keeps_its_last_job_and_neither_its_exit_nor_a_shutdown_is_a_death(make_bare, tmp_path):
     cluster = make_bare(spawn_exporter="false").start(workers=1)
     cluster.env["DASK_VITALS__DIRECTORY"] = str(home := tmp_path / "home")
     cluster.run_script(WATCHING)
@@ -146,3 +145,9 @@ def test_a_client_that_leaves_keeps_its_last_job_and_reports_no_death(make_bare,
     assert [(incident.cause, incident.site is not None) for incident in found.incidents] == [("result_gather", True)]
     assert [(account.job.state, account.job.tasks) for account in found.accounts] == [("finished", 1), ("finished", 7)]
     assert found.problems == []
+
+    cluster.script(WATCHING + "time.sleep(300)")
+    wait_for(lambda: len(survey(home, jobs=True).accounts) == 4)
+    cluster.client().shutdown()
+    wait_for(lambda: survey(home).runs[0][0].closed)
+    assert {incident.kind for incident in survey(home).incidents} == {"memory_spike"}

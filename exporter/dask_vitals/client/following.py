@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -28,54 +28,65 @@ class Follower:
         self.run, self.is_over = run, False
         self._scheduler, self._directory = scheduler, directory
         self._mirror: steps.Mirror | None = None
+        self._is_broken = False
 
     async def follow(self, has_left: Callable[[], bool]) -> None:
         """Until the run ends, it is no longer watched, or our own side ``has_left``."""
-        died = False
+        died = wait = False
         try:
-            wait = False
             while not (self.is_over or has_left()):
-                await asyncio.to_thread(self._open_if_wanted)
+                self._open_if_wanted()
                 try:
                     wait = await self._step(wait)
                 except OSError:
-                    wait = await asyncio.wait_for(self._step(wait=False, after_a_break=True), _RETRY_SECONDS)
-        except (OSError, asyncio.TimeoutError, RuntimeError):
+                    self._is_broken = True
+                    wait = await asyncio.wait_for(self._step(wait=False), _RETRY_SECONDS)
+                    self._is_broken = False
+        except (OSError, asyncio.TimeoutError):
             died = not (self.is_over or has_left())
+        except RuntimeError:
+            pass  # Our own side has closed its connections.
         finally:
             self.is_over = True
             if self._mirror is not None:
                 self._mirror.close(died)
 
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        """A fault of our own disk must not pass for a broken connection."""
+        try:
+            yield
+        except OSError as error:
+            raise VitalsError(f"Cannot write to {self._directory}: {error.strerror}. Set vitals.directory.") from None
+
     def _open_if_wanted(self) -> None:
-        if self._mirror is None and self._directory and steps.is_wanted(self._directory, self.run):
-            try:
+        with self._writing():
+            if self._mirror is None and self._directory and steps.is_wanted(self._directory, self.run):
                 self._mirror, kept = steps.Mirror(self._directory, self.run), settings.load()[0]
                 folder.expire(self._directory, kept.keep_runs, kept.keep_age)
-            except OSError as error:
-                raise VitalsError(
-                    f"Cannot write to {self._directory}: {error.strerror}. Set vitals.directory."
-                ) from None
 
-    async def _step(self, wait: bool, after_a_break: bool = False) -> bool:
+    async def _step(self, wait: bool) -> bool:
         """Return whether it has caught up."""
         cursor = None if self._mirror is None else dict(self._mirror.cursor)
         answer = await getattr(self._scheduler, READ_HANDLER)(cursor=cursor, wait=wait)
         if answer is None or answer["run"] != self.run.id:
-            if after_a_break:
+            if self._is_broken:
                 raise ConnectionResetError("another scheduler answers now")
             self.is_over = True  # It was detached.
             return True
         if self._mirror is not None and not self.is_over:
-            await asyncio.to_thread(self._mirror.add, answer["cells"], not answer["more"])
+            with self._writing():
+                self._mirror.add(answer["cells"], not answer["more"])
         self.is_over |= answer["closing"]
         return not answer["more"]
 
     async def leave(self) -> None:
         """A script often ends a moment after its job, which the recording does not hold yet."""
         with contextlib.suppress(OSError, VitalsError, asyncio.TimeoutError, RuntimeError):
-            if self._mirror is not None and not self.is_over:
+            if self._mirror is not None and not (self.is_over or self._is_broken):
                 await asyncio.wait_for(self._take_the_last_jobs(self._mirror), _LAST_STEP_SECONDS)
+        while self._is_broken and not self.is_over:  # A death is often why a script ends.
+            await asyncio.sleep(0.05)
         self.is_over = True
 
     async def _take_the_last_jobs(self, mirror: steps.Mirror) -> None:

@@ -31,18 +31,23 @@ class Readers(Signal):
         self._asked, self._closing = -math.inf, False
 
     def install(self) -> None:
-        original = self._scheduler.close
+        scheduler = self._scheduler
+        self.hook.set(scheduler, "close", self._after_a_farewell(scheduler.close))
+        self.hook.put(scheduler.handlers, "terminate", self._after_a_farewell(scheduler.handlers["terminate"]))
+        scheduler.handlers[READ_HANDLER] = self._read
+        self.hook.on_removal(lambda: scheduler.handlers.pop(READ_HANDLER, None))
+
+    def _after_a_farewell(self, original: Any) -> Any:
+        """A reader that only lost its connection would report a death."""
 
         @functools.wraps(original)
         async def close(*args: Any, **kwargs: Any) -> Any:
             if not self._closing and monotonic() - self._asked < _PRESENT_SECONDS:
-                self._closing = True  # A reader that only lost its connection would report a death.
+                self._closing = True
                 await asyncio.sleep(_FAREWELL_SECONDS)
             return await original(*args, **kwargs)
 
-        self.hook.set(self._scheduler, "close", close)
-        self._scheduler.handlers[READ_HANDLER] = self._read
-        self.hook.on_removal(lambda: self._scheduler.handlers.pop(READ_HANDLER, None))
+        return close
 
     async def _read(self, cursor: dict[str, int] | None = None, wait: bool = True) -> dict[str, Any]:
         """It waits a little, but less while a transfer is under way, since that may be the last thing to happen."""
