@@ -52,6 +52,7 @@ def test_a_scheduler_starts_and_stops_on_a_folder_that_hangs(disk, make_cluster)
         assert dask_vitals.watch(client) == "test"
         assert client.nthreads() == {}
         assert dask_vitals.unwatch(client)
+        assert list(disk.backing.glob("*.vitals")) == []  # So none of those calls has outwaited the hang.
     wait_for(lambda: [recording for recording, _ in survey(disk.backing).runs if recording.closed])
 
 

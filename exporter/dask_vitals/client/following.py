@@ -5,15 +5,18 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from dask_vitals import settings
 from dask_vitals.client import link
+from dask_vitals.host import process
 from dask_vitals.model import READ_HANDLER, Job, OpenJobs, Run, VitalsError
 from dask_vitals.probe import remote
 from dask_vitals.probe.core.hooks import logger
+from dask_vitals.probe.core.threads import off_the_loop
 from dask_vitals.recording import codec, folder, layout, steps
 
 _RETRY_SECONDS = 4.0
@@ -28,14 +31,15 @@ class Follower:
         self.run, self.is_over = run, False
         self._scheduler, self._directory = scheduler, directory
         self._mirror: steps.Mirror | None = None
-        self._is_broken = False
+        self._is_broken = self._is_leaving = False
 
     async def follow(self, has_left: Callable[[], bool]) -> None:
         """Until the run ends, it is no longer watched, or our own side ``has_left``."""
         died = wait = False
         try:
             while not (self.is_over or has_left()):
-                self._open_if_wanted()
+                if self._directory and self._mirror is None:
+                    await self._on_disk(self._open_if_wanted)
                 try:
                     wait = await self._step(wait)
                 except OSError:
@@ -51,19 +55,20 @@ class Follower:
             if self._mirror is not None:
                 self._mirror.close(died)
 
-    @contextlib.contextmanager
-    def _writing(self) -> Iterator[None]:
-        """A fault of our own disk must not pass for a broken connection."""
+    async def _on_disk(self, function: Callable[[], object]) -> None:
+        """Off the loop, except when leaving, since no thread can start at a program's exit."""
         try:
-            yield
-        except OSError as error:
+            if self._is_leaving:
+                function()
+            else:
+                await off_the_loop(function)
+        except OSError as error:  # It must not pass for a broken connection.
             raise VitalsError(f"Cannot write to {self._directory}: {error.strerror}. Set vitals.directory.") from None
 
     def _open_if_wanted(self) -> None:
-        with self._writing():
-            if self._mirror is None and self._directory and steps.is_wanted(self._directory, self.run):
-                self._mirror, kept = steps.Mirror(self._directory, self.run), settings.load()[0]
-                folder.expire(self._directory, kept.keep_runs, kept.keep_age)
+        if self._directory and steps.is_wanted(self._directory, self.run):
+            self._mirror, kept = steps.Mirror(self._directory, self.run), settings.load()[0]
+            folder.expire(self._directory, kept.keep_runs, kept.keep_age)
 
     async def _step(self, wait: bool) -> bool:
         """Return whether it has caught up."""
@@ -75,13 +80,13 @@ class Follower:
             self.is_over = True  # It was detached.
             return True
         if self._mirror is not None and not self.is_over:
-            with self._writing():
-                self._mirror.add(answer["cells"], not answer["more"])
+            await self._on_disk(partial(self._mirror.add, answer["cells"], not answer["more"]))
         self.is_over |= answer["closing"]
         return not answer["more"]
 
     async def leave(self) -> None:
         """A script often ends a moment after its job, which the recording does not hold yet."""
+        self._is_leaving = True
         with contextlib.suppress(OSError, VitalsError, asyncio.TimeoutError, RuntimeError):
             if self._mirror is not None and not (self.is_over or self._is_broken):
                 await asyncio.wait_for(self._take_the_last_jobs(self._mirror), _LAST_STEP_SECONDS)
@@ -104,10 +109,12 @@ def run_of(probe: dict[str, Any]) -> Run | None:
 
 def start(client: Any, probe: dict[str, Any]) -> None:
     """Call it on the client's loop."""
-    directory = settings.load()[0].directory
-    if (run := run_of(probe)) is None or steps.is_an_original(directory / Path(probe["recording"]).name):
+    directory, recording = settings.load()[0].directory, Path(probe["recording"])
+    if (run := run_of(probe)) is None:
         return
-    if Path(probe["recording"]).exists() and not probe.get("was_sent"):  # Someone chose that folder on this machine.
+    # A recording on this machine stays where it is, unless it is in a folder that nobody here chose.
+    is_here = (run.boot_id, run.pid_namespace) == (process.boot_id(), process.pid_namespace())
+    if is_here and (recording.parent == directory or not probe.get("was_sent")):
         return
     if client in _followed and not _followed[client].is_over and _followed[client].run.id == run.id:
         return

@@ -66,7 +66,7 @@ class Mirror:
         for name, sequence, body in cells:
             if (track := _TRACKS.get(name)) and self._writer.put(track, sequence, body):
                 self.cursor[name] = sequence + 1
-        if is_current and (unseen := self._writer.path) != self.path:
+        if is_current and (unseen := self._writer.path) != self.path and not is_an_original(self.path):
             self._writer.path = unseen.replace(self.path)
             unseen.parent.rmdir()
 

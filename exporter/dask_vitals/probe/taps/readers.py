@@ -6,14 +6,13 @@ import asyncio
 import contextlib
 import functools
 import math
-import threading
-from concurrent.futures import Future
 from time import monotonic
 from typing import Any
 
 from dask_vitals.model import READ_HANDLER, Run
 from dask_vitals.probe.core.ledger import Ledger
 from dask_vitals.probe.core.signal import Signal
+from dask_vitals.probe.core.threads import off_the_loop
 from dask_vitals.probe.core.writer_thread import WriterThread
 from dask_vitals.recording import steps
 
@@ -56,21 +55,12 @@ class Readers(Signal):
             await asyncio.sleep(_LOOK_SECONDS)
             if cursor is not None and any(work.notable for work in self._ledger.open.copy()):
                 break
-        cells, has_more = await self._cells(cursor) if cursor is not None else ([], False)
+        cells, has_more = ([], False) if cursor is None else await off_the_loop(lambda: self._cells(cursor))
         self._asked = monotonic()
         return {"run": self._run.id, "cells": cells, "more": has_more, "closing": self._closing}
 
-    async def _cells(self, cursor: dict[str, int]) -> tuple[list[steps.Cell], bool]:
-        """On a thread that the scheduler's exit does not wait for, since the disk may hang."""
-        answer: Future[tuple[list[steps.Cell], bool]] = Future()
-
-        def read() -> None:
-            found: tuple[list[steps.Cell], bool] = [], False
-            with self.hook.guarded(), contextlib.suppress(OSError):
-                if writer := self._writer_thread.writer:
-                    found = steps.after(writer.path, writer.written(), cursor)
-            if answer.set_running_or_notify_cancel():
-                answer.set_result(found)
-
-        threading.Thread(target=read, name="dask-vitals-reader", daemon=True).start()
-        return await asyncio.wrap_future(answer)
+    def _cells(self, cursor: dict[str, int]) -> tuple[list[steps.Cell], bool]:
+        with self.hook.guarded(), contextlib.suppress(OSError):
+            if writer := self._writer_thread.writer:
+                return steps.after(writer.path, writer.written(), cursor)
+        return [], False
