@@ -1,4 +1,5 @@
 import itertools
+import logging
 import os
 import random
 import signal
@@ -51,6 +52,15 @@ def pytest_collection_modifyitems(items):
         random.Random(seed).shuffle(items)
     ranks = {f"test_{name}": rank for rank, name in enumerate(_SLOW_FILES)}
     items.sort(key=lambda item: (ranks.get(item.path.stem, len(ranks)), item.path))
+
+
+@pytest.fixture(autouse=True)
+def log_levels_are_restored():
+    """A command sets them for its process, which here goes on to other tests."""
+    levels = {logger: logger.level for logger in map(logging.getLogger, ("distributed", "dask_vitals"))}
+    yield
+    for logger, level in levels.items():
+        logger.setLevel(level)
 
 
 def _cluster_factory(home):

@@ -47,6 +47,7 @@ def test_relief_stands_down_on_free_threaded_python(free_threaded, monkeypatch, 
     monkeypatch.setattr(gc, "freeze", pytest.fail)
     monkeypatch.setattr("dask_vitals.probe.remedies.relief.logger.propagate", True)
     monkeypatch.setattr("dask_vitals.probe.remedies.relief.logger.handlers", [caplog.handler])
+    caplog.set_level("WARNING", "distributed.vitals")
     relief = Relief(SimpleNamespace(tasks=range(10**6)), SimpleNamespace(shared_process=False), None, None, None)
     relief._on_collection("stop", {"generation": 1})
     relief.on_beat(0.0)
