@@ -100,7 +100,8 @@ def a_rechunk_by_tasks_that_spills(client):
     import dask.array as da
 
     rows = da.random.default_rng(0).random((9000, 9000), chunks=(250, -1))
-    rows.rechunk((-1, 250), method="tasks").map_blocks(np.sort, axis=0).sum().compute()
+    # Dask's own steps would take 250 MiB for each task, which now and then kills a worker.
+    rows.rechunk((-1, 250), block_size_limit=2**25, method="tasks").map_blocks(np.sort, axis=0).sum().compute()
 
 
 @case("task_failure/all_tasks", "parse")
