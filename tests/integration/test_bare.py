@@ -92,10 +92,10 @@ def test_two_that_attach_at_once_share_one_probe_and_detach_leaves_only_the_reco
         for thread in threads:
             step(thread)
     assert [result.returncode for result in results] == [0, 0], [result.stderr for result in results]
-    assert len(list(cluster.temporary.glob("dask-vitals-*"))) == 1
+    wait_for(lambda: len(list(cluster.temporary.glob("dask-vitals-*"))) == 1)
     assert cli("detach", cluster.address).stdout == "Detached.\n"
     assert set(ask(cluster, LEFT)) == before
-    assert list(cluster.temporary.glob("dask-vitals-*")) == []
+    wait_for(lambda: not list(cluster.temporary.glob("dask-vitals-*")))
     assert [path.suffix for path in cluster.directory.iterdir()] == [".vitals"]
     assert cli("attach", cluster.address).returncode == 0
     assert "Traceback" not in cluster.log()
@@ -122,7 +122,7 @@ def test_what_cannot_be_watched_gets_one_line_and_is_left_as_it_was(make_bare, s
     result = cli("attach", cluster.address)
     assert (result.returncode, result.stderr.count("\n")) == (1, 1)
     assert words in result.stderr
-    assert list(cluster.temporary.glob("dask-vitals-*")) == []
+    wait_for(lambda: not list(cluster.temporary.glob("dask-vitals-*")))
     assert not preparation or not any("vitals" in name for name in ask(cluster, LEFT))
 
 

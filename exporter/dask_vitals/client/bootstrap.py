@@ -14,7 +14,9 @@ import os
 import re
 import sys
 import tempfile
+import threading
 import zipimport
+from concurrent.futures import Future
 from typing import Any
 
 import dask.config
@@ -64,32 +66,39 @@ def unload(path: str) -> None:
     sys.meta_path[:] = [finder for finder in sys.meta_path if not type(finder).__module__.startswith(_PACKAGE)]
     for place in [place for place in sys.path_importer_cache if place.startswith(path)]:
         del sys.path_importer_cache[place]
-    _delete(path)
+    threading.Thread(target=_delete, args=(path,), daemon=True).start()
+
+
+def _load(archive: bytes) -> str | None:
+    try:
+        path = _save(archive)
+    except OSError as error:
+        return (
+            f"No file can be written ({error.strerror}). Give the scheduler a writable folder, and set TMPDIR and "
+            "DASK_VITALS__DIRECTORY to it."
+        )
+    try:
+        spec: Any = zipimport.zipimporter(path).find_spec(_PACKAGE)
+        package = importlib.util.module_from_spec(spec)
+        vars(package).update(_archive=path, _unload=lambda: unload(path))
+        if sys.modules.setdefault(_PACKAGE, package) is not package:  # Another client was quicker.
+            _delete(path)
+            return None
+        spec.loader.exec_module(package)
+        importlib.import_module(f"{_PACKAGE}.probe.remote")
+    except Exception as error:
+        unload(path)
+        return f"dask-vitals cannot be imported there ({error!r}). Install it in the scheduler's Python."
+    atexit.register(_delete, path)
+    return None
 
 
 async def load(archive: bytes) -> str | None:
     """Why it cannot, if so. Whatever version is there already stays."""
     if problem := _unsupported():
         return problem
-    try:
-        path = await asyncio.get_running_loop().run_in_executor(None, _save, archive)
-    except OSError as error:
-        return (
-            f"No file can be written ({error.strerror}). Give the scheduler a writable folder, and set TMPDIR and "
-            "DASK_VITALS__DIRECTORY to it."
-        )
-    if sys.modules.get(_PACKAGE) is not None:  # Another client was quicker.
-        _delete(path)
-        return None
-    try:
-        spec: Any = zipimport.zipimporter(path).find_spec(_PACKAGE)
-        package = sys.modules[_PACKAGE] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(package)
-        vars(package).update(_archive=path, _unload=lambda: unload(path))
-        # Compiling takes about a second, in which the loop must go on.
-        await asyncio.get_running_loop().run_in_executor(None, importlib.import_module, f"{_PACKAGE}.probe.remote")
-    except Exception as error:
-        unload(path)
-        return f"dask-vitals cannot be imported there ({error!r}). Install it in the scheduler's Python."
-    atexit.register(_delete, path)
-    return None
+    answer: Future[str | None] = Future()
+    answer.set_running_or_notify_cancel()
+    # The disk may hang, and the process's exit would wait for a thread of asyncio's.
+    threading.Thread(target=lambda: answer.set_result(_load(archive)), daemon=True).start()
+    return await asyncio.wrap_future(answer)
