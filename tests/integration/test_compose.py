@@ -56,9 +56,10 @@ class Compose:
         return [message for message in received if message["title"].startswith(f"{cluster}:")]
 
     def wait_for(self, cluster, words):
-        return wait_for(lambda: [m for m in self.messages(cluster) if words in m["title"]], 120, lambda: self("logs"))[
-            0
-        ]
+        def seen():
+            return self("logs", "--tail", "10"), self.messages(cluster)
+
+        return wait_for(lambda: [m for m in self.messages(cluster) if words in m["title"]], 120, seen)[0]
 
     def query(self, expression):
         return query(self.ports["PROMETHEUS_PORT"], expression)

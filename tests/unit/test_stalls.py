@@ -1,10 +1,12 @@
 import threading
+from dataclasses import replace
 
 import pytest
 
 from dask_vitals.diagnosis import diagnose, stalls
 from dask_vitals.host import process
 from dask_vitals.model import Activity, Collection, Liveness, LiveState, Recording, Share, Stall, Status
+from dask_vitals.policy import Candidate, Clock, decide
 from tests.harness.waiting import wait_for
 from tests.unit.facts import RUN
 
@@ -37,6 +39,17 @@ CASES = {
 @pytest.mark.parametrize(("record", "cause", "severity"), CASES.values(), ids=CASES)
 def test_what_the_probe_wrote(record, cause, severity):
     assert [(found.cause, found.severity) for found in stalls.diagnose(RUN, record)] == [(cause, severity)]
+
+
+def test_a_busy_machine_is_not_blamed_before_the_work_is_known():
+    def sent(seconds):
+        so_far = replace(
+            stall(seconds, ("gc", seconds), cpu_seconds=seconds / 6, cpu_wait_seconds=seconds * 5 / 6), ongoing=True
+        )
+        [incident] = stalls.diagnose(RUN, so_far)
+        return [m.incident.cause for m in decide([Candidate(incident, 3.0)], clock=Clock(seconds)).messages]
+
+    assert [sent(4), sent(15), sent(20)] == [[], [], ["gc"]]
 
 
 SILENCES = {

@@ -50,13 +50,20 @@ _TITLES: dict[str, str] = {
     Place.UNKNOWN: "for an unknown reason",
 }
 
+
+def _patience(stall: Incident) -> float:
+    if stall.cause == Cause.NOT_RUNNING and stall.confirmed:
+        return CRITICAL_SECONDS  # It still runs, slowly, and its work may yet prove to be a stall by itself.
+    # A message that is being packed may yet turn out to be part of a spike.
+    return SEARCHING_SECONDS if stall.cause == Cause.UNKNOWN or stall.subject == SERIALISATION else 0.0
+
+
 DIAGNOSER = Diagnoser(
     Kind.STALL,
     alerts=(Alert("DaskSchedulerStalled", "The scheduler's event loop is frozen.", "stalls"),),
     sent="Every stall is serious. One in an import, or one that your own code may have caused in the scheduler's "
     "process, must last 30 s.",
-    # A message that is being packed may yet turn out to be part of a spike.
-    patience=lambda stall: SEARCHING_SECONDS if stall.cause == Cause.UNKNOWN or stall.subject == SERIALISATION else 0.0,
+    patience=_patience,
 )
 
 
