@@ -52,3 +52,19 @@ def test_relief_stands_down_on_free_threaded_python(free_threaded, monkeypatch, 
     relief._on_collection("stop", {"generation": 1})
     relief.on_beat(0.0)
     assert "free-threaded" in caplog.text
+
+
+@pytest.mark.parametrize("does_its_work", [False, True])
+def test_relief_freezes_only_after_a_collection_that_freed_the_young_garbage(does_its_work, monkeypatch):
+    """Python 3.14.1 to 3.14.4 call the callbacks around collections that they leave at once."""
+    from dask_vitals.probe.remedies.relief import Relief
+
+    monkeypatch.setattr(gc, "freeze", lambda: freezes.append(1))
+    scheduler, graphs, freezes = SimpleNamespace(tasks=range(10**6)), SimpleNamespace(building=0), []
+    relief = Relief(scheduler, SimpleNamespace(shared_process=False), graphs, None, None)
+    gc.disable()
+    relief._on_collection("start", {"generation": 1})
+    if does_its_work:
+        gc.collect(0)
+    relief._on_collection("stop", {"generation": 1})
+    assert len(freezes) == does_its_work

@@ -9,6 +9,8 @@ from __future__ import annotations
 
 import gc
 import sys
+import weakref
+from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
@@ -32,6 +34,13 @@ _OLDEST_SECONDS = 3600.0
 _REST_FACTOR = 10  # Thaws take a tenth of the time at most.
 
 
+class _DeadCycle:
+    """Young garbage, which shows whether a collection has done its work."""
+
+    def __init__(self) -> None:
+        self.itself = self
+
+
 class Relief(Signal):
     name, provides = "gc_relief", "or shortens collections"
 
@@ -45,6 +54,7 @@ class Relief(Signal):
         self._thaws = 0
         self._pause_seconds = self._longest_pause = 0.0
         self._said_so = False
+        self._cycle: Callable[[], object] = lambda: None
         self._free_threaded = is_free_threaded()
         self._leftovers = Leftovers()
 
@@ -60,13 +70,17 @@ class Relief(Signal):
         self.hook.on_removal(lambda: gc.callbacks.remove(callback))
 
     def _on_collection(self, phase: str, info: dict[str, int]) -> None:
-        if phase == "start" or self._ledger.shared_process or self._free_threaded:
+        if self._ledger.shared_process or self._free_threaded:
+            return
+        if phase == "start":
+            self._cycle = weakref.ref(_DeadCycle())
             return
         allocated = gc.get_threshold()[0]
         self._young += allocated
         self._during_submission = self._during_submission + allocated if self._graphs.building else 0
         large = self._during_submission >= _LARGE_OBJECTS or len(self._scheduler.tasks) >= _LARGE_TASKS
-        if large and (info["generation"] or self._during_submission):
+        # An incremental collector, as in Python 3.14.0 to 3.14.4, may stop before it has freed any young garbage.
+        if large and (info["generation"] or self._during_submission) and self._cycle() is None:
             self._freeze()
             if self._during_submission:
                 self._leftovers.notice()
