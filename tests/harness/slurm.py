@@ -44,7 +44,9 @@ class Slurm:
             "SlurmdParameters": "config_overrides",
             "ReturnToService": 2,
             "NodeName": f"{host} NodeAddr=127.0.0.1 CPUs=64 RealMemory=64000",
-            "PartitionName": "all Nodes=ALL Default=YES",
+            "PreemptType": "preempt/partition_prio",
+            "PreemptMode": "REQUEUE",
+            "PartitionName": "all Nodes=ALL Default=YES\nPartitionName=urgent Nodes=ALL PriorityTier=2",
         }
 
     def _daemon(self, *command):

@@ -106,6 +106,16 @@ def test_a_cancelled_job_is_named_and_not_called_a_walltime(slurm, cluster, stac
 
 
 @pytest.mark.platforms
+def test_a_job_that_is_preempted_and_requeued_is_explained(slurm, cluster, stack):
+    jobqueue(cluster, "requeued", "cluster.scale(1)\nheld = client.submit(abs, 1)\nwait(held)\ntime.sleep(2)")
+    job = max(slurm.jobs(), key=int)
+    slurm("sbatch", "--partition=urgent", "--cpus-per-task=64", "--mem=100M", "--output=/dev/null", "--wrap", "true")
+    message = stack.slack.wait_for("requeued", f"1 worker ended when SLURM job {job} went back to the queue")
+    assert "preemption" in message["text"]
+    slurm("scancel", job)
+
+
+@pytest.mark.platforms
 def test_a_memory_kill_is_measured_against_the_jobs_limit(slurm, cluster, stack):
     job = submit_scheduler(slurm, cluster, "--mem=500M")
     name = f"root-job-{job}"

@@ -22,6 +22,24 @@ def test_squeues_lines():
 
 
 @pytest.mark.parametrize(
+    ("queue", "restarts", "accounting", "ending"),
+    [
+        ("PENDING|BeginTime|900|10:00|1", 0, "", "requeued"),
+        ("COMPLETING|None|900|10:00|1", 0, "7|RUNNING", "requeued"),
+        ("RUNNING|None|900|10:00|1", 0, "7|REQUEUED\n7|RUNNING", "requeued"),
+        ("PENDING|BeginTime|900|10:00|1", 0, "7|PREEMPTED\n7|PENDING", "preempted"),
+        ("PENDING|BeginTime|900|10:00|2", 1, "7|PREEMPTED\n7|NODE_FAIL\n7|PENDING", "node_failure"),
+        ("PENDING|BeginTime|900|10:00|2", 1, "7|PREEMPTED\n7|RUNNING", "requeued"),
+        ("RUNNING|None|900|10:00|1", 1, "7|PREEMPTED\n7|RUNNING", "unknown"),
+        ("TIMEOUT|TimeLimit|900|10:00|1", 1, "7|PREEMPTED\n7|TIMEOUT", "walltime"),
+    ],
+)
+def test_a_requeue_is_of_the_run_that_the_worker_was_in(monkeypatch, queue, restarts, accounting, ending):
+    monkeypatch.setattr(slurm, "_run", lambda program, *_: f"7|{queue}|" if program == "squeue" else accounting)
+    assert slurm.endings({"7": restarts}) == {"7": ending}
+
+
+@pytest.mark.parametrize(
     ("left_seconds", "unfinished", "per_second", "watched", "warns"),
     [
         (300, 500, 1, 100, True),
@@ -79,6 +97,7 @@ def test_a_walltime_explains_a_death_unless_something_else_does(time, tasks, sig
         ("walltime", {"lost_work": False, "workers_after": 7}, "walltime info"),
         ("preempted", {}, "many_at_once warning"),
         ("node_failure", {"lost_work": False}, "many_at_once warning"),
+        ("requeued", {"lost_work": False}, "many_at_once warning"),
         ("memory", {}, "many_at_once warning"),
         ("unknown", {}, "many_at_once warning"),
         ("cancelled", {"lost_work": False, "workers_after": 0}, "many_at_once info"),

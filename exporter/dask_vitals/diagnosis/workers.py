@@ -35,6 +35,11 @@ _ENDINGS: dict[str, tuple[str, str]] = {
     ),
     Ending.PREEMPTED: ("gave way to a more urgent job", "Use a partition or a QOS that is not preempted."),
     Ending.NODE_FAILURE: ("lost a node", "Tell the cluster's administrators, and start the workers again."),
+    Ending.REQUEUED: (
+        "went back to the queue",
+        "SLURM requeues a job after a preemption or a node's failure, or when asked to; `sacct --duplicates -j JOB` "
+        "says which. The workers return when the job starts again.",
+    ),
     Ending.CANCELLED: ("had been cancelled", "`sacct` says who did that. `cluster.scale()` ends workers gracefully."),
 }
 

@@ -259,6 +259,7 @@ class Ending(Word):
     MEMORY = auto()
     PREEMPTED = auto()
     NODE_FAILURE = auto()
+    REQUEUED = auto()
     CANCELLED = auto()
     UNKNOWN = auto()
 

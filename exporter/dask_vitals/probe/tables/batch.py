@@ -20,7 +20,10 @@ _RARELY_SECONDS, _OFTEN_SECONDS = 900.0, 60.0  # An administrator can extend a j
 _MOST_KEPT = 5000
 _MOST_ASKED = 100
 # Every Python has this function, so workers need nothing installed.
-_QUESTION = {"function": pickle.dumps(os.path.expandvars), "args": pickle.dumps(("$SLURM_JOB_ID",))}
+_QUESTION = {
+    "function": pickle.dumps(os.path.expandvars),
+    "args": pickle.dumps(("$SLURM_JOB_ID $SLURM_RESTART_COUNT",)),
+}
 
 
 class BatchJobs(Signal):
@@ -33,6 +36,7 @@ class BatchJobs(Signal):
         self.endings: dict[str, str] = {}  # By job, once SLURM has been asked.
         self._scheduler, self._own = scheduler, run.labels.get("slurm_job", "")
         self._has_slurm = False
+        self._restarts: dict[str, int] = {}  # By job, when its latest worker started.
         self._newcomers: deque[str] = deque(maxlen=_MOST_KEPT)
         self._wanted: deque[str] = deque(maxlen=_MOST_KEPT)
         self._woken, self._stopped = threading.Event(), False
@@ -62,9 +66,10 @@ class BatchJobs(Signal):
                 self._newcomers.popleft()
 
     def _heard(self, address: str, answer: Any) -> None:
-        job = answer.get("result") if isinstance(answer, dict) else None
-        if isinstance(job, str) and job.isdecimal() and len(job) < 20:
+        job, _, restarts = str(answer.get("result") if isinstance(answer, dict) else "")[:40].partition(" ")
+        if job.isdecimal() and len(job) < 20:
             _keep(self.of_worker, address, job)
+            _keep(self._restarts, job, int(restarts) if restarts.isdecimal() else 0)
 
     def want_ending(self, job: str) -> None:
         self.endings.pop(job, None)
@@ -83,9 +88,8 @@ class BatchJobs(Signal):
                 is_near = own is None or 0 < self.walltime < time() + 2 * _RARELY_SECONDS
                 own_due = monotonic() + (_OFTEN_SECONDS if is_near else _RARELY_SECONDS)
             if jobs := {self._wanted.popleft() for _ in range(min(_MOST_ASKED, len(self._wanted)))}:
-                states = slurm.ask(jobs)
-                for job in jobs:
-                    _keep(self.endings, job, states[job].ending if job in states else Ending.UNKNOWN)
+                for job, ending in slurm.endings({job: self._restarts.get(job, 0) for job in jobs}).items():
+                    _keep(self.endings, job, ending)
             else:
                 self._woken.wait(_OFTEN_SECONDS)
 
@@ -94,7 +98,7 @@ class BatchJobs(Signal):
             status.values["walltime_timestamp_seconds"] = self.walltime
 
 
-def _keep(table: dict[str, str], key: str, value: str) -> None:
+def _keep(table: dict[str, Any], key: str, value: object) -> None:
     table[key] = value
     if len(table) > _MOST_KEPT:
         del table[next(iter(table))]
