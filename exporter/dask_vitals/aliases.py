@@ -45,6 +45,7 @@ MODULES = {
     "probe.symptoms.standstills": "probe.symptoms.stuck",
     "probe.tables.sharing": "probe.taps.sharing",
     "probe.tables.trails": "probe.tables.worker_memory",
+    "recording.files": "host.files",
 }
 
 # By today's module: the released name, and today's. One that has moved to another module is "module:name".

@@ -6,12 +6,13 @@ from types import SimpleNamespace
 
 import pytest
 
+from dask_vitals.host import files
 from dask_vitals.metrics import service
 from dask_vitals.metrics.collector import FleetCollector
 from dask_vitals.model import Status
 from dask_vitals.observe.fleet import Fleet
 from dask_vitals.observe.survey import survey
-from dask_vitals.recording import files, layout
+from dask_vitals.recording import layout
 from dask_vitals.settings import Settings
 from tests.harness.recordings import WrittenRun, metrics_of
 from tests.harness.waiting import wait_for

@@ -9,6 +9,7 @@ import os
 import threading
 import time
 
+from dask_vitals.host import files
 from dask_vitals.host.network import listen_problem
 from dask_vitals.metrics.exporter import Exporter
 from dask_vitals.metrics.outlets.announce import Announcer
@@ -17,7 +18,7 @@ from dask_vitals.metrics.outlets.outlet import Outlet
 from dask_vitals.model import VitalsError
 from dask_vitals.observe.fleet import Fleet
 from dask_vitals.observe.outbox import EXPIRY_SECONDS
-from dask_vitals.recording import files, folder
+from dask_vitals.recording import folder
 from dask_vitals.settings import Settings
 
 logger = logging.getLogger(__name__)

@@ -11,11 +11,12 @@ import threading
 from time import monotonic, sleep
 from typing import Any
 
+from dask_vitals.host import files
 from dask_vitals.host.network import listen_problem
 from dask_vitals.probe.core import internals
 from dask_vitals.probe.core.hooks import Hooks, logger
 from dask_vitals.probe.core.writer_thread import WriterThread
-from dask_vitals.recording import files, folder
+from dask_vitals.recording import folder
 from dask_vitals.settings import Settings
 from dask_vitals.text import printable
 

@@ -9,8 +9,9 @@ import sys
 import time
 from pathlib import Path
 
+from dask_vitals.host import files
 from dask_vitals.model import DeathRecord, VitalsError, identity
-from dask_vitals.recording import codec, files, layout
+from dask_vitals.recording import codec, layout
 
 EXPORTER_LOCK = "exporter.lock"
 EXPORTER_LOG = "exporter.log"

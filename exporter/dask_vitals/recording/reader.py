@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
+from dask_vitals.host import files
 from dask_vitals.model import (
     Collection,
     Episode,
@@ -23,7 +24,7 @@ from dask_vitals.model import (
     TimelinePoint,
     VitalsError,
 )
-from dask_vitals.recording import codec, files, layout
+from dask_vitals.recording import codec, layout
 from dask_vitals.recording.layout import Track
 
 Record = TypeVar("Record")

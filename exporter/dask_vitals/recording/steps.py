@@ -9,8 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 from time import time
 
+from dask_vitals.host import files
 from dask_vitals.model import DeathRecord, KiB, Run, VitalsError
-from dask_vitals.recording import files, folder, layout
+from dask_vitals.recording import folder, layout
 from dask_vitals.recording.reader import Reader
 from dask_vitals.recording.writer import Writer, path_for
 

@@ -10,8 +10,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from dask_vitals.host import files
 from dask_vitals.model import Run
-from dask_vitals.recording import codec, files, folder, layout
+from dask_vitals.recording import codec, folder, layout
 from dask_vitals.recording.layout import Track
 
 

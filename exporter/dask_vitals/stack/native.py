@@ -14,12 +14,12 @@ from pathlib import Path
 from dotenv import dotenv_values
 
 from dask_vitals.assets import asset
+from dask_vitals.host import files
 from dask_vitals.host.network import free_port, listen_problem
 from dask_vitals.metrics.exporter import Exporter
 from dask_vitals.model import VitalsError
 from dask_vitals.observe.digests import Digests
 from dask_vitals.observe.fleet import Fleet
-from dask_vitals.recording import files
 from dask_vitals.settings import Settings
 from dask_vitals.stack import alertmanager, pushes
 from dask_vitals.stack.environment import DEFAULT_PORTS, Environment
