@@ -76,6 +76,8 @@ services:
       VITALS_TARGETS: ${VITALS_TARGETS:-}
       VITALS_TOKEN: ${VITALS_TOKEN:-}
       VITALS_PUSH_TOKEN: ${VITALS_PUSH_TOKEN:-}
+      VITALS_PUSH_TLS_CERT: ${VITALS_PUSH_TLS_CERT:-}
+      VITALS_PUSH_TLS_KEY: ${VITALS_PUSH_TLS_KEY:-}
     ports:
       - ${VITALS_BIND:-127.0.0.1}:${VITALS_DOCS_PORT:-9787}:9787
       - ${VITALS_BIND:-127.0.0.1}:${VITALS_INBOX_PORT:-9788}:9788
@@ -96,6 +98,7 @@ services:
   prometheus:
     <<: *service
     image: ${PROMETHEUS_IMAGE:-prom/prometheus:v3.14.0}
+    entrypoint: [/bin/sh, -c, 'exec /bin/prometheus ${VITALS_PUSH_TOKEN:+--web.enable-remote-write-receiver} "$$@"', --]
     command:
       - --config.file=/config/alerts/prometheus.yml
       - --storage.tsdb.path=/prometheus

@@ -27,7 +27,7 @@ scrape_configs:
       - files: [site/exporters-tls.json]
         refresh_interval: 10s
 
-  # What exporters have pushed, under their own names. It has a target only if VITALS_PUSH_TOKEN is set.
+  # What older exporters have pushed, under their own names. It has a target only if VITALS_PUSH_TOKEN is set.
   - job_name: dask-vitals-push
     metrics_path: /pushed
     honor_labels: true

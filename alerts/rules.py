@@ -218,7 +218,7 @@ MONITORING_RULES: list[Rule] = [
 ]
 
 GROUPS = [
-    {"name": "dask-vitals", "rules": incident_rules()},
+    {"name": "dask-vitals", "interval": "2s", "rules": incident_rules()},
     {"name": "dask-vitals-cluster", "interval": "5s", "rules": [*SCHEDULER_RULES, *CLUSTER_RULES]},
     {"name": "dask-vitals-monitoring", "interval": "30s", "rules": MONITORING_RULES},
 ]

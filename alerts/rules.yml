@@ -1,6 +1,7 @@
 # Generated from alerts/rules.py by `make generate`.
 groups:
 - name: dask-vitals
+  interval: 2s
   rules:
   - alert: DaskSchedulerDied
     expr: |-

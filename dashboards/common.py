@@ -36,15 +36,20 @@ def now(name: str, by: str = "") -> str:
 
 def peak(name: str, by: str = "", matcher: str = "") -> str:
     """The highest value in each step, so that a short spike survives a long range."""
-    return f"max by ({by}) (max_over_time({series(name, matcher)}[$__interval]) or {series(name, matcher)})"
+    return f"max by ({by}) {highest(series(name, matcher), '$__interval')}"
+
+
+def per_second(selector: str, function: str = "rate") -> str:
+    """Pushed samples can be so far apart that the window holds only one. Then the last two give the rate."""
+    return f"({function}({selector}[$__rate_interval]) or (irate({selector}[9m]) and {selector}))"
+
+
+def highest(selector: str, window: str) -> str:
+    return f"(max_over_time({selector}[{window}]) or {selector})"
 
 
 def rate(name: str, by: str = "") -> str:
-    return f"max by ({by}) (rate({series(name)}[$__rate_interval]))"
-
-
-def increase(name: str, by: str = "") -> str:
-    return f"max by ({by}) (increase({series(name)}[$__rate_interval]))"
+    return f"max by ({by}) {per_second(series(name))}"
 
 
 def added(name: str, by: str) -> str:
@@ -95,7 +100,7 @@ def cluster_dashboard(name: str, title: str, rows: Sequence[Row]) -> Json:
     described = (
         f"max by (incident, cause, headline) (max_over_time({series('last_incident_description')}[$__rate_interval]))"
     )
-    before = f"max_over_time({series('last_incident_description')}[1m] offset $__interval)"
+    before = f"max_over_time({series('last_incident_description')}[5m] offset $__interval)"
     marks = {
         "name": "Incidents",
         "datasource": DATASOURCE,

@@ -53,8 +53,8 @@ def build() -> Json:
     memory = grafana.chart(
         About("Peak memory, of each limit", "Bad: above 85%.", "percentunit"),
         Query(
-            f"{_each(f'max_over_time({PREFIX}memory_peak_bytes[$__rate_interval])')} / "
-            f"{_each(f'max_over_time({PREFIX}memory_limit_bytes[$__rate_interval])')}",
+            f"{_each(c.highest(f'{PREFIX}memory_peak_bytes', '$__rate_interval'))} / "
+            f"{_each(c.highest(f'{PREFIX}memory_limit_bytes', '$__rate_interval'))}",
             "{{dask_cluster}}",
         ),
         fill=0,

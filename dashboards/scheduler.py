@@ -27,7 +27,7 @@ _DESCRIPTION = series("last_incident_description")
 def _numbered(number: int, phase: str) -> str:
     """Its number while it is under way, or took a noticeable part of the time between two scrapes."""
     only = f'phase="{phase}"'
-    between = f"max by (phase) (irate({series('phase_seconds_total', only)}[$__rate_interval]))"
+    between = f"max by (phase) {c.per_second(series('phase_seconds_total', only), 'irate')}"
     return f"({peak('phase_active', 'phase', only)} > 0 or {between} > 0.1) * 0 + {number}"
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dashboards import common as c
-from dashboards.common import increase, peak, rate
+from dashboards.common import peak, rate
 from dashboards.grafana import About, Json, Query, Row, chart, colours, override, plain_line
 from dask_vitals.model import PHASE_COLOURS
 
@@ -32,8 +32,8 @@ def build() -> Json:
     pauses = chart(
         About("Mean GC pause by generation", "Generation 2 visits every object. Bad: above a second.", "s"),
         Query(
-            f"{increase('gc_pause_seconds_sum', 'generation')} / "
-            f"clamp_min({increase('gc_pause_seconds_count', 'generation')}, 1)",
+            f"{rate('gc_pause_seconds_sum', 'generation')} / "
+            f"clamp_min({rate('gc_pause_seconds_count', 'generation')}, 1e-9)",
             "generation {{generation}}",
         ),
         styles=_GENERATIONS,

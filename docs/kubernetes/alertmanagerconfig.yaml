@@ -67,8 +67,11 @@ spec:
         {{- end -}}
         {{ define "vitals.escape" }}{{ . | reReplaceAll "&" "&amp;" | reReplaceAll "<" "&lt;" | reReplaceAll ">" "&gt;" }}{{ end -}}
         {{ define "vitals.owner" -}}
-        {{ range $number, $label := (.CommonLabels.Remove (stringSlice "alertname" "dask_cluster" "run" "incident" "kind" "cause" "severity" "hook" "instance" "prometheus")).SortedPairs -}}
-        {{ if $number }}, {{ else }}{{ "\n" }}Owner: {{ end }}{{ $label.Name | reReplaceAll "_" " " }} `{{ template "vitals.escape" $label.Value }}`
+        {{ $first := true -}}
+        {{ range (.CommonLabels.Remove (stringSlice "alertname" "dask_cluster" "run" "incident" "kind" "cause" "severity" "hook" "instance")).SortedPairs -}}
+        {{ if not (match "^(alertgroup|exported_.*|prometheus|(.*_)?replica|tenant_id|__.*|vm_.*_id)$" .Name) -}}
+        {{ if $first }}{{ $first = false }}{{ "\n" }}Owner: {{ else }}, {{ end }}{{ .Name | reReplaceAll "_" " " }} `{{ template "vitals.escape" .Value }}`
+        {{- end }}
         {{- end }}
         {{- end -}}
         {{ template "vitals.text" . }}

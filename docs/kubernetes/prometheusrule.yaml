@@ -6,6 +6,7 @@ metadata:
 spec:
   groups:
   - name: dask-vitals
+    interval: 2s
     rules:
     - alert: DaskSchedulerDied
       expr: |-

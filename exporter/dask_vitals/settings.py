@@ -7,6 +7,7 @@ import difflib
 import getpass
 import math
 import os
+import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -21,6 +22,8 @@ from dask_vitals.model import MOST_LABELS, REPEAT_WINDOW_SECONDS, STUCK_SECONDS,
 from dask_vitals.text import printable, without_login
 
 FOLDER_PREFIX = "dask-vitals-"
+PUSH_SECONDS = 5.0
+_LONGEST_PUSH_SECONDS = 240.0  # Prometheus takes a series for gone after 5 minutes.
 
 
 def default_directory() -> Path:
@@ -66,12 +69,15 @@ class Settings:
     exit_wait: float | None = None
     watch_workers: bool = True
     digest: float = 0.0
+    push_headers: dict[str, str] = field(default_factory=dict, hash=False, repr=False)
+    push_interval: float = PUSH_SECONDS
 
     @property
     def outlets(self) -> tuple[object, ...]:
         """Where the exporter sends things, besides answering scrapes."""
-        token_file = self.push_url and self.push_token_file
-        return tuple(outlet for outlet in (self.push_url, token_file, self.archive, self.announce) if outlet)
+        interval = self.push_interval != PUSH_SECONDS and self.push_interval
+        push = (self.push_url, self.push_token_file, *sorted(self.push_headers.items()), interval) * bool(self.push_url)
+        return tuple(outlet for outlet in (*push, self.archive, self.announce) if outlet)
 
     def for_exporter(self) -> dict[str, str]:
         """As environment variables, since a setting may have been made in this process alone."""
@@ -82,6 +88,8 @@ class Settings:
             "tls.key": self.tls_key,
             "push.url": self.push_url,
             "push.token-file": self.push_token_file,
+            "push.headers": self.push_headers or None,
+            "push.interval": self.push_interval if self.push_url else None,
             "archive": self.archive,
             "announce": self.announce,
         }
@@ -167,6 +175,21 @@ def _web_address(value: Any) -> str:
     return url
 
 
+def _headers(value: Any) -> dict[str, str]:
+    """The name of an environment variable has underscores where a header's has hyphens."""
+    pairs = value.items() if isinstance(value, Mapping) else [value.split(":", 1)]
+    headers = {_word(name).replace("_", "-").lower(): _word(text) for name, text in pairs if text is not None}
+    if not all(re.fullmatch(r"[a-z0-9.-]+", name) and re.fullmatch(r"[ -~]+", text) for name, text in headers.items()):
+        raise ValueError(value)
+    return headers
+
+
+def _push_interval(value: Any) -> float:
+    if not 1 <= (seconds := _time(value)) <= _LONGEST_PUSH_SECONDS:
+        raise ValueError(value)
+    return seconds
+
+
 def _storage(value: Any) -> str:
     return url if "://" in (url := _word(value)) else str(_path(url))
 
@@ -203,6 +226,8 @@ PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "tls.key": (_path, "the path of a PEM key"),
     "push.url": (_web_address, "a URL such as http://monitor.example.org:9789/api/v1/write"),
     "push.token-file": (_path, "the path of a file that holds the token"),
+    "push.headers": (_headers, "names and values in plain ASCII, such as X-Scope-OrgID: climate"),
+    "push.interval": (_push_interval, "a time from 1s to 4m"),
     "archive": (_storage, "a URL such as s3://bucket/recordings, or the path of a folder"),
     "announce": (_path, "the path of the stack's targets folder"),
     "exit-wait": (_or_off_as_zero(_time), "a time such as 10s, or off"),
@@ -258,7 +283,8 @@ def load() -> tuple[Settings, list[Problem]]:
         try:
             parsed[name.replace("-", "_").replace(".", "_")] = parse(value)
         except (ValueError, TypeError, KeyError, IndexError, AttributeError, OverflowError, RuntimeError):
-            wrong = f"vitals.{name} ({variable_for(name)}) is {printable(without_login(repr(value)))}."
+            shown = "not valid" if name == "push.headers" else printable(without_login(repr(value)))  # A key, perhaps.
+            wrong = f"vitals.{name} ({variable_for(name)}) is {shown}."
             problems.append(Problem(wrong, f"Set it to {expected}."))
     for right in map(variable_for, PARSERS):
         if (slip := right.replace("__", "_")) in os.environ:

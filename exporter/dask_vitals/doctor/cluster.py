@@ -15,7 +15,7 @@ from dask_vitals.doctor.findings import CheckResult
 from dask_vitals.model import GiB, Run, Status, StuckEpisode
 from dask_vitals.probe import remote
 from dask_vitals.recording import codec
-from dask_vitals.text import count, size
+from dask_vitals.text import count, printable, size
 
 _MANY_THREADS = 16
 _LITTLE_PER_THREAD = GiB
@@ -56,6 +56,8 @@ def check_probe(facts: ClusterFacts, address: str) -> Iterator[CheckResult]:
     if errors := facts.probe.get("write_errors"):
         text = f"{count(errors, 'write')} to the recording failed, so incidents may be missing."
         yield CheckResult("fault", text, "Free some space on its disk, or set vitals.directory to another folder.")
+    if problem := facts.probe.get("delivery_problem"):
+        yield CheckResult("fault", "The exporter cannot deliver.", printable(problem, 1000))
     if facts.probe.get("disk_hangs"):
         text = "The recording's disk does not answer. The scheduler is not held up, but nothing is reported meanwhile."
         yield CheckResult("fault", text, "Mend that file system, or set vitals.directory to a local disk.")

@@ -45,6 +45,10 @@ def _is_of(labels: dict[str, str], probe: dict[str, Any]) -> bool:
 
 
 def check_scraping(environment: Environment, host: str, probe: dict[str, Any] | None) -> Iterator[CheckResult]:
+    if probe and probe.get("pushes") and probe["served"]:  # Its receiver need not be on this machine.
+        if not probe.get("delivery_problem"):
+            yield CheckResult("ok", "The exporter pushes, and reports no problem.")
+        return
     prometheus = environment.local_url("PROMETHEUS_PORT")
     clusters = _query(prometheus, "dask_vitals_run_up == 1 or on (instance) dask_vitals_scheduler_up == 1")
     scraped = bool(probe and any(_is_of(row["metric"], probe) for row in clusters or ()))

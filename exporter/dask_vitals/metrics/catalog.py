@@ -13,6 +13,12 @@ MESSAGE_LABELS = ("incident", "run", "kind", "cause", "severity")
 TEXT_LABELS = ("client", "headline", "evidence", "advice")
 # These also carry the labels of the scheduler's owner, which the rules pass on to every alert.
 WITH_OWNER = ("scheduler_info", "run_up", "incident_message", "probe_hook_active")
+# The rules need these fresh, so they are pushed often whatever vitals.push.interval is.
+FOR_ALERTS = (
+    *("run_up", "scheduler_up", "incident_message", "memory_resident_bytes", "open_fds", "tasks", "gc_seconds_total"),
+    *("event_loop_cpu_seconds_total", "workers", "workers_requested", "workers_paused", "worker_spilled_bytes_total"),
+    "recording_errors_total",
+)
 JOB_LABELS = ("job_id", "client", "site", "state", "tasks", "operation", "findings", "advice")
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ssl
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Any
 from dask_vitals.host.network import listen_problem
 from dask_vitals.metrics import exposition, manual
 from dask_vitals.metrics.collector import FleetCollector
-from dask_vitals.metrics.web import App, WebServer, has_token, is_prometheus, reply
+from dask_vitals.metrics.web import App, WebServer, has_token, is_prometheus, reply, tls_context
 from dask_vitals.model import VitalsError
 from dask_vitals.observe.fleet import Fleet
 from dask_vitals.settings import Settings
@@ -31,22 +30,6 @@ def read_token(path: Path | None, setting: str = "vitals.token-file") -> str | N
     return token
 
 
-def _tls_context(settings: Settings) -> ssl.SSLContext | None:
-    if settings.tls_cert is None and settings.tls_key is None:
-        return None
-    if settings.tls_cert is None:
-        raise VitalsError("vitals.tls.key is set without vitals.tls.cert. Set both.")
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    try:
-        context.load_cert_chain(settings.tls_cert, settings.tls_key, password="")
-    except OSError as error:
-        raise VitalsError(
-            f"Cannot load vitals.tls.cert ({settings.tls_cert}) and vitals.tls.key: {error}. "
-            "Point them at a PEM certificate and its unencrypted key."
-        ) from None
-    return context
-
-
 class Exporter:
     def __init__(self, fleet: Fleet, host: str, port: int, settings: Settings) -> None:
         self.fleet = fleet
@@ -56,7 +39,7 @@ class Exporter:
         self.collector = FleetCollector(fleet)
         self.more_routes: dict[str, App] = {}
         self._metrics = exposition.application(self.collector)
-        tls = _tls_context(settings)
+        tls = tls_context(settings.tls_cert, settings.tls_key, "vitals.tls.cert", "vitals.tls.key")
         self.refresh()  # So that the very first scrape is complete.
         try:
             self._server = WebServer(host, port, self._route, tls)

@@ -17,7 +17,7 @@ Value = float | None  # None marks a series as stale.
 HEADERS = {
     "Content-Encoding": "snappy",
     "Content-Type": "application/x-protobuf",
-    "User-Agent": "dask-vitals",
+    "User-Agent": "dask-vitals/2",  # Since then, samples bear the receiver's time.
     "X-Prometheus-Remote-Write-Version": "0.1.0",
 }
 MOST_BYTES = 16 * MiB  # Of a request, compressed or not.
@@ -59,6 +59,14 @@ def encode(samples: Iterable[tuple[Series, Value]], milliseconds: int) -> bytes:
             series.labels.add(name=name, value=text)
         bits = _STALE_BITS if value is None else _BITS.unpack(_DOUBLE.pack(value))[0]
         series.samples.add(bits=bits, timestamp=milliseconds)
+    return bytes(cramjam.snappy.compress_raw(request.SerializeToString()))
+
+
+def with_time(body: bytes, milliseconds: int) -> bytes:
+    """A body that ``encode`` made, with another time on its samples."""
+    request = _WriteRequest.FromString(bytes(cramjam.snappy.decompress_raw(body)))
+    for series in request.timeseries:
+        series.samples[0].timestamp = milliseconds
     return bytes(cramjam.snappy.compress_raw(request.SerializeToString()))
 
 

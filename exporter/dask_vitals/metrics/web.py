@@ -8,10 +8,13 @@ import socket
 import ssl
 import threading
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 from wsgiref.simple_server import WSGIRequestHandler
 
 from prometheus_client.exposition import ThreadingWSGIServer
+
+from dask_vitals.model import VitalsError
 
 App = Callable[[dict[str, Any], Any], Iterable[bytes]]
 _MOST_CONNECTIONS = 128
@@ -63,6 +66,24 @@ class WebServer(ThreadingWSGIServer):
     def stop(self) -> None:
         self.shutdown()
         self.server_close()
+
+
+def tls_context(
+    cert: Path | str | None, key: Path | str | None, cert_setting: str, key_setting: str
+) -> ssl.SSLContext | None:
+    if not cert and not key:
+        return None
+    if not cert:
+        raise VitalsError(f"{key_setting} is set without {cert_setting}. Set both.")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    try:
+        context.load_cert_chain(cert, key or None, password="")
+    except OSError as error:
+        raise VitalsError(
+            f"Cannot load {cert_setting} ({cert}) and {key_setting}: {error}. "
+            "Point them at a PEM certificate and its unencrypted key."
+        ) from None
+    return context
 
 
 def is_prometheus(environ: dict[str, Any]) -> bool:

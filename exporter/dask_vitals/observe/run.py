@@ -131,7 +131,7 @@ class ObservedRun:
         if self.recording.closed:
             return Liveness(alive=False)
         if self.is_snapshot:
-            return Liveness(alive=True)
+            return Liveness(alive=self._known_witness() is None)
         moment, silent = self.recording.moment, self._silence >= SILENT_SECONDS
         if self.run.mirrored:
             self.rss = moment.rss if moment else 0

@@ -83,6 +83,8 @@ def survey(
     for file in progress(files):
         if url:
             _read_remote(url, file, read, findings)
+        elif file.name.endswith(archive.PACKED):
+            _read_remote(str(file.parent), file.as_posix(), read, findings)
         else:
             read(file)
     return findings
@@ -90,7 +92,13 @@ def survey(
 
 def _listing(path: Path) -> list[Path]:
     try:
-        return folder.recordings(path) if path.is_dir() else [path]
+        if not path.is_dir():
+            return [path]
+        unpacked = folder.recordings(path)
+        return [
+            *unpacked,
+            *sorted(file for file in path.glob(f"*{archive.PACKED}") if file.with_suffix("") not in unpacked),
+        ]
     except OSError as error:
         raise VitalsError(f"Cannot list {path}: {error.strerror}. Run as the scheduler's user.") from None
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import threading
 from collections.abc import Callable
 from time import monotonic
 from typing import Any
@@ -12,6 +11,7 @@ import psutil
 
 from dask_vitals.model import Status, VitalsError
 from dask_vitals.probe import lifecycle
+from dask_vitals.probe.core.threads import off_the_loop
 from dask_vitals.probe.remedies.guard import Guard
 from dask_vitals.probe.spawn import dashboard_host, sent_archive
 from dask_vitals.probe.symptoms.stuck import StuckDetector
@@ -52,6 +52,7 @@ def _description(scheduler: Any, probe: lifecycle.Probe, served: bool | None) ->
         "ignored_settings": [str(problem) for problem in probe.ignored_settings],
         "setting_fixes": {problem.wrong: problem.fix for problem in probe.ignored_settings},
         "served": bool(served),
+        "pushes": probe.settings.push_url is not None,
         "exporter_host": probe.settings.host or dashboard_host(scheduler),
         "exporter_port": probe.settings.port,
         "exporter_tls": probe.settings.tls_cert is not None,
@@ -62,10 +63,13 @@ async def describe(dask_scheduler: Any) -> dict[str, Any] | None:
     probe = lifecycle.probe_of(dask_scheduler)
     if probe is None:
         return None
-    directory, lock, served = probe.settings.directory, folder.lock_for(probe.settings.outlets), list[bool]()
-    threading.Thread(target=lambda: served.append(folder.is_served(directory, lock)), daemon=True).start()
-    await _soon(lambda: served)
-    return _description(dask_scheduler, probe, served[0] if served else None)
+    directory, lock = probe.settings.directory, folder.lock_for(probe.settings.outlets)
+    looking = off_the_loop(lambda: (folder.is_served(directory, lock), folder.read_problem(directory, lock)))
+    try:
+        served, problem = await asyncio.wait_for(looking, _DISK_SECONDS)
+    except asyncio.TimeoutError:
+        return _description(dask_scheduler, probe, None)
+    return _description(dask_scheduler, probe, served) | {"delivery_problem": problem if served else ""}
 
 
 async def attach(dask_scheduler: Any, cluster: str | None = None) -> dict[str, Any] | str | None:

@@ -79,11 +79,9 @@ class Spawner:
 
     def _repeat_problem(self, now: float) -> None:
         """No one reads the log of an exporter that started by itself."""
-        if self._settings.outlets and now >= self._next_problem:
-            with contextlib.suppress(OSError, ValueError):
-                if problem := folder.problem_path(self._settings.directory, self._lock).read_text(encoding="utf-8"):
-                    self._next_problem = now + _REMINDER_SECONDS
-                    logger.warning("dask-vitals: %s", printable(problem, 1000))
+        if now >= self._next_problem and (problem := folder.read_problem(self._settings.directory, self._lock)):
+            self._next_problem = now + _REMINDER_SECONDS
+            logger.warning("dask-vitals: %s", printable(problem, 1000))
 
     def _start(self) -> None:
         settings = self._settings

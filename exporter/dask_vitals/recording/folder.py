@@ -85,6 +85,13 @@ def problem_path(directory: Path, lock: str) -> Path:
     return (directory / lock).with_suffix(".problem")
 
 
+def read_problem(directory: Path, lock: str) -> str:
+    try:
+        return problem_path(directory, lock).read_text(encoding="utf-8", errors="replace")
+    except OSError:
+        return ""
+
+
 def running_path(recording: Path) -> Path:
     """Marks a copy that was made while its scheduler ran."""
     return recording.with_suffix(".running")

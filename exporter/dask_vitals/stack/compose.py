@@ -60,7 +60,7 @@ def run(stop: threading.Event) -> None:
         ExitStack() as cleanup,
     ):
         if relay:
-            pushes.accept(environment, exporter, "0.0.0.0", pushes.PORT, cleanup)
+            pushes.accept(environment, exporter, "0.0.0.0", pushes.PORT, cleanup, "prometheus:9090")
         logger.info("Watching this host's schedulers, and %d remote exporters from VITALS_TARGETS.", len(remote))
         while not stop.wait(exporter.refresh()):
             site.refresh(attached.exporters())

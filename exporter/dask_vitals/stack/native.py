@@ -126,7 +126,7 @@ class NativeStack:
                 environment.get("VITALS_PUSH_BIND", "127.0.0.1"),
                 environment.port("VITALS_PUSH_PORT", pushes.PORT),
             )
-            pushes.accept(environment, self._exporter, host, port, self._cleanup)
+            pushes.accept(environment, self._exporter, host, port, self._cleanup, self._address("PROMETHEUS_PORT"))
         self._cleanup.callback(Inbox(self._bind, environment.port("VITALS_INBOX_PORT"), on_message).close)
         self._cleanup.callback(self.processes.close)
         self.start_alertmanager()
@@ -185,6 +185,7 @@ class NativeStack:
             f"--storage.tsdb.retention.time={get('PROMETHEUS_RETENTION_TIME', '15d')}",
             f"--storage.tsdb.retention.size={get('PROMETHEUS_RETENTION_SIZE', '2GB')}",
             "--rules.alert.resend-delay=30s",
+            *["--web.enable-remote-write-receiver"] * pushes.are_accepted(self.environment),
             f"--web.listen-address={self._bind}:{self.environment.port('PROMETHEUS_PORT')}",
         ]
         certificates = f"{os.environ.get('SSL_CERT_DIR', '/etc/ssl/certs')}:{config / 'site' / 'certs'}"

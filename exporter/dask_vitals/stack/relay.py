@@ -1,14 +1,17 @@
-"""Takes pushes that bear the token, and offers their series for Prometheus to scrape.
+"""Takes pushes that bear the token, and hands them to Prometheus, whose own receiver would ask for none.
 
-Prometheus's own receiver would ask for no token, and would share its port with every query.
+Older exporters put their own time on samples. Theirs are offered for a scrape instead, which gives them ours.
 """
 
 from __future__ import annotations
 
+import http.client
 import re
+import ssl
 import threading
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +29,8 @@ PATH = "/api/v1/write"
 MOST_SERIES = 200_000
 SILENT_SECONDS = 20.0  # After this a sender counts as gone, like an exporter that does not answer.
 _LEAST_SCRAPES = 2  # Of each value, since one scrape may fail after we have answered it.
+_OLDER_SENDER = "dask-vitals"
+_FORWARDED = ("Content-Type", "Content-Encoding", "X-Prometheus-Remote-Write-Version")
 _NAME = re.compile(r"[a-zA-Z_][a-zA-Z0-9_]*")
 
 
@@ -40,15 +45,16 @@ class _Held:
 
 
 class Relay(Collector):
-    def __init__(self, token: str) -> None:
-        self._token = token
+    def __init__(self, token: str, prometheus: str | None = None) -> None:
+        """``prometheus`` is its host and port."""
+        self._token, self._prometheus = token, prometheus
         self._held: dict[Series, _Held] = {}
         self._lock = threading.Lock()
         self._metrics = exposition.application(self)
 
-    def listen(self, host: str, port: int) -> WebServer:
+    def listen(self, host: str, port: int, tls: ssl.SSLContext | None = None) -> WebServer:
         try:
-            return WebServer(host, port, self._receive)
+            return WebServer(host, port, self._receive, tls)
         except (OSError, UnicodeError) as error:
             problem = listen_problem(host, port, "VITALS_PUSH_PORT", "VITALS_PUSH_BIND")
             raise VitalsError(problem or f"Cannot listen on port {port}: {error}. Set VITALS_PUSH_PORT.") from None
@@ -64,6 +70,8 @@ class Relay(Collector):
         body = environ["wsgi.input"].read(int(length)) if environ["REQUEST_METHOD"] == "POST" else None
         if body is None or environ["PATH_INFO"] != PATH:
             return reply(start, "404 Not Found", f"Only POST {PATH} is served.\n")
+        if self._prometheus and environ.get("HTTP_USER_AGENT") != _OLDER_SENDER:
+            return reply(start, *_forward(self._prometheus, environ, body))
         try:
             fitted = self.put(list(remote_write.decode(body)), time.monotonic())
         except ValueError as error:
@@ -108,6 +116,18 @@ class Relay(Collector):
                 family = families.get(held.name) or families.setdefault(held.name, Metric(held.name, "", "unknown"))
                 family.samples.append(Sample(held.name, held.labels, held.value))
         yield from families.values()
+
+
+def _forward(prometheus: str, environ: dict[str, Any], body: bytes) -> tuple[str, bytes]:
+    sent = environ | {"HTTP_CONTENT_TYPE": environ.get("CONTENT_TYPE", "")}
+    headers = {name: value for name in _FORWARDED if (value := sent.get(f"HTTP_{name.upper().replace('-', '_')}"))}
+    try:
+        with closing(http.client.HTTPConnection(prometheus, timeout=8)) as connection:
+            connection.request("POST", PATH, body, headers)
+            answer = connection.getresponse()
+            return f"{answer.status} {answer.reason}", answer.read(4096)
+    except (OSError, http.client.HTTPException):
+        return "503 Service Unavailable", b"The stack's Prometheus does not answer.\n"
 
 
 def _is_ours(labels: dict[str, str]) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
+import re
 import threading
 import time
 
@@ -38,8 +39,9 @@ class Outlet(threading.Thread):
         self._woken.set()
 
     def complain(self, problem: str) -> None:
-        if problem != self.problem:
-            logger.warning("%s", printable(problem, 500))
+        # A receiver's reason often quotes a time, which is new in each answer.
+        if re.sub(r"\d{4,}", "", problem) != re.sub(r"\d{4,}", "", self.problem or ""):
+            logger.warning("%s", printable(problem, 1000))
         self.problem = problem
 
     def finish(self, read_at: float) -> None:
