@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo unit test platforms troubles inside lint generate bench
+.PHONY: demo unit test systems platforms troubles inside lint generate bench
 
 demo: $(VENV)/.product
 	@$(BIN)/dask-vitals demo
@@ -12,6 +12,11 @@ unit: $(VENV)/.dev
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n 6 --dist loadfile --no-loadscope-reorder $(ARGS)
+
+systems: $(VENV)/.dev
+	for system in macos windows; do \
+		VITALS_TEST_SYSTEM=$$system PYTHONPATH=tests/simulated $(BIN)/pytest -q tests/unit $(ARGS) || exit; \
+	done
 
 platforms: $(VENV)/.dev
 	$(BIN)/pytest -n 3 --dist loadfile -m platforms $(ARGS)

@@ -30,6 +30,7 @@ _SLOW_FILES = (
     "packaging",
     "stack",
     "push",
+    "receivers",
     "workers",
     "stalls",
     "leaks",
@@ -48,6 +49,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("costly") and not os.environ.get("VITALS_NO_SKIPS"):
             item.add_marker(pytest.mark.skip("it is costly, and is left to .ci/run"))
+        if item.get_closest_marker("posix") and os.environ.get("VITALS_TEST_SYSTEM") == "windows":
+            item.add_marker(pytest.mark.skip("Windows has no owners and modes of this kind"))
     if seed := os.environ.get("VITALS_TEST_SHUFFLE"):
         random.Random(seed).shuffle(items)
     ranks = {f"test_{name}": rank for rank, name in enumerate(_SLOW_FILES)}

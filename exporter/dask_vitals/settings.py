@@ -18,6 +18,7 @@ from urllib.parse import urlsplit
 import dask.config
 from dask.utils import parse_bytes, parse_timedelta
 
+from dask_vitals.host.owner import user_id
 from dask_vitals.model import MOST_LABELS, REPEAT_WINDOW_SECONDS, STUCK_SECONDS, MiB, Problem, is_free_label
 from dask_vitals.text import printable, without_login
 
@@ -32,7 +33,7 @@ def default_directory() -> Path:
     if not os.access(parent, os.W_OK):
         with contextlib.suppress(OSError):  # A read-only container has no temporary folder at all.
             parent = tempfile.gettempdir()
-    return Path(parent, f"{FOLDER_PREFIX}{os.getuid() if hasattr(os, 'getuid') else getpass.getuser()}")
+    return Path(parent, f"{FOLDER_PREFIX}{getpass.getuser() if user_id() is None else user_id()}")
 
 
 @dataclass(frozen=True)

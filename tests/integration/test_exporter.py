@@ -14,6 +14,7 @@ import pytest
 from dask_vitals.metrics.catalog import CATALOG, PREFIX
 from tests.harness.metrics import Scrape, direct, fetch
 from tests.harness.ports import free_port
+from tests.harness.stores import make_certificate
 from tests.harness.waiting import need, wait_for
 
 
@@ -82,11 +83,7 @@ def test_one_exporter_serves_several_schedulers_even_under_one_name(make_cluster
 
 
 def test_tls_and_a_token(make_cluster, tmp_path):
-    cert, key, token = tmp_path / "cert.pem", tmp_path / "key.pem", tmp_path / "token"
-    make = [need("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"]
-    subprocess.run(
-        [*make, "-addext", "subjectAltName=IP:127.0.0.1", "-out", cert, "-keyout", key], check=True, capture_output=True
-    )
+    (cert, key), token = make_certificate(tmp_path), tmp_path / "token"
     token.write_text("open sesame\r\n")
     cluster = make_cluster(tls__cert=cert, tls__key=key, token_file=token).start(workers=0)
     https = urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=cert))

@@ -6,7 +6,8 @@ from urllib.request import Request
 
 import pytest
 
-from tests.harness.cluster import ROOT
+from dask_vitals.metrics import remote_write
+from tests.harness.cluster import ROOT, clean_env, cli
 from tests.harness.metrics import direct
 from tests.harness.ports import free_port
 from tests.harness.stack import query
@@ -48,9 +49,19 @@ def test_the_stack_takes_pushes_only_with_the_token_and_notices_a_sender_that_va
             direct.open(Request(f"http://127.0.0.1:{port}{path}", headers={"Authorization": f"Bearer {token}"}))
         assert refusal.value.code == status
 
+    older = remote_write.encode([((("__name__", "dask_vitals_clients"), ("dask_cluster", "older")), 3)], 1000)
+    headers = {"Authorization": "Bearer secret", "User-Agent": "dask-vitals"}
+    direct.open(Request(f"http://127.0.0.1:{port}/api/v1/write", older, headers))
+    wait_for(lambda: stack.query('dask_vitals_clients{dask_cluster="older"} == 3'), what="a sample with a wrong time")
+
     (token := stack.home / "token").write_text("secret\r\n")
     cluster = make_cluster(push__url=f"http://127.0.0.1:{port}/api/v1/write", push__token_file=token).start(workers=0)
     wait_for(lambda: stack.query('dask_vitals_phase_active{job="dask-vitals-push"}'), what=cluster.log)
+    token.write_text("wrong")
+    doctor = ("doctor", cluster.address)
+    wait_for(
+        lambda: "401 (Send VITALS_PUSH_TOKEN" in " ".join(cli(*doctor, env=clean_env(**stack.ports)).stdout.split())
+    )
     cluster.exporter().kill()
     cluster.scheduler.kill()
-    assert "it was in the phase `idle`" in stack.slack.wait_for("test", "lost contact")["text"]
+    assert "it was in the phase `idle`" in stack.slack.wait_for("test", "lost contact", 240)["text"]

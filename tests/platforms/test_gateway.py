@@ -1,10 +1,12 @@
 """A real Dask Gateway, with its local backend and the manual's configuration."""
 
+import contextlib
 import os
 import sys
 from pathlib import Path
 
 import dask
+import psutil
 import pytest
 import yaml
 from dask_gateway import BasicAuth, Gateway
@@ -78,11 +80,14 @@ def test_a_cluster_with_nothing_of_ours_is_explained_on_the_clients_machine(make
         with gateway.new_cluster() as cluster, cluster.get_client(set_as_default=False) as client:
             cluster.scale(1)
             assert client.run_on_scheduler(eval, "__import__('importlib.util').util.find_spec('dask_vitals')") is None
+            scheduler = psutil.Process(client.run_on_scheduler(os.getpid))
             dask_vitals.watch(client)
             client.submit(os.urandom, 100 * MiB).result(timeout=120)
             wait_for(lambda: home.is_dir() and survey(home).incidents)
             assert dask_vitals.report(client).jobs[0]["site"].startswith("test_gateway.py:")
     wait_for(lambda: survey(home).runs[0][0].closed)
+    with contextlib.suppress(psutil.NoSuchProcess):  # Gateway is ended before it gets to that.
+        scheduler.kill()
     found = survey(home, jobs=True)
     assert [(incident.kind, incident.cause) for incident in found.incidents] == [("memory_spike", "result_gather")]
     assert [account.job.state for account in found.accounts] == ["finished"]

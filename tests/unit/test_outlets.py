@@ -1,14 +1,18 @@
 import json
 import math
+import re
 import threading
 import time
 import uuid
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import cramjam
+import fsspec
 import pytest
 
+from alerts.rules import GROUPS
 from dask_vitals.metrics import remote_write
+from dask_vitals.metrics.catalog import FOR_ALERTS, PREFIX
 from dask_vitals.metrics.collector import FleetCollector
 from dask_vitals.metrics.outlets import push
 from dask_vitals.model import VitalsError
@@ -42,14 +46,19 @@ def receiver():
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             server.bodies.append(list(remote_write.decode(self.rfile.read(int(self.headers["Content-Length"])))))
+            server.headers = self.headers
             self.send_response(server.status)
             self.end_headers()
+            self.wfile.write(server.reason)
+
+        def date_time_string(self):
+            return super().date_time_string(time.time() + server.lead)
 
         def log_message(self, *_):
             pass
 
     server = HTTPServer(("127.0.0.1", 0), Handler)
-    server.bodies, server.status = [], 204
+    server.bodies, server.status, server.reason, server.lead = [], 204, b"", 0
     threading.Thread(target=server.serve_forever, args=(0.01,)).start()
     yield server
     server.shutdown()
@@ -57,11 +66,19 @@ def receiver():
 
 
 @pytest.fixture
-def pusher(receiver, tmp_path, monkeypatch):
+def push_settings():
+    return {}
+
+
+@pytest.fixture
+def pusher(receiver, tmp_path, monkeypatch, push_settings):
     monkeypatch.setenv("no_proxy", "*")
     run, fleet = WrittenRun(tmp_path, "etl"), Fleet(lambda: [tmp_path])
     (collector := FleetCollector(fleet)).refresh()
-    yield push.Pusher(fleet, collector, Settings(push_url=f"http://ada:secret@127.0.0.1:{receiver.server_port}/write"))
+    url = f"http://ada:secret@127.0.0.1:{receiver.server_port}/write"
+    (pusher := push.Pusher(fleet, collector, Settings(push_url=url, **push_settings))).written_run = run
+    pusher.collector = collector
+    yield pusher
     run.writer.close()
 
 
@@ -80,6 +97,56 @@ def test_only_what_the_specification_names_is_tried_again_and_in_order(pusher, r
     pusher.deliver()
     times = [body[0][2] for body in receiver.bodies]
     assert (len(times), times) == (2 * again, sorted(set(times)))
+
+
+@pytest.mark.parametrize("lead", [-120, 0, 120])
+def test_samples_bear_the_receivers_time_from_the_first(pusher, receiver, lead):
+    receiver.lead, before = lead, time.time()
+    pusher.take(time.monotonic())
+    pusher.deliver()
+    assert before - 60 < receiver.bodies[0][0][2] / 1000 - lead < time.time() + 1
+
+
+@pytest.mark.parametrize("push_settings", [{"push_headers": {"x-scope-orgid": "climate"}}])
+def test_headers_are_sent_and_a_refusals_reason_is_kept_as_text(pusher, receiver):
+    receiver.status, receiver.reason = 401, b"no org id\n\x1b[2J for YWRhOnNlY3JldA=="
+    pusher.take(time.monotonic())
+    pusher.deliver()
+    assert receiver.headers["X-Scope-OrgID"] == "climate"
+    assert "401 (no org id ?[2J for …)" in pusher.problem
+
+
+def test_a_conflict_is_no_outage_unless_it_lasts(pusher, receiver):
+    receiver.status, problems = 409, []
+    for step in range(30):
+        pusher.take(now := time.monotonic() + 60 * step)
+        pusher.deliver()
+        problems.append((bool(pusher.problem), pusher.delivered == now))
+    assert (problems[0], problems[-1]) == ((False, True), (True, False))
+
+
+@pytest.mark.parametrize("push_settings", [{"push_interval": 60}])
+def test_a_long_interval_delays_neither_a_message_nor_what_the_rules_read(pusher, receiver):
+    def names_at(second):
+        receiver.bodies = []
+        pusher.collector.refresh()
+        pusher.take(start + second)
+        pusher.deliver()
+        return {dict(series)["__name__"].removeprefix(PREFIX) for body in receiver.bodies for series, _, _ in body}
+
+    start = float(round(time.monotonic()))
+    everything = names_at(0)
+    assert [names_at(14), names_at(15), names_at(60)] == [set(), everything & set(FOR_ALERTS), everything]
+    pusher.written_run.spike("ada")
+    assert "incident_message" in names_at(61)
+
+
+def test_what_the_rules_read_is_pushed_often_unless_it_is_steady_or_only_text():
+    read = set(re.findall(rf"(?<!:){PREFIX}(\w+)", str([rule["expr"] for group in GROUPS for rule in group["rules"]])))
+    steady = {"memory_limit_bytes", "max_fds", "scheduler_info", "probe_hook_active", "exporter_errors_total"}
+    text = {"handler_seconds_total", "phase_active", "phase_inflight_bytes", "last_incident_description"}
+    assert read - steady - text == set(FOR_ALERTS)
+    assert all("interval" in group for group in GROUPS), "other rulers would take a minute"
 
 
 def test_the_oldest_readings_make_room_and_the_last_marks_all_as_stale(pusher, receiver, monkeypatch):
@@ -113,6 +180,14 @@ def test_an_archive_reads_like_its_folder_and_a_copy_of_a_live_run_is_no_death(t
     assert json.loads(found.stdout) == json.loads(explain(tmp_path, "--json").stdout)
     assert len(json.loads(found.stdout)["incidents"]) == 5
     assert "while it ran" in found.stderr
+
+
+def test_an_archive_of_the_release_before_still_opens(tmp_path):
+    url, path = f"memory://{uuid.uuid4()}", closed_recording(tmp_path)
+    fsspec.filesystem("memory").pipe_file(f"{url}/{path.name}", path.read_bytes())
+    assert len(json.loads(explain(url, "--json").stdout)["incidents"]) == 5
+    archive.store(path, url, over=True)
+    assert len(json.loads(explain(url, "--json").stdout)["incidents"]) == 5
 
 
 def test_a_storage_that_cannot_be_read_is_named_without_its_login():

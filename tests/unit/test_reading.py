@@ -78,6 +78,7 @@ def test_a_recording_without_a_status_is_not_shown_as_dead(tmp_path):
     assert (metrics("scheduler_up"), metrics.all("scheduler_state"), metrics("incidents_total")) == (0, [], 0)
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("mode", [0o777, 0o1777, 0o703, 0o770])
 def test_a_folder_that_others_can_write_to_is_refused(tmp_path, mode, monkeypatch):
     monkeypatch.setattr("grp.getgrgid", lambda _: types.SimpleNamespace(gr_name="staff", gr_mem=["colleague"]))

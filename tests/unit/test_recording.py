@@ -155,6 +155,7 @@ def test_old_runs_expire_by_age_and_count_but_live_and_foreign_files_stay(tmp_pa
     assert set(tmp_path.iterdir()) == {live, foreign, ended[1], ended[2]}
 
 
+@pytest.mark.posix
 def test_the_folder_is_private_and_a_linked_or_foreign_one_is_refused(tmp_path):
     folder.prepare(own := tmp_path / "own")
     assert stat.S_IMODE(own.stat().st_mode) == 0o700

@@ -39,3 +39,17 @@ def test_a_misspelt_setting_gets_a_suggestion():
     assert load(spike_treshold="1GiB")[1] == [
         "vitals.spike-treshold is not a setting. Did you mean vitals.spike-threshold?"
     ]
+
+
+@pytest.mark.parametrize("typed", [{"X-Scope-OrgID": 7}, {"x_scope_orgid": " 7"}, "X-Scope-OrgID: 7"])
+def test_headers_reach_the_exporter_however_they_are_typed(typed):
+    loaded, problems = load(push={"url": "http://mimir/api/v1/push", "headers": typed, "interval": "1m"})
+    assert (loaded.push_headers, loaded.push_interval, problems) == ({"x-scope-orgid": "7"}, 60, [])
+    assert load(**dask.config.collect_env(loaded.for_exporter())["vitals"]) == (loaded, [])
+
+
+@pytest.mark.parametrize("typed", ["secret", {"a b": "secret"}, {"key": "secret\nHost: other"}, ["key: secret"]])
+def test_wrong_headers_are_named_and_not_shown(typed):
+    _, (problem,) = load(push={"headers": typed})
+    assert "X-Scope-OrgID: climate" in problem
+    assert "secret" not in problem

@@ -92,6 +92,7 @@ def test_larger_chunks_are_advised_only_where_there_are_many_tasks(record, chunk
     assert ("Use larger chunks" in stalls.diagnose(RUN, record)[0].advice) is chunks
 
 
+@pytest.mark.skipif(process.thread_clock(threading.get_ident()) is None, reason="this system has no such clock")
 def test_the_clock_of_a_thread_that_has_ended_reads_as_unknown():
     done = threading.Event()
     (thread := threading.Thread(target=done.wait)).start()

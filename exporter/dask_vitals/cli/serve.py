@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import os
 from pathlib import Path
 
 import click
@@ -15,9 +14,6 @@ from dask_vitals.cli.common import load_settings, log_to_terminal, stop_on_signa
 @click.option("--spawned", is_flag=True, hidden=True)
 def serve(directory: Path | None, host: str | None, port: int | None, spawned: bool) -> None:
     """Serve /metrics for every scheduler that records to a folder."""
-    if spawned and hasattr(os, "fork") and os.fork():
-        os._exit(0)  # Leave the scheduler's process tree, so that killing that tree spares the witness.
-
     from dataclasses import replace
 
     from dask_vitals.metrics import service

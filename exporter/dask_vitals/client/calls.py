@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from types import FrameType
 
+from dask_vitals.host.owner import user_id
 from dask_vitals.probe.core.origins import library_of
 from dask_vitals.probe.core.stacks import Stack, stacks
 from dask_vitals.probe.core.weighing import module_of
@@ -146,8 +147,8 @@ def who() -> dict[str, str]:
     script = os.path.basename(notebook or (sys.argv[0] if sys.argv else ""))
     try:
         user = getpass.getuser()
-    except (OSError, KeyError):  # A container's user may have no name.
-        user = f"uid {os.getuid()}"
+    except (OSError, KeyError, ImportError):  # A container's user may have no name.
+        user = f"uid {user_id()}"
     return {"script": script if script not in ("", "-c", "-") else "python", "user": user, "host": socket.gethostname()}
 
 

@@ -113,8 +113,7 @@ def start(client: Any, probe: dict[str, Any]) -> None:
     if (run := run_of(probe)) is None:
         return
     # A recording on this machine stays where it is, unless it is in a folder that nobody here chose.
-    is_here = (run.boot_id, run.pid_namespace) == (process.boot_id(), process.pid_namespace())
-    if is_here and (recording.parent == directory or not probe.get("was_sent")):
+    if process.is_in_sight(run) and (recording.parent == directory or not probe.get("was_sent")):
         return
     if client in _followed and not _followed[client].is_over and _followed[client].run.id == run.id:
         return

@@ -49,8 +49,20 @@ if sys.platform == "win32":
         os.lseek(fd, _BEYOND_THE_DATA, os.SEEK_SET)
         msvcrt.locking(fd, msvcrt.LK_UNLCK, 1)
 
+    def move_locked(fd: int, source: Path, target: Path) -> int:
+        """Return the file's descriptor, which is a new one, since an open file cannot be renamed."""
+        os.close(fd)
+        fd = open_file(source.replace(target), os.O_RDWR)
+        try_lock(fd)
+        return fd
+
+    def others_can_write(facts: os.stat_result) -> bool:
+        return False  # The mode says nothing about that here.
+
 else:
     import fcntl
+    import grp
+    import pwd
 
     write_at, read_at = os.pwrite, os.pread
 
@@ -65,11 +77,27 @@ else:
     def unlock(fd: int) -> None:
         fcntl.flock(fd, fcntl.LOCK_UN)
 
+    def move_locked(fd: int, source: Path, target: Path) -> int:
+        source.replace(target)
+        return fd
+
+    def others_can_write(facts: os.stat_result) -> bool:
+        if not facts.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+            return False
+        # Under umask 002 a folder is open to its owner's private group, which holds no one else.
+        try:
+            group, owner = grp.getgrgid(facts.st_gid), pwd.getpwuid(facts.st_uid).pw_name
+        except KeyError:
+            return True
+        return bool(facts.st_mode & stat.S_IWOTH) or {group.gr_name, *group.gr_mem} != {owner}
+
 
 def next_data(fd: int, offset: int) -> int | None:
     """Where the hole at ``offset`` ends, if there is one and the system can say; None if only holes follow."""
     try:
-        return os.lseek(fd, offset, os.SEEK_DATA) if hasattr(os, "SEEK_DATA") else offset
+        # From inside data, macOS would go on to the next region.
+        is_in_a_hole = hasattr(os, "SEEK_HOLE") and os.lseek(fd, offset, os.SEEK_HOLE) == offset
+        return os.lseek(fd, offset, os.SEEK_DATA) if is_in_a_hole else offset
     except OSError as error:
         return None if error.errno == errno.ENXIO else offset
 

@@ -12,6 +12,11 @@ from dask_vitals.text import printable
 _NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
+def user_id() -> int | None:
+    """None on Windows."""
+    return os.geteuid() if hasattr(os, "geteuid") else None
+
+
 def find(environ: Mapping[str, str] = os.environ, namespace_file: Path = _NAMESPACE_FILE) -> dict[str, str]:
     # On Kubernetes, Gateway calls a cluster "namespace.name".
     namespace, _, gateway_cluster = environ.get("DASK_GATEWAY_CLUSTER_NAME", "").rpartition(".")

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 import socket
+import subprocess
 import sys
 import sysconfig
 import time
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -17,6 +19,11 @@ from dask_vitals.model import Run
 
 if sys.platform != "win32":
     import resource
+
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+_BOOTED = "booted-"
+_BOOT_TIME_DRIFT = 30  # Seconds. It is worked out from the clock, which is corrected now and then.
+_LAUNCHER = "import subprocess, sys; subprocess.Popen(sys.argv[1:])"
 
 
 def resident_limit() -> int | None:
@@ -31,9 +38,22 @@ def resident_limit() -> int | None:
 def boot_id() -> str:
     """The same for all processes on one kernel, containers included."""
     try:
-        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    except OSError:
-        return socket.gethostname()
+        return _BOOT_ID.read_text().strip()
+    except OSError:  # A laptop's name changes with its network.
+        return f"{_BOOTED}{boot_time():.0f}"
+
+
+def is_this_boot(recorded: str) -> bool:
+    if not (own := boot_id()).startswith(_BOOTED):
+        return recorded == own
+    if (time_of_boot := recorded.removeprefix(_BOOTED)).isdecimal():
+        return abs(int(time_of_boot) - int(own.removeprefix(_BOOTED))) <= _BOOT_TIME_DRIFT
+    return recorded == socket.gethostname()  # Earlier releases recorded that.
+
+
+def is_in_sight(run: Run) -> bool:
+    """Whether its process ids mean the same here."""
+    return is_this_boot(run.boot_id) and run.pid_namespace == pid_namespace()
 
 
 def boot_time() -> float:
@@ -50,6 +70,26 @@ def pid_namespace() -> str:
 
 def is_free_threaded() -> bool:
     return bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
+
+
+def start_detached(command: Sequence[str], env: Mapping[str, str], log: int) -> subprocess.Popen[bytes]:
+    """Outside our process tree, so that killing the tree spares it. What is returned is a launcher, which ends at once.
+
+    A fork would do without one, but on macOS the system's libraries crash after it.
+    """
+    flags = 0
+    if sys.platform == "win32":
+        flags = subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP
+    return subprocess.Popen(
+        [sys.executable, "-S", "-c", _LAUNCHER, *command],
+        stdin=subprocess.DEVNULL,
+        stdout=log,
+        stderr=log,
+        cwd=sys.prefix,  # It goes on sys.path, so it must not be a folder that holds others' files.
+        env=env,
+        start_new_session=True,
+        creationflags=flags,
+    )
 
 
 class OwnProcess:
@@ -126,7 +166,7 @@ class OtherProcess:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._process: psutil.Process | None = None
-        if run.pid > 0 and (run.boot_id, run.pid_namespace) == (boot_id(), pid_namespace()):
+        if run.pid > 0 and is_in_sight(run):
             try:
                 process = psutil.Process(run.pid)
                 # A process that began after the run did has merely inherited its pid.

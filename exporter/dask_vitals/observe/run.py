@@ -47,7 +47,7 @@ class ObservedRun:
         self._final = copies_are_final and self.reader.is_a_copy()
         self.is_snapshot = self.reader.is_a_copy() and folder.running_path(path).exists()
         self._lock_was_seen = False
-        self._same_kernel = self.run.boot_id == process.boot_id()
+        self._same_kernel = process.is_this_boot(self.run.boot_id)
         self._process = process.OtherProcess(self.run)
         self._oom_counter = cgroup.oom_counter(self.run.cgroup) if self._same_kernel else None
         self._oom_kills: int | None = None
@@ -178,9 +178,8 @@ class ObservedRun:
     def _is_surely_gone(self) -> bool:
         """Where locks stay on their own machine, a free lock says nothing, and a silence may be a freeze."""
         rebooted = self.run.host == socket.gethostname() and process.boot_time() > self.recording.last_heard
-        within_sight = self._same_kernel and self.run.pid_namespace == process.pid_namespace()
         long_ago = min(self._first_age, self._silence) > _PRESUMED_DEAD_SECONDS
-        return self._lock_was_seen or self._final or rebooted or within_sight or long_ago
+        return self._lock_was_seen or self._final or rebooted or process.is_in_sight(self.run) or long_ago
 
     def _process_may_live(self, stats: process.ProcessStats | None) -> bool:
         return stats is not None or self.run.pid_namespace != process.pid_namespace()

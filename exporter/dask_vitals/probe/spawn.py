@@ -11,7 +11,7 @@ import threading
 from time import monotonic, sleep
 from typing import Any
 
-from dask_vitals.host import files
+from dask_vitals.host import files, process
 from dask_vitals.host.network import listen_problem
 from dask_vitals.probe.core import internals
 from dask_vitals.probe.core.hooks import Hooks, logger
@@ -99,15 +99,7 @@ class Spawner:
             environment["PYTHONPATH"] = os.pathsep.join(filter(None, (archive, environment.get("PYTHONPATH"))))
         log = files.open_file(settings.directory / folder.EXPORTER_LOG, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
         try:
-            self._launcher = subprocess.Popen(
-                command,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                cwd=sys.prefix,  # It goes on sys.path, so it must not be a folder that holds others' files.
-                env=environment,
-                start_new_session=True,
-            )
+            self._launcher = process.start_detached(command, environment, log)
         finally:
             os.close(log)
         logger.info("dask-vitals: starting an exporter on %s, port %d", self._host, settings.port)

@@ -5,11 +5,10 @@ from __future__ import annotations
 import contextlib
 import os
 import stat
-import sys
 import time
 from pathlib import Path
 
-from dask_vitals.host import files
+from dask_vitals.host import files, owner
 from dask_vitals.model import DeathRecord, VitalsError, identity
 from dask_vitals.recording import codec, layout
 
@@ -18,20 +17,6 @@ EXPORTER_LOG = "exporter.log"
 _WITNESS_SUFFIX = ".witness"
 _TOO_FRESH_TO_EXPIRE = 600
 _FIX = "Set vitals.directory (DASK_VITALS__DIRECTORY) to a folder of your own."
-
-
-def _others_can_write(facts: os.stat_result) -> bool:
-    if sys.platform == "win32" or not facts.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
-        return False
-    import grp
-    import pwd
-
-    # Under umask 002 a folder is open to its owner's private group, which holds no one else.
-    try:
-        group, owner = grp.getgrgid(facts.st_gid), pwd.getpwuid(facts.st_uid).pw_name
-    except KeyError:
-        return True
-    return bool(facts.st_mode & stat.S_IWOTH) or {group.gr_name, *group.gr_mem} != {owner}
 
 
 def prepare(directory: Path) -> None:
@@ -44,9 +29,9 @@ def prepare(directory: Path) -> None:
         raise VitalsError(f"Cannot create the folder {directory}: {error.strerror}. {_FIX}") from None
     if stat.S_ISLNK(facts.st_mode):
         raise VitalsError(f"The folder {directory} is a link, which could lead anywhere. {_FIX}")
-    if hasattr(os, "geteuid") and facts.st_uid != os.geteuid():
+    if owner.user_id() not in (None, facts.st_uid):
         raise VitalsError(f"The folder {directory} belongs to another user (uid {facts.st_uid}). {_FIX}")
-    if _others_can_write(facts):
+    if files.others_can_write(facts):
         raise VitalsError(
             f"Other users can write to the folder {directory}, and so plant files in it. Run `chmod go-w` on it, "
             "or set vitals.directory (DASK_VITALS__DIRECTORY) to a folder of your own."

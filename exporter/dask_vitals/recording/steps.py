@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import closing
@@ -14,6 +15,8 @@ from dask_vitals.model import DeathRecord, KiB, Run, VitalsError
 from dask_vitals.recording import folder, layout
 from dask_vitals.recording.reader import Reader
 from dask_vitals.recording.writer import Writer, path_for
+
+logger = logging.getLogger(__name__)
 
 Cell = tuple[str, int, bytes]  # track, sequence number, body
 _MOST_BYTES, _MOST_CELLS = 128 * KiB, 500
@@ -61,14 +64,16 @@ class Mirror:
         # Until it has caught up, an exporter would take old incidents for news.
         unseen = directory / f".incoming-{os.getpid()}-{id(self)}"
         here = replace(run, mirrored=True, boot_id="", pid_namespace="", cgroup=None)
-        self._writer = Writer(unseen, here, lambda error: None)
+        self._writer = Writer(
+            unseen, here, lambda error: logger.warning("dask-vitals: the copy lacks records. %s", error)
+        )
 
     def add(self, cells: Iterable[Cell], is_current: bool) -> None:
         for name, sequence, body in cells:
             if (track := _TRACKS.get(name)) and self._writer.put(track, sequence, body):
                 self.cursor[name] = sequence + 1
         if is_current and (unseen := self._writer.path) != self.path and not is_an_original(self.path):
-            self._writer.path = unseen.replace(self.path)
+            self._writer.move(self.path)
             unseen.parent.rmdir()
 
     def write(self, track: layout.Track, record: object) -> None:

@@ -76,6 +76,11 @@ class Writer:
         self._sequences[track.name] = sequence + 1
         return True
 
+    def move(self, path: Path) -> None:
+        fd, self._fd = self._fd, None
+        if fd is not None:
+            self._fd, self.path = files.move_locked(fd, self.path, path), path
+
     def written(self) -> dict[str, int]:
         """How many records each track has had. Any thread may ask."""
         return dict.copy(self._sequences)

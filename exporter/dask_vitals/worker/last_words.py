@@ -79,7 +79,8 @@ class LastWords:
 
     def remove(self) -> None:
         self.let_go()
-        self._path.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):  # Windows keeps an open file, which a later worker then removes.
+            self._path.unlink()
 
 
 def collect(pid: int, worker_id: str) -> dict[str, Any] | None:

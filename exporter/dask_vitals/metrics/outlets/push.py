@@ -13,7 +13,7 @@ from prometheus_client.registry import Collector
 from dask_vitals.metrics import remote_write
 from dask_vitals.metrics.catalog import FOR_ALERTS, PREFIX
 from dask_vitals.metrics.outlets.outlet import Outlet, logger
-from dask_vitals.metrics.outlets.receiver import Receiver, Refusal
+from dask_vitals.metrics.outlets.receiver import Receiver, RequestRefused
 from dask_vitals.metrics.remote_write import Series, Value
 from dask_vitals.model import OUTAGE_MINUTES, PUSH_JOB, MiB, identity
 from dask_vitals.observe.fleet import Fleet
@@ -97,7 +97,7 @@ class Pusher(Outlet):
         try:
             self._receiver.write(request.body, request.read_at)
             self._conflicts = 0
-        except Refusal as refusal:
+        except RequestRefused as refusal:
             # Thanos says so of samples that it has already, as after a timeout. Only a long row of these is a fault.
             self._conflicts += refusal.status == _CONFLICT
             if refusal.status != _CONFLICT or self._conflicts > _MOST_CONFLICTS:

@@ -26,7 +26,7 @@ _FIXES = {
 }
 
 
-class Refusal(Exception):
+class RequestRefused(Exception):
     """The receiver has answered, and the specification says not to send that request again."""
 
     def __init__(self, status: int, text: str) -> None:
@@ -55,7 +55,7 @@ class Receiver:
         self._milliseconds = 0
 
     def write(self, body: bytes, read_at: float) -> None:
-        """Raises ``Refusal``, or ``VitalsError`` where the specification asks for another try."""
+        """Raises ``RequestRefused``, or ``VitalsError`` where the specification asks for another try."""
         if not self._has_answered:
             self._ask("HEAD", None)
         # It would refuse a sample that is no later than the one before.
@@ -66,7 +66,9 @@ class Receiver:
             raise VitalsError(f"{answered} It is tried again.")
         self._milliseconds = milliseconds
         if status >= 300:
-            raise Refusal(status, f"{answered} {_FIXES.get(status, f'Check vitals.push.url. It ends in {_PATHS}.')}")
+            raise RequestRefused(
+                status, f"{answered} {_FIXES.get(status, f'Check vitals.push.url. It ends in {_PATHS}.')}"
+            )
 
     def _headers(self) -> dict[str, str]:
         headers = remote_write.HEADERS | self._settings.push_headers

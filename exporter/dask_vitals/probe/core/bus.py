@@ -95,6 +95,7 @@ class PageRequested:
 class LoopBlocked:
     start: float
     end: float
+    cpu_seconds: float  # Of the loop's own thread.
 
 
 @dataclass(slots=True)

@@ -47,13 +47,13 @@ class LoopTimer(Signal):
             return
         now, pause = monotonic(), self._pace.beat_seconds
         due, self.due = self.due, now + pause
+        cpu_before, self.cpu_seconds = self.cpu_seconds, time.thread_time() - self._cpu_before
         if now - due >= BLOCKED_SECONDS:
-            self._bus.emit(LoopBlocked(due, now))
+            self._bus.emit(LoopBlocked(due, now, self.cpu_seconds - cpu_before))
             self._blocked += now - due
             self._pace.rouse()
             self._counts[bisect_left(STALL_BUCKETS, now - due)] += 1
         self._loop.call_later(pause, self._beat)
-        self.cpu_seconds = time.thread_time() - self._cpu_before
         self._bus.emit(Beat(now))
 
     def running_time(self) -> float:

@@ -105,10 +105,13 @@ class Stalls(Signal):
         due = self._loop_timer.due
         while self._gaps:
             gap = self._gaps.popleft()
-            self._account(gap.start, gap.end, before, clocks, works, over=True)
+            blockage = self._account(gap.start, gap.end, before, clocks, works, over=True)
+            if loop_cpu is None:
+                self._excuse_an_idle_loop(blockage, gap.cpu_seconds)
+            self._report(blockage, ongoing=False)
             self._ended_start, self._current = gap.start, None
         if now - due >= BLOCKED_SECONDS and due > self._ended_start:
-            self._account(due, now, before, clocks, works, over=False)
+            self._report(self._account(due, now, before, clocks, works, over=False), ongoing=True)
         self._tasks = len(self._scheduler.tasks)
 
     def _cpu_wait(self) -> float:
@@ -116,7 +119,7 @@ class Stalls(Signal):
 
     def _account(
         self, start: float, end: float, before: Clocks, after: Clocks, works: list[Snapshot], over: bool
-    ) -> None:
+    ) -> Blockage:
         if self._current is None or self._current.start != start:
             self._current = Blockage(start, self._cpu_wait(), self._tasks)
         blockage = self._current
@@ -158,8 +161,16 @@ class Stalls(Signal):
         for where, part in (parts | {place: seconds - halted - collecting}).items():
             blockage.seconds[where] += part
             self.blocked[where[0]] += part
-        if end - start >= self._threshold:
-            self._report(blockage, ongoing=not over)
+        return blockage
+
+    def _excuse_an_idle_loop(self, blockage: Blockage, loop_cpu: float) -> None:
+        """macOS and Windows show a thread's CPU time only to that thread, so this is known only at the end."""
+        if blockage.graph is None and 2 * loop_cpu < blockage.cpu - blockage.seconds[Place.GC, None, None]:
+            for spot in [
+                spot for spot in blockage.seconds if spot[0] not in (Place.GC, Place.NOT_RUNNING, Place.IMPORTS)
+            ]:
+                seconds = blockage.seconds.pop(spot)
+                blockage.seconds[Place.OTHER_THREAD, None, None] += seconds
 
     def _look(self, blockage: Blockage, graph: Snapshot | None) -> Spot:
         stack = stacks().get(self._loop_thread, [])
@@ -173,6 +184,8 @@ class Stalls(Signal):
         return place
 
     def _report(self, blockage: Blockage, ongoing: bool) -> None:
+        if blockage.until - blockage.start < self._threshold:
+            return
         blockage.id = blockage.id or self._episodes.new_id()
         ranked = sorted(blockage.seconds.items(), key=lambda item: -item[1])[:6]
         stall = Stall(
