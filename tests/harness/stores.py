@@ -28,7 +28,7 @@ class VictoriaMetrics:
             "vmalert",
             *(f"-rule={ROOT}/alerts/rules.yml", f"-datasource.url={self.url}", f"-remoteWrite.url={self.url}"),
             *(f"-notifier.url=http://127.0.0.1:{alertmanager_port}", f"-httpListenAddr=127.0.0.1:{free_port()}"),
-            "-rule.evalDelay=1s",
+            *("-rule.evalDelay=1s", "-rule.resendDelay=2m"),
         )
 
     def _start(self, program, *flags):
