@@ -57,6 +57,5 @@ def explain(path: Path | str | None, as_json: bool, follow: bool, page: Path | N
         html.write(page, findings.runs)
         click.echo(f"Wrote {page}", err=as_json)
     elif not as_json:
-        for incident in findings.incidents:
-            console.print(terminal.render(incident))
+        terminal.show(findings.incidents, console)
         console.print(f"{count(len(findings.incidents), 'incident')} in {count(len(findings.runs), 'recording')}.")

@@ -20,6 +20,7 @@ def jobs(path: Path | str | None, as_json: bool, full: bool, **choice: Any) -> N
 
     from dask_vitals.report import data
     from dask_vitals.report import jobs as words
+    from dask_vitals.report.terminal import MOST_LAID_OUT
     from dask_vitals.text import count
 
     findings, message = reading.read(path, **choice, jobs=True)
@@ -31,7 +32,9 @@ def jobs(path: Path | str | None, as_json: bool, full: bool, **choice: Any) -> N
     if not findings.runs:
         click.echo(message, err=as_json)
     elif not as_json:
-        if accounts:
+        if len(accounts) > MOST_LAID_OUT:
+            click.echo(words.plain_table(accounts))
+        elif accounts:
             console = Console(highlight=False, markup=False, emoji=False)
             console.width = console.width if console.is_terminal else 250
             console.print(words.table(accounts))

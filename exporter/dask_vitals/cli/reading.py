@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -82,7 +83,12 @@ def read(
         raise click.UsageError("--since is later than --until. Swap them.")
     path = path or load_settings().directory
     missing = isinstance(path, Path) and not path.exists()
-    findings = SurveyResult() if missing else survey(path, choice=choice, progress=_with_progress, **wanted)
+    thresholds = gc.get_threshold()
+    gc.set_threshold(200_000)  # It makes millions of objects, and no cycles.
+    try:
+        findings = SurveyResult() if missing else survey(path, choice=choice, progress=_with_progress, **wanted)
+    finally:
+        gc.set_threshold(*thresholds)
     for problem in findings.problems:
         click.echo(printable(problem, 1000), err=True)
     place = path if isinstance(path, Path) else without_login(path)

@@ -13,13 +13,15 @@ from dask_vitals.diagnosis import deaths, errors, interruptions, phrases, silenc
 from dask_vitals.diagnosis.kinds import KINDS
 from dask_vitals.model import Episode, Incident, Kind, Liveness, Recording, Severity, Stall, identity
 
+_DIAGNOSERS = {episode: diagnoser for diagnoser in KINDS.values() for episode in diagnoser.episodes}
+
 
 def diagnose(recording: Recording, sighting: Liveness, earlier: tuple[Episode, ...] = ()) -> list[Incident]:
     """The recording's incidents, oldest first. ``earlier`` episodes were judged before, and only explain a death."""
     run, episodes = recording.run, silence.with_silence(recording, sighting)
     incidents = [incident for episode in episodes for incident in _of_episode(recording, episode, sighting.alive)]
     if not sighting.alive:
-        incidents = [replace(incident, ongoing=False, settled=True) for incident in incidents]
+        incidents = [incident.but(ongoing=False, settled=True) for incident in incidents]
     # The status says whether it closed, so without one that is unknown.
     if (status := recording.status) and not sighting.alive and not recording.closed:
         whole = replace(recording, episodes=earlier + episodes)
@@ -28,11 +30,12 @@ def diagnose(recording: Recording, sighting: Liveness, earlier: tuple[Episode, .
     elif status and sighting.unheard:
         incidents.append(_of_end(Kind.SILENCE, recording, lambda: deaths.diagnose_silence(recording, sighting.unheard)))
     incidents.sort(key=lambda incident: incident.started)
-    return [replace(incident, id=identity(run.id, incident.key), labels=run.owner) for incident in incidents]
+    owner = run.owner
+    return [incident.but(id=identity(run.id, incident.key), labels=owner) for incident in incidents]
 
 
 def _of_episode(recording: Recording, episode: Episode, alive: bool) -> list[Incident]:
-    diagnoser = next(diagnoser for diagnoser in KINDS.values() if type(episode) in diagnoser.episodes)
+    diagnoser = _DIAGNOSERS[type(episode)]
     judge = diagnoser.episodes[type(episode)]
     if isinstance(episode, Stall):
         judge = partial(stalls.diagnose, alive=alive)

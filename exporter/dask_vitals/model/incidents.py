@@ -58,6 +58,11 @@ class Incident:
 
     is_sent = is_serious
 
+    def but(self, **changes: object) -> Incident:
+        """As ``dataclasses.replace``, which would be most of the time that a long recording takes to judge."""
+        vars(changed := object.__new__(Incident)).update(vars(self), **changes)
+        return changed
+
     @property
     def ended(self) -> float:
         return self.started + self.duration_seconds

@@ -130,7 +130,7 @@ def _read(file: Path, timeline: bool, jobs: bool, choice: Choice, findings: Surv
             return
         if timeline:
             points = observed.reader.read_timeline()
-            recording = replace(recording, pulses=tuple(p for p in points if choice.overlaps(p.time, p.time)))
+            recording = replace(recording, pulses=tuple([p for p in points if choice.since <= p.time <= choice.until]))
         if jobs:
             chosen = (job for job in observed.all_jobs() if choice.overlaps(job.started, job.started + job.duration))
             recording = replace(recording, jobs=tuple(chosen))

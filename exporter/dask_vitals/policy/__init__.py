@@ -89,15 +89,15 @@ def _decide(candidate: Candidate, incidents: Sequence[Incident], clock: Clock) -
     if earlier is not None and (wait or not (is_news or has_ended)):
         return replace(earlier, is_new=False) if earlier.is_new else earlier
     if wait:
-        return Decision(replace(incident, outcome=Delivery.WAITING, reason=wait))
+        return Decision(incident.but(outcome=Delivery.WAITING, reason=wait))
 
     part_of = earlier.part_of if earlier is not None and not is_news else _covered_by(incident, incidents)
     text = _as_sent(incident, earlier.incident) if earlier is not None and earlier.to_send else incident
     if not text.is_serious:
-        return Decision(replace(incident, outcome=Delivery.MINOR), part_of, is_new=True)
+        return Decision(incident.but(outcome=Delivery.MINOR), part_of, is_new=True)
     if part_of:
         reason = f"The message about the `{part_of}` incident of the same trouble covers it."
-        return Decision(replace(incident, outcome=Delivery.COVERED, reason=reason), part_of, is_new=True)
+        return Decision(incident.but(outcome=Delivery.COVERED, reason=reason), part_of, is_new=True)
     return Decision(incident, to_send=text, is_new=True)
 
 
@@ -175,4 +175,4 @@ def _sent_or_summed_up(decision: Decision, summary: Summary | None) -> Decision:
         )
     if decision.incident.reason == reason:
         return decision
-    return replace(decision, incident=replace(decision.incident, outcome=outcome, reason=reason))
+    return replace(decision, incident=decision.incident.but(outcome=outcome, reason=reason))

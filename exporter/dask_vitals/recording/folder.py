@@ -43,11 +43,8 @@ def prepare(directory: Path) -> None:
 def recordings(directory: Path) -> list[Path]:
     try:
         with os.scandir(directory) as entries:
-            return sorted(
-                Path(entry.path)
-                for entry in entries
-                if entry.name.endswith(layout.SUFFIX) and entry.is_file(follow_symlinks=False)
-            )
+            names = [e.name for e in entries if e.name.endswith(layout.SUFFIX) and e.is_file(follow_symlinks=False)]
+        return [directory / name for name in sorted(names)]
     except (FileNotFoundError, NotADirectoryError):
         return []
 

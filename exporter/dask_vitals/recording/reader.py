@@ -124,7 +124,10 @@ class Reader:
         )
 
     def read_timeline(self) -> tuple[TimelinePoint, ...]:
-        return tuple(self._scan(layout.PULSES, TimelinePoint)[0])
+        try:
+            return tuple(codec.decode_all([text for _, text in self._texts(layout.PULSES, 0)], TimelinePoint))
+        except ValueError:  # One is damaged, or they are from an older probe.
+            return tuple(self._scan(layout.PULSES, TimelinePoint)[0])
 
     def read_jobs(self) -> tuple[list[Job], tuple[Job, ...]]:
         """The jobs that have ended since the last call, and the open ones. Older recordings have neither."""
@@ -163,8 +166,8 @@ class Reader:
         return found if found is not None and found[0] % track.cell_count == index else None
 
     def _latest(self, track: Track, kind: type[Record]) -> Record | None:
-        indices = range(track.cell_count)
-        heads = [files.read_at(self._fd, layout.CELL_HEAD.size, track.position(i)) for i in indices]
+        indices, fd, size = range(track.cell_count), self._fd, layout.CELL_HEAD.size
+        heads = [files.read_at(fd, size, at) for at in range(track.offset, track.end, track.cell_size)]
         known_heads, known = self._slots.get(track.name, ([], None))
         record: Record | None = known
         if heads == known_heads:
@@ -201,13 +204,16 @@ class Reader:
         """The JSON of the cells numbered ``since`` or later, in order."""
         texts, inflated = [], 0
         for index, cell in self._written(track):
-            if layout.CELL_HEAD.unpack_from(cell)[2] < since:
+            if since and layout.CELL_HEAD.unpack_from(cell)[2] < since:
                 continue
             if (found := layout.unframe(cell)) is None or found[0] % track.cell_count != index:
                 self._damaged.add(track.name)
                 continue
+            if found[1].startswith(b"{"):
+                texts.append(found)
+                continue
             texts.append((found[0], text := codec.inflate(found[1])))
-            inflated += 0 if text is found[1] else len(text)
+            inflated += len(text)
             if inflated > MOST_INFLATED_BYTES:
                 raise UnreadableRecording(
                     Problem(

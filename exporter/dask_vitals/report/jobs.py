@@ -44,6 +44,8 @@ _CAVEATS = {
     CLIENT_TIME: "The client's own time and line are missing, since it is not watched.",
     TASK_PEAKS: "The memory of one task is an estimate, since several grew at once in one worker.",
 }
+_HEADINGS = ("Started, UTC", "Cluster", "Client", "Job", "State", "Time", "Tasks", "CPU", "Findings")
+_NUMBERS = ("Time", "Tasks", "CPU")
 Slice = tuple[str, float, float, str]  # words, seconds, share, colour
 
 
@@ -138,17 +140,28 @@ def lines(account: JobReport) -> list[str]:
     ]
 
 
+def _cells(account: JobReport) -> tuple[str, ...]:
+    job, total = account.job, sum(account.job.uses.values())
+    return (
+        *(clock(job.started, "%m-%d %H:%M:%S"), printable(account.cluster), who(job.client, job.caller)),
+        *(name(job), printable(job.state), span(job.duration), f"{job.tasks:,}"),
+        f"{job.uses.get(Use.CPU, 0) / total:.0%}" if total > 0 and Use.UNKNOWN not in job.uses else "",
+        ", ".join([*(f.cause for f in account.findings), *(i.cause for i in account.incidents)]),
+    )
+
+
 def table(accounts: Sequence[JobReport]) -> Table:
     grid = Table(box=None, header_style="bold", pad_edge=False)
-    for heading in ("Started, UTC", "Cluster", "Client", "Job", "State", "Time", "Tasks", "CPU", "Findings"):
-        grid.add_column(heading, justify="right" if heading in ("Time", "Tasks", "CPU") else "left", overflow="fold")
+    for heading in _HEADINGS:
+        grid.add_column(heading, justify="right" if heading in _NUMBERS else "left", overflow="fold")
     for account in accounts:
-        job, total = account.job, sum(account.job.uses.values())
-        cells = (
-            *(clock(job.started, "%m-%d %H:%M:%S"), printable(account.cluster), who(job.client, job.caller)),
-            *(name(job), printable(job.state), span(job.duration), f"{job.tasks:,}"),
-            f"{job.uses.get(Use.CPU, 0) / total:.0%}" if total > 0 and Use.UNKNOWN not in job.uses else "",
-            ", ".join([*(f.cause for f in account.findings), *(i.cause for i in account.incidents)]),
-        )
-        grid.add_row(*map(Text, cells))
+        grid.add_row(*map(Text, _cells(account)))
     return grid
+
+
+def plain_table(accounts: Sequence[JobReport]) -> str:
+    """For more rows than Rich lays out in a moment."""
+    rows = [_HEADINGS, *map(_cells, accounts)]
+    widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    form = "  ".join(f"{{:{'>' if h in _NUMBERS else '<'}{width}}}" for h, width in zip(_HEADINGS, widths, strict=True))
+    return "\n".join(form.format(*row).rstrip() for row in rows)

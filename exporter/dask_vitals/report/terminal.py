@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from rich.console import Group, RenderableType
+from collections.abc import Sequence
+
+from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
 from dask_vitals.model import Incident
 from dask_vitals.policy import Delivery
 from dask_vitals.text import clock, printable
 
+MOST_LAID_OUT = 100  # Rich takes a millisecond for each, so those that scroll out of sight stay plain.
 COLOURS = {"info": "cyan", "warning": "yellow", "critical": "red"}
 OUTCOMES: dict[str, str] = {
     Delivery.SENT: "Sent",
@@ -19,8 +22,8 @@ OUTCOMES: dict[str, str] = {
 }
 
 
-def render(incident: Incident) -> RenderableType:
-    title = Text(f"{printable(incident.cluster)}: {incident.headline}", style=f"bold {COLOURS[incident.severity]}")
+def _lines(incident: Incident) -> list[tuple[str, str, str]]:
+    """Each has a heading, a text and a style."""
     tags = [
         clock(incident.started, "%Y-%m-%d %H:%M:%S UTC"),
         incident.kind,
@@ -28,11 +31,24 @@ def render(incident: Incident) -> RenderableType:
         incident.severity,
         *(f"{name.replace('_', ' ')} {printable(value, 80)}" for name, value in incident.labels.items()),
     ]
-    body = [
-        Text(" · ".join([*tags, *["ongoing"] * incident.ongoing, *["moves again"] * incident.recovered]), style="dim"),
-        Text(incident.evidence),
-        Text.assemble(("Fix: ", "bold"), incident.advice),
-        *([Text.assemble((f"{OUTCOMES[incident.outcome]}: ", "bold"), incident.reason)] if incident.outcome else []),
-        *(Text(f"  {printable(line, 120)}", style="dim") for line in incident.stack[-6:]),
+    return [
+        ("", f"{printable(incident.cluster)}: {incident.headline}", f"bold {COLOURS[incident.severity]}"),
+        ("", " · ".join([*tags, *["ongoing"] * incident.ongoing, *["moves again"] * incident.recovered]), "dim"),
+        ("", incident.evidence, ""),
+        ("Fix: ", incident.advice, ""),
+        *([(f"{OUTCOMES[incident.outcome]}: ", incident.reason, "")] if incident.outcome else []),
+        *(("", f"  {printable(line, 120)}", "dim") for line in incident.stack[-6:]),
     ]
-    return Group(title, *body, Text())
+
+
+def render(incident: Incident) -> RenderableType:
+    return Group(
+        *(Text.assemble((heading, "bold"), (text, style)) for heading, text, style in _lines(incident)), Text()
+    )
+
+
+def show(incidents: Sequence[Incident], console: Console) -> None:
+    for incident in incidents[:-MOST_LAID_OUT]:
+        console.file.write("".join(f"{heading}{text}\n" for heading, text, _ in _lines(incident)) + "\n")
+    for incident in incidents[-MOST_LAID_OUT:]:
+        console.print(render(incident))

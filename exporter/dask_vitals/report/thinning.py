@@ -15,8 +15,8 @@ _MEASURES = tuple(map(attrgetter, ("rss", "tasks", "lag", "worker_rss", "busy"))
 _KEPT_OF_A_STRETCH = len(_MEASURES) + 1
 
 
-def _extremes(points: Sequence[TimelinePoint]) -> set[TimelinePoint]:
-    return {min(points, key=_MEASURES[0]), *(max(points, key=measure) for measure in _MEASURES)}
+def _extremes(points: Sequence[TimelinePoint]) -> list[TimelinePoint]:
+    return [min(points, key=_MEASURES[0]), *(max(points, key=measure) for measure in _MEASURES)]
 
 
 def thinned(recording: Recording, recordings: int) -> Recording:
@@ -25,10 +25,13 @@ def thinned(recording: Recording, recordings: int) -> Recording:
     if len(points) <= 2 * most:
         return recording
     length = -(-len(points) * _KEPT_OF_A_STRETCH // most)
-    kept = {points[0], points[-1]}.union(*(_extremes(points[at : at + length]) for at in range(0, len(points), length)))
+    kept = [points[0], points[-1]]
+    for at in range(0, len(points), length):
+        kept += _extremes(points[at : at + length])
     times = [point.time for point in points]
     rises = sorted((e for e in recording.episodes if isinstance(e, MemorySpike)), key=lambda rise: -rise.growth_bytes)
     for rise in rises[: most // 2]:
         during = points[bisect_left(times, rise.started) : bisect_right(times, rise.started + rise.duration + 1)]
-        kept.update([max(during, key=_MEASURES[0])] if during else [])
-    return replace(recording, pulses=tuple(point for point in points if point in kept))
+        kept += [max(during, key=_MEASURES[0])] if during else []
+    wanted = set(map(id, kept))
+    return replace(recording, pulses=tuple([point for point in points if id(point) in wanted]))
