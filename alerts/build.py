@@ -71,7 +71,9 @@ def event(alert: Alert, selector: str) -> Rule:
     labels = ", ".join((CLUSTER_LABEL, "run", "incident", "kind", "cause", "severity", *TEXT_LABELS))
     offered = f"min without ({ROUTE}) (last_over_time({PREFIX}incident_message{{{selector}}}{OUTAGE}))"
     described = last(f'last_incident_description{{{selector},severity!="info",part_of=""}}', by=labels)
-    from_older_exporters = f"{described}\n  unless on ({CLUSTER_LABEL}) {last('run_up')}"
+    # Only newer exporters have these two. Looking back over every cluster's run_up would be most of the rule's cost.
+    of_newer_exporters = f"({PREFIX}run_up or last_over_time({PREFIX}incident_message{OUTAGE}))"
+    from_older_exporters = f"{described}\n  unless on ({CLUSTER_LABEL}) {of_newer_exporters}"
     return {
         "alert": alert.name,
         "expr": f"bottomk by (incident) (1, {offered})\nor\n"

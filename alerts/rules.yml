@@ -9,7 +9,7 @@ groups:
       or
       topk by (dask_cluster, incident, cause, severity) (1,
         max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"death|oom_kill",severity!="info",part_of=""}[35m]))
-        unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+        unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
     labels:
       client: ''
       headline: ''
@@ -27,7 +27,7 @@ groups:
       or
       topk by (dask_cluster, incident, cause, severity) (1,
         max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"guard",severity!="info",part_of=""}[35m]))
-        unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+        unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
     labels:
       client: ''
       headline: ''
@@ -45,7 +45,7 @@ groups:
       or
       topk by (dask_cluster, incident, cause, severity) (1,
         max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"interrupted",severity!="info",part_of=""}[35m]))
-        unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+        unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
     labels:
       client: ''
       headline: ''
@@ -63,7 +63,7 @@ groups:
       or
       topk by (dask_cluster, incident, cause, severity) (1,
         max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"memory_leak",severity!="info",part_of=""}[35m]))
-        unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+        unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
     labels:
       client: ''
       headline: ''
@@ -81,7 +81,7 @@ groups:
       or
       topk by (dask_cluster, incident, cause, severity) (1,
         max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"memory_spike",cause!~"graph_shape|graph_data|graph_tasks|result_gather",severity!="info",part_of=""}[35m]))
-        unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+        unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
     labels:
       client: ''
       headline: ''
@@ -99,7 +99,7 @@ groups:
       or
       topk by (dask_cluster, incident, cause, severity) (1,
         max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"memory_spike",cause=~"graph_shape|graph_data|graph_tasks",severity!="info",part_of=""}[35m]))
-        unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+        unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
     labels:
       client: ''
       headline: ''
@@ -117,7 +117,7 @@ groups:
       or
       topk by (dask_cluster, incident, cause, severity) (1,
         max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"memory_spike",cause=~"result_gather",severity!="info",part_of=""}[35m]))
-        unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+        unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
     labels:
       client: ''
       headline: ''
@@ -135,7 +135,7 @@ groups:
       or
       topk by (dask_cluster, incident, cause, severity) (1,
         max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"overload",severity!="info",part_of=""}[35m]))
-        unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+        unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
     labels:
       client: ''
       headline: ''
@@ -153,7 +153,7 @@ groups:
       or
       topk by (dask_cluster, incident, cause, severity) (1,
         max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"silence",severity!="info",part_of=""}[35m]))
-        unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+        unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
     labels:
       client: ''
       headline: ''
@@ -171,7 +171,7 @@ groups:
       or
       topk by (dask_cluster, incident, cause, severity) (1,
         max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"slow_client",severity!="info",part_of=""}[35m]))
-        unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+        unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
     labels:
       client: ''
       headline: ''
@@ -189,7 +189,7 @@ groups:
       or
       topk by (dask_cluster, incident, cause, severity) (1,
         max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"stall",severity!="info",part_of=""}[35m]))
-        unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+        unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
     labels:
       client: ''
       headline: ''
@@ -207,7 +207,7 @@ groups:
       or
       topk by (dask_cluster, incident, cause, severity) (1,
         max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"starvation",severity!="info",part_of=""}[35m]))
-        unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+        unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
     labels:
       client: ''
       headline: ''
@@ -225,7 +225,7 @@ groups:
       or
       topk by (dask_cluster, incident, cause, severity) (1,
         max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"stuck",severity!="info",part_of=""}[35m]))
-        unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+        unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
     labels:
       client: ''
       headline: ''
@@ -243,7 +243,7 @@ groups:
       or
       topk by (dask_cluster, incident, cause, severity) (1,
         max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"task_failure",cause!~"graph_rejected",severity!="info",part_of=""}[35m]))
-        unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+        unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
     labels:
       client: ''
       headline: ''
@@ -261,7 +261,7 @@ groups:
       or
       topk by (dask_cluster, incident, cause, severity) (1,
         max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"task_failure",cause=~"graph_rejected",severity!="info",part_of=""}[35m]))
-        unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+        unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
     labels:
       client: ''
       headline: ''
@@ -279,7 +279,7 @@ groups:
       or
       topk by (dask_cluster, incident, cause, severity) (1,
         max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"worker_loss",cause!~"result_gather|worker_leak|task_payload|shuffle_buffers|memory_too_many_threads|memory_skewed_task|memory_all_tasks",severity!="info",part_of=""}[35m]))
-        unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+        unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
     labels:
       client: ''
       headline: ''
@@ -297,7 +297,7 @@ groups:
       or
       topk by (dask_cluster, incident, cause, severity) (1,
         max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"worker_loss",cause=~"result_gather|worker_leak|task_payload|shuffle_buffers|memory_too_many_threads|memory_skewed_task|memory_all_tasks",severity!="info",part_of=""}[35m]))
-        unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+        unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
     labels:
       client: ''
       headline: ''
@@ -315,7 +315,7 @@ groups:
       or
       topk by (dask_cluster, incident, cause, severity) (1,
         max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind="digest",severity!="info",part_of=""}[35m]))
-        unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+        unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
     labels:
       client: ''
       headline: ''

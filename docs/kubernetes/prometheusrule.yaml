@@ -14,7 +14,7 @@ spec:
         or
         topk by (dask_cluster, incident, cause, severity) (1,
           max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"death|oom_kill",severity!="info",part_of=""}[35m]))
-          unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+          unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
       labels:
         client: ''
         headline: ''
@@ -32,7 +32,7 @@ spec:
         or
         topk by (dask_cluster, incident, cause, severity) (1,
           max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"guard",severity!="info",part_of=""}[35m]))
-          unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+          unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
       labels:
         client: ''
         headline: ''
@@ -50,7 +50,7 @@ spec:
         or
         topk by (dask_cluster, incident, cause, severity) (1,
           max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"interrupted",severity!="info",part_of=""}[35m]))
-          unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+          unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
       labels:
         client: ''
         headline: ''
@@ -68,7 +68,7 @@ spec:
         or
         topk by (dask_cluster, incident, cause, severity) (1,
           max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"memory_leak",severity!="info",part_of=""}[35m]))
-          unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+          unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
       labels:
         client: ''
         headline: ''
@@ -86,7 +86,7 @@ spec:
         or
         topk by (dask_cluster, incident, cause, severity) (1,
           max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"memory_spike",cause!~"graph_shape|graph_data|graph_tasks|result_gather",severity!="info",part_of=""}[35m]))
-          unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+          unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
       labels:
         client: ''
         headline: ''
@@ -104,7 +104,7 @@ spec:
         or
         topk by (dask_cluster, incident, cause, severity) (1,
           max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"memory_spike",cause=~"graph_shape|graph_data|graph_tasks",severity!="info",part_of=""}[35m]))
-          unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+          unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
       labels:
         client: ''
         headline: ''
@@ -122,7 +122,7 @@ spec:
         or
         topk by (dask_cluster, incident, cause, severity) (1,
           max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"memory_spike",cause=~"result_gather",severity!="info",part_of=""}[35m]))
-          unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+          unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
       labels:
         client: ''
         headline: ''
@@ -140,7 +140,7 @@ spec:
         or
         topk by (dask_cluster, incident, cause, severity) (1,
           max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"overload",severity!="info",part_of=""}[35m]))
-          unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+          unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
       labels:
         client: ''
         headline: ''
@@ -158,7 +158,7 @@ spec:
         or
         topk by (dask_cluster, incident, cause, severity) (1,
           max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"silence",severity!="info",part_of=""}[35m]))
-          unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+          unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
       labels:
         client: ''
         headline: ''
@@ -176,7 +176,7 @@ spec:
         or
         topk by (dask_cluster, incident, cause, severity) (1,
           max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"slow_client",severity!="info",part_of=""}[35m]))
-          unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+          unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
       labels:
         client: ''
         headline: ''
@@ -194,7 +194,7 @@ spec:
         or
         topk by (dask_cluster, incident, cause, severity) (1,
           max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"stall",severity!="info",part_of=""}[35m]))
-          unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+          unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
       labels:
         client: ''
         headline: ''
@@ -212,7 +212,7 @@ spec:
         or
         topk by (dask_cluster, incident, cause, severity) (1,
           max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"starvation",severity!="info",part_of=""}[35m]))
-          unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+          unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
       labels:
         client: ''
         headline: ''
@@ -230,7 +230,7 @@ spec:
         or
         topk by (dask_cluster, incident, cause, severity) (1,
           max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"stuck",severity!="info",part_of=""}[35m]))
-          unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+          unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
       labels:
         client: ''
         headline: ''
@@ -248,7 +248,7 @@ spec:
         or
         topk by (dask_cluster, incident, cause, severity) (1,
           max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"task_failure",cause!~"graph_rejected",severity!="info",part_of=""}[35m]))
-          unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+          unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
       labels:
         client: ''
         headline: ''
@@ -266,7 +266,7 @@ spec:
         or
         topk by (dask_cluster, incident, cause, severity) (1,
           max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"task_failure",cause=~"graph_rejected",severity!="info",part_of=""}[35m]))
-          unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+          unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
       labels:
         client: ''
         headline: ''
@@ -284,7 +284,7 @@ spec:
         or
         topk by (dask_cluster, incident, cause, severity) (1,
           max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"worker_loss",cause!~"result_gather|worker_leak|task_payload|shuffle_buffers|memory_too_many_threads|memory_skewed_task|memory_all_tasks",severity!="info",part_of=""}[35m]))
-          unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+          unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
       labels:
         client: ''
         headline: ''
@@ -302,7 +302,7 @@ spec:
         or
         topk by (dask_cluster, incident, cause, severity) (1,
           max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"worker_loss",cause=~"result_gather|worker_leak|task_payload|shuffle_buffers|memory_too_many_threads|memory_skewed_task|memory_all_tasks",severity!="info",part_of=""}[35m]))
-          unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+          unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
       labels:
         client: ''
         headline: ''
@@ -320,7 +320,7 @@ spec:
         or
         topk by (dask_cluster, incident, cause, severity) (1,
           max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind="digest",severity!="info",part_of=""}[35m]))
-          unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_run_up[35m])))
+          unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
       labels:
         client: ''
         headline: ''
