@@ -38,7 +38,7 @@ class Exporter:
         self._token = read_token(settings.token_file)
         self.collector = FleetCollector(fleet)
         self.more_routes: dict[str, App] = {}
-        self._metrics = exposition.application(self.collector)
+        self._metrics = exposition.application(self.collector, self.collector.text)
         tls = tls_context(settings.tls_cert, settings.tls_key, "vitals.tls.cert", "vitals.tls.key")
         self.refresh()  # So that the very first scrape is complete.
         try:
@@ -55,7 +55,8 @@ class Exporter:
         """Read the recordings, and return how long to wait before doing so again."""
         self.collector.refresh()
         self.read_at = time.monotonic()
-        return min(0.4, max(0.25 if self.fleet.is_calm else 0.1, len(self.fleet.members) * 0.005))
+        for_their_number = min(0.8, len(self.fleet.members) * 0.004)
+        return max(0.25 if self.fleet.is_calm else 0.1, for_their_number)
 
     def _route(self, environ: dict[str, Any], start: Any) -> Iterable[bytes]:
         path = environ["PATH_INFO"]

@@ -5,12 +5,12 @@ from __future__ import annotations
 import logging
 import time
 from collections import deque
-from collections.abc import Callable
 from functools import lru_cache
+from typing import NamedTuple
 
 from dask_vitals.diagnosis.silence import SILENT_SECONDS, lag, silent_shares
 from dask_vitals.metrics.catalog import CATALOG
-from dask_vitals.model import PEAK_WINDOW_SECONDS, PHASES, Phase, Place, Source, Status
+from dask_vitals.model import PEAK_WINDOW_SECONDS, PHASES, Liveness, Phase, Place, Recording, Run, Source, Status
 from dask_vitals.observe.run import ObservedRun
 from dask_vitals.text import printable, task_name
 
@@ -21,6 +21,7 @@ logger = logging.getLogger(__name__)
 
 _ONLY_FOR_READERS = ("recording_bytes",)
 _MOST_LABEL_VALUES = 64  # The longest table has a row for each hook.
+_NO_STATUS = Status(0.0)
 _CLOSED, _RUNNING, _FROZEN, _DEAD, _SILENT = range(5)
 
 
@@ -32,20 +33,38 @@ def _fits_the_catalog(name: str, labels: int) -> bool:
     return fits
 
 
-def _from_status(status: Status) -> Numbers:
-    """Only what the catalog knows, in the shape that it gives, whatever the file holds."""
-    numbers: Numbers = {name: {(): value} for name, value in status.values.items() if _fits_the_catalog(name, 0)}
-    for name, table in status.tables.items():
-        if _fits_the_catalog(name, 1):
-            plain = _plain_labels(name)
-            numbers[name] = {}
-            for label, value in list(table.items())[:_MOST_LABEL_VALUES]:
-                numbers[name][plain(label),] = numbers[name].get((plain(label),), 0) + value
+class Reading(NamedTuple):
+    """A run at one look, for another thread."""
+
+    run: Run
+    recording: Recording
+    sighting: Liveness
+    rss: int
+    peak: int
+
+
+@lru_cache(maxsize=4096)
+def _label_values(name: str, labels: tuple[str, ...]) -> list[Labels]:
+    plain = task_name if CATALOG[name].labels == ("prefix",) else printable
+    return [(plain(label),) for label in labels]
+
+
+def _table(name: str, table: dict[str, float]) -> dict[Labels, float]:
+    numbers: dict[Labels, float] = {}
+    for labels, value in zip(_label_values(name, tuple(table)[:_MOST_LABEL_VALUES]), table.values(), strict=False):
+        numbers[labels] = numbers.get(labels, 0) + value
     return numbers
 
 
-def _plain_labels(name: str) -> Callable[[str], str]:
-    return task_name if CATALOG[name].labels == ("prefix",) else printable
+def _from_status(status: Status, before: Status = _NO_STATUS) -> Numbers:
+    """What has changed, as far as the catalog knows it, and in the shape that it gives, whatever the file holds."""
+    numbers: Numbers = {
+        name: {(): value} for name, value in status.values.items() - before.values.items() if _fits_the_catalog(name, 0)
+    }
+    for name, table in status.tables.items():
+        if table != before.tables.get(name) and _fits_the_catalog(name, 1):
+            numbers[name] = _table(name, table)
+    return numbers
 
 
 class Readings:
@@ -55,8 +74,12 @@ class Readings:
         self._counted: Numbers = {}
         self._peaks: deque[tuple[float, int]] = deque()
 
-    def update(self, observed: ObservedRun) -> Numbers:
+    def take(self, observed: ObservedRun) -> Reading:
+        return Reading(observed.run, observed.recording, observed.sighting, observed.rss, self._peak(observed.rss))
+
+    def update(self, observed: ObservedRun | Reading) -> Numbers:
         """The result shares its tables with earlier results, so none may be changed in place."""
+        observed = observed if isinstance(observed, Reading) else self.take(observed)
         recording, sighting, run = observed.recording, observed.sighting, observed.run
         if sighting.unheard:
             return {"scheduler_up": {(): 0}, "scheduler_state": {(): _SILENT}}
@@ -65,9 +88,7 @@ class Readings:
         if not sighting.alive:
             return {"scheduler_up": {(): 0}, "scheduler_state": {(): _CLOSED if recording.closed else _DEAD}}
         if recording.status is not None and recording.status is not self._status:
-            self._status = recording.status
-            self._reported = _from_status(recording.status)
-            self._never_fall(self._reported)
+            self._take_status(recording.status)
         moment, collection = recording.moment, recording.collection
         lagging = lag(moment, sighting.silence)
         collecting = 0.0
@@ -82,7 +103,7 @@ class Readings:
             },
             "cpu_seconds_total": {(): sighting.cpu_seconds or (moment.cpu_seconds if moment else 0.0)},
             "memory_resident_bytes": {(): observed.rss},
-            "memory_peak_bytes": {(): max(self._peak(observed.rss), self._value("memory_peak_bytes"))},
+            "memory_peak_bytes": {(): max(observed.peak, self._value("memory_peak_bytes"))},
             "memory_limit_bytes": {(): run.memory_limit},
             "event_loop_lag_seconds": {(): max(lagging, collecting)},
             "gc_in_progress_seconds": {(): collecting},
@@ -91,6 +112,13 @@ class Readings:
             fresh |= self._carried_forward(observed)
         self._never_fall(fresh)
         return self._reported | fresh
+
+    def _take_status(self, status: Status) -> None:
+        before, self._status = self._status or _NO_STATUS, status
+        if (status.values.keys(), status.tables.keys()) != (before.values.keys(), before.tables.keys()):
+            before, self._reported = _NO_STATUS, {}
+        self._reported |= (changed := _from_status(status, before))
+        self._never_fall(changed)
 
     def _value(self, name: str) -> float:
         return self._reported.get(name, {}).get((), 0.0)
@@ -104,7 +132,7 @@ class Readings:
             peaks.popleft()
         return peaks[0][1]
 
-    def _carried_forward(self, observed: ObservedRun) -> Numbers:
+    def _carried_forward(self, observed: Reading) -> Numbers:
         """Time counters go on counting in a freeze, or it would draw as nothing followed by a spike."""
         if self._status is None:
             return {}

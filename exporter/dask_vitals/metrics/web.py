@@ -94,8 +94,14 @@ def has_token(environ: dict[str, Any], token: str) -> bool:
     return hmac.compare_digest(environ.get("HTTP_AUTHORIZATION", "").encode("latin-1"), f"Bearer {token}".encode())
 
 
-def reply(start: Any, status: str, body: str | bytes, content_type: str = "text/plain; charset=utf-8") -> list[bytes]:
+def reply(
+    start: Any,
+    status: str,
+    body: str | bytes,
+    content_type: str = "text/plain; charset=utf-8",
+    more: Iterable[tuple[str, str]] = (),
+) -> list[bytes]:
     data = body.encode() if isinstance(body, str) else body
     headers = [("Content-Type", content_type), ("Content-Length", str(len(data)))]
-    start(status, [*headers, ("X-Content-Type-Options", "nosniff")])
+    start(status, [*headers, *more, ("X-Content-Type-Options", "nosniff")])
     return [data]

@@ -73,6 +73,8 @@ class Board:
         At the first look, ``lead`` is how far our clock is ahead of the run's. ``ended`` is when the run did.
         ``judged`` are the ids of the episodes that ``changed`` comes from.
         """
+        if not (changed or self._entries) and self.outbox.is_empty and not self.notices:
+            return []
         self._drop_provisional(changed, judged)
         for incident in changed:
             self._take(incident, now, lead)

@@ -26,7 +26,7 @@ from dask_vitals.text import printable
 logger = logging.getLogger(__name__)
 
 _RESCAN_SECONDS = 0.5
-_RESCAN_SECONDS_A_FILE = 0.002
+_RESCAN_SECONDS_A_FILE = 0.004
 _ADMITTED_AT_ONCE = 50  # Of runs that may have ended, so that a large folder holds up no live one.
 _PATIENCE_SECONDS = 120.0
 _GRACE_SECONDS = 3.0  # A probe writes a new file's header, or mends a deleted one, within this time.
@@ -54,6 +54,13 @@ class Member:
         observed, moment = self.observed, self.observed.recording.moment
         at_ease = moment is not None and not (moment.activities or moment.lag > MOMENT_SECONDS)
         return observed.over or (at_ease and observed.rss < observed.run.memory_limit / 2)
+
+    @property
+    def changes(self) -> tuple[object, ...]:
+        """It differs from an earlier one if anything has happened to the run, its incidents or its jobs."""
+        board, jobs = self.board, self.jobs
+        events = board.notices, tuple(board.outbox.offers), jobs.running, jobs.counted, sum(self.faults.values())
+        return self.observed.run, self.in_sight, *events
 
     @cached_property
     def owner(self) -> dict[str, str]:
