@@ -5,6 +5,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from dask_vitals.client import transfers
+from dask_vitals.client.calls import Origin
+from dask_vitals.model import Source
 from dask_vitals.probe.core import ledger as ledger_module
 from dask_vitals.probe.core import pace as pace_module
 from dask_vitals.probe.core.hooks import Hook
@@ -16,7 +19,7 @@ from dask_vitals.probe.taps import events
 @pytest.fixture
 def clock(monkeypatch):
     now = [100.0]
-    for module in (ledger_module, pace_module):
+    for module in (ledger_module, pace_module, transfers):
         monkeypatch.setattr(module, "monotonic", lambda: now[0])
     return now
 
@@ -87,3 +90,40 @@ def test_the_timers_rest_only_after_a_quiet_while_and_wake_at_once(clock):
         step()
         speeds.append(pace.tick_seconds)
     assert speeds == [0.15, 0.3, 0.15, 0.15]
+
+
+@pytest.fixture
+def lines(clock):
+    sent, timers = [], []
+    loop = SimpleNamespace(call_later=None, add_callback=lambda _, seconds, callback: timers.append(callback))
+    made = transfers.TransferLines(lambda **event: sent.append(event["site"]), loop)
+
+    def gather(*sites):
+        for site in sites:
+            clock[0] += 0.003
+            made.note(Source.RESULT_GATHER, Origin(site))
+
+    return gather, sent, timers
+
+
+def test_the_line_of_a_gather_is_sent_at_once_and_only_when_it_changes(lines):
+    gather, sent, timers = lines
+    gather("a.py:1", "a.py:1", "a.py:2", "a.py:2")
+    assert (sent, timers) == (["a.py:1", "a.py:2"], [])
+
+
+def test_a_quick_loop_over_two_lines_sends_only_the_line_of_a_call_that_lasts(lines):
+    gather, sent, timers = lines
+    gather(*["a.py:1", "a.py:2"] * 500)
+    assert sent[9:] == [None]
+    for timer in timers:
+        timer()
+    assert sent[9:] == [None, "a.py:2"]
+    gather("a.py:1")
+    assert sent[-1] is None
+
+
+def test_a_loop_that_settles_on_one_line_sends_it(lines):
+    gather, sent, _ = lines
+    gather(*["a.py:1", "a.py:2"] * 10, *["a.py:3"] * 400)
+    assert sent[9:] == [None, "a.py:3"]

@@ -9,10 +9,11 @@ import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from types import FrameType
 
 from dask_vitals.host.owner import user_id
+from dask_vitals.model import ORIGIN_FIELD, SITE_FIELD
 from dask_vitals.probe.core.origins import library_of
 from dask_vitals.probe.core.stacks import Stack, stacks
 from dask_vitals.probe.core.weighing import module_of
@@ -90,6 +91,16 @@ class Origin:
     site: str | None
     library: str | None = None
     collection: str | None = None
+
+    @property
+    def plain(self) -> tuple[str | None, str | None]:
+        """The scheduler may lack this package, and so cannot unpickle its types."""
+        return None if self.library is None else str(self.library), self.collection
+
+    @cached_property
+    def fields(self) -> dict[str, object]:
+        """What is added to a graph's message."""
+        return {SITE_FIELD: self.site} | ({ORIGIN_FIELD: self.plain} if any(self.plain) else {})
 
 
 def own_origin() -> Origin:
