@@ -6,13 +6,17 @@ from dataclasses import replace
 
 import psutil
 import pytest
+from click.testing import CliRunner
 
+from dask_vitals.cli import main
 from dask_vitals.diagnosis import diagnose
-from dask_vitals.model import Liveness, MiB, Recording, Status, TimelinePoint
+from dask_vitals.model import Liveness, MiB, OpenJobs, Recording, Status, TimelinePoint
 from dask_vitals.observe.fleet import Fleet
+from dask_vitals.recording import layout
 from dask_vitals.report import html
 from dask_vitals.report.thinning import thinned
 from tests.harness.recordings import WrittenRun, closed_recording, explain, rise, run_named
+from tests.unit.test_findings import job
 
 
 def test_a_live_run_comes_first_and_ended_ones_hold_no_descriptor(tmp_path):
@@ -72,3 +76,21 @@ def test_picking_by_cluster_and_time(tmp_path, options, clusters):
 def test_a_wrong_time_is_refused_with_examples(tmp_path):
     result = explain(tmp_path, "--since", "yesterday")
     assert (result.exit_code, "such as 2h" in result.output) == (2, True)
+
+
+@pytest.mark.parametrize("command", ["explain", "jobs"])
+def test_a_long_listing_has_the_same_words_as_a_laid_out_one(tmp_path, monkeypatch, command):
+    for name in ("[bold]one", "two", "three"):
+        run = WrittenRun(tmp_path, name)
+        run.spike("ada")
+        run.writer.write(layout.JOBS, job(tasks=20_000, cpu=2))
+        run.writer.write(layout.OPEN_JOBS, OpenJobs((), 1))
+        run.writer.write(layout.STATUS, Status(time.time(), closed=True))
+
+    def words(most):
+        monkeypatch.setattr("dask_vitals.report.terminal.MOST_LAID_OUT", most)
+        return CliRunner().invoke(main, [command, str(tmp_path)], catch_exceptions=False).stdout
+
+    laid_out, plain = words(100), words(1)
+    assert laid_out.split() == plain.split()
+    assert ("[bold]one" in plain, laid_out != plain) == (True, True)
