@@ -114,3 +114,12 @@ def test_a_heavy_graph_is_refused_and_a_watched_client_never_sends_it(make_clust
     assert [(i.cause, i.client) for i in refusals] == [("graph_data", watched.id), ("graph_data", unwatched.id)]
     for client in (watched, unwatched):
         assert client.compute(da.arange(100, chunks=10).sum()).result() == 4950
+
+
+def test_limits_below_the_size_of_light_work_hold_too(make_cluster):
+    client = make_cluster(guard__max_graph_size="50kB", guard__max_result_size="50kB").start(workers=1).client()
+    assert client.submit(len, bytes(10_000)).result() == 10_000
+    with pytest.raises(MemoryError, match="max-graph-size"):
+        client.submit(len, bytes(100_000)).result()
+    with pytest.raises(MemoryError, match="max-result-size"):
+        client.submit(os.urandom, 100_000).result()

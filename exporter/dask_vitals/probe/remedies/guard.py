@@ -73,9 +73,12 @@ class Guard(Signal):
 
     def check_keys(self, work: Work, keys: Any) -> str | None:
         """Before any byte is fetched, going by Dask's estimates."""
-        tasks = self._scheduler.tasks
+        tasks, setting = self._scheduler.tasks, self._settings.guard_max_result_size
+        wanted = sum([max(0, task.nbytes) for key in keys if (task := tasks.get(key))])
+        if wanted <= (min(setting, _ALWAYS_FITS) if isinstance(setting, int) else _ALWAYS_FITS):
+            return None
         work.identify()
-        self._admission(work).reserved = sum([max(0, task.nbytes) for key in keys if (task := tasks.get(key))])
+        self._admission(work).reserved = wanted
         return self.check_result(work, 0)
 
     def check_result(self, work: Work, announced: int) -> str | None:

@@ -17,6 +17,7 @@ from dask_vitals.probe.core.origins import origin_of
 from dask_vitals.probe.core.signal import Signal
 from dask_vitals.probe.core.sizes import frame_bytes
 from dask_vitals.probe.taps.submissions import Submission
+from dask_vitals.settings import Settings
 
 HEAVY_BYTES = 256 * KiB
 _ONE_TASK = Source.GRAPH, Stage.DESERIALIZE, Phase.GRAPH_BUILD
@@ -26,12 +27,14 @@ _HANDOVER_SECONDS = 3.0
 class Graphs(Signal):
     name, provides = "graph", "graph submissions"
 
-    def __init__(self, scheduler: Any, ledger: Ledger, bus: Bus) -> None:
+    def __init__(self, scheduler: Any, ledger: Ledger, settings: Settings, bus: Bus) -> None:
         super().__init__()
         self.count = self.nbytes = self.last_bytes = 0
         self.building = 0  # Graphs that are more than one small task.
         self.submissions: dict[Work, Submission] = {}  # The graph of each that is being built.
         self._scheduler, self._ledger, self._bus = scheduler, ledger, bus
+        limit = settings.guard_max_graph_size
+        self._light_bytes = min(HEAVY_BYTES, limit) if isinstance(limit, int) else HEAVY_BYTES  # No guard refuses it.
 
     def install(self) -> None:
         hook, original = self.hook, self._scheduler.stream_handlers["update-graph"]
@@ -57,8 +60,8 @@ class Graphs(Signal):
         work, submission = current_work.get(), Submission(message, nbytes)
         self.count += 1
         self.nbytes += nbytes
-        self.last_bytes, is_guarded = nbytes, GraphCounted in self._bus.listeners
-        if work is None and submission.single and nbytes < HEAVY_BYTES and not is_guarded:
+        self.last_bytes = nbytes
+        if work is None and submission.single and nbytes < self._light_bytes:
             work = self._ledger.begin_light(*_ONE_TASK)
             work.client, work.site, work.nbytes = submission.client, submission.site, nbytes
             self.submissions[work] = submission
@@ -82,7 +85,7 @@ class Graphs(Signal):
         if seen_on_wire and not work.graphs:
             submission.began_arriving(work.started)
         work.site = submission.site or work.site
-        if work.notable or is_guarded:
+        if work.notable or GraphCounted in self._bus.listeners:
             work.contents = self.origin(work)
         work.graphs, work.refusal = work.graphs + 1, None
         self._bus.refusal(GraphArrived(work, nbytes))
