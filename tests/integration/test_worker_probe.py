@@ -196,3 +196,9 @@ def test_a_crash_without_a_nanny_is_traced_to_its_cell(make_cluster):
         session.stop_channels()
         kernel.shutdown_kernel(now=True)
     assert (loss.cause, loss.task_site, loss.site) == ("task_crash", "In[3]:2", "In[4]:2")
+
+
+def test_a_worker_far_below_its_limit_is_not_all_put_down_to_tasks(make_cluster):
+    cluster = make_cluster().start(workers=1, worker_options=("--no-nanny", "--memory-limit", "20GiB"))
+    parts = cluster.wait_for_metric("worker_peak_memory_bytes", part="baseline")
+    assert parts("worker_peak_memory_bytes", part="tasks") < parts("worker_peak_memory_bytes", part="baseline")

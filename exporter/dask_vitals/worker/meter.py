@@ -67,7 +67,8 @@ class Meter:
             task.peak = max(task.peak, task.held + (high - self.rss) * (len(tasks) == 1))
             task.worker_peak = max(task.worker_peak, high)
         if high > self._peak[0]:
-            self._peak = high, self.parts() if high > sum(self._peak[1].values()) + self.step else self._peak[1]
+            parts = self._peak[1]
+            self._peak = high, parts if parts and high <= sum(parts.values()) + self.step else self.parts()
 
     def _divide(self, grown: float, tasks: list[RunningTask], now: float) -> None:
         faults: list[int | None] = [None] * len(tasks)
