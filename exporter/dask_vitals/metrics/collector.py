@@ -160,18 +160,18 @@ class _ClusterText:
             table: Any = (view.histograms if metric.buckets else view.numbers).get(name)
             before, text, starts = self._known.get(name, _NOTHING)
             if table != before:
-                if table and before and not metric.buckets and list(table) == list(before):
-                    values: Any = table.values()
-                else:
-                    samples = _samples(metric, view)
-                    starts, values = (
-                        [exposition.start_of_line(sample) for sample in samples],
-                        [sample.value for sample in samples],
-                    )
+                if not (table and before and _series(metric, table) == _series(metric, before)):
+                    starts = [exposition.start_of_line(sample) for sample in _samples(metric, view)]
+                values = _histogram_values(metric, view) if metric.buckets else table.values() if table else ()
                 text = "".join([f"{start}{float(value)}\n" for start, value in zip(starts, values, strict=True)])
                 self._known[name] = table, text, starts
             texts.append(text)
         return texts
+
+
+def _series(metric: catalog.Metric, table: dict[Any, Any]) -> list[Any]:
+    """Two tables for which it is equal have the same lines, but for their numbers."""
+    return [(label, len(found.counts)) for label, found in table.items()] if metric.buckets else list(table)
 
 
 def _samples(metric: catalog.Metric, view: ClusterView) -> list[Sample]:
@@ -200,15 +200,27 @@ def _digest_sample(metric: catalog.Metric, offer: Offer) -> Sample:
     return Sample(PREFIX + metric.name, _label_set(metric.labels, digest.cluster, values) | digest.labels, offer.since)
 
 
+def _histograms(metric: catalog.Metric, view: ClusterView) -> list[tuple[str, Histogram]]:
+    found = list(view.histograms.get(metric.name, {}).items())[: 3 if metric.labels else 1]
+    return [(label, histogram) for label, histogram in found if len(histogram.counts) == len(metric.buckets) + 1]
+
+
+def _histogram_values(metric: catalog.Metric, view: ClusterView) -> list[float]:
+    """In the order of the samples."""
+    values: list[float] = []
+    for _, histogram in _histograms(metric, view):
+        values += *accumulate(histogram.counts), sum(histogram.counts), histogram.total
+    return values
+
+
 def _histogram_samples(metric: catalog.Metric, view: ClusterView) -> Iterator[Sample]:
-    name, bounds = PREFIX + metric.name, [*map(str, metric.buckets), "+Inf"]
-    for label, histogram in list(view.histograms.get(metric.name, {}).items())[: 3 if metric.labels else 1]:
-        if len(histogram.counts) == len(bounds):
-            labels = {CLUSTER_LABEL: view.name} | dict.fromkeys(metric.labels, printable(label))
-            for bound, count in zip(bounds, accumulate(histogram.counts), strict=True):
-                yield Sample(f"{name}_bucket", labels | {"le": bound}, count)
-            yield Sample(f"{name}_count", labels, sum(histogram.counts))
-            yield Sample(f"{name}_sum", labels, histogram.total)
+    name, values = PREFIX + metric.name, iter(_histogram_values(metric, view))
+    for label, _ in _histograms(metric, view):
+        labels = {CLUSTER_LABEL: view.name} | dict.fromkeys(metric.labels, printable(label))
+        for bound in (*map(str, metric.buckets), "+Inf"):
+            yield Sample(f"{name}_bucket", labels | {"le": bound}, next(values))
+        yield Sample(f"{name}_count", labels, next(values))
+        yield Sample(f"{name}_sum", labels, next(values))
 
 
 def _incident_numbers(view: ClusterView) -> Numbers:
