@@ -2,6 +2,8 @@ import multiprocessing
 import os
 import random
 import signal
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -11,7 +13,7 @@ from dask_vitals.model import LiveState, Status, TimelinePoint
 from dask_vitals.observe.survey import survey
 from dask_vitals.recording import folder, layout
 from tests.harness.cluster import MiB
-from tests.harness.recordings import rise, writer_in
+from tests.harness.recordings import closed_recording, rise, writer_in
 from tests.harness.waiting import wait_for
 
 
@@ -74,3 +76,30 @@ def test_a_full_disk_is_one_message_and_no_harm(make_cluster):
     assert (scrape("scheduler_state"), scrape("incidents_total"), client.nthreads()) == (1, 0, {})
     (line,) = cluster.complaints()
     assert "cannot write" in line
+
+
+IN_PROCESSES = """
+import os, sys
+from dask_vitals.observe import parallel, survey
+
+def read():
+    found = survey.survey(sys.argv[1], jobs=True, timeline=True, reduce=note)
+    return found.runs, found.incidents, [(problem.wrong, problem.fix) for problem in found.problems]
+
+def note(recording, files):
+    os.write(1, b"here\\n" if os.getpid() == parent else b"forked\\n")
+    return recording
+
+parent, os.sched_getaffinity = os.getpid(), lambda pid: {0, 1}
+alone = read()
+parallel._WORTH_BYTES = 0
+assert read() == alone and len(alone[2]) == 1
+"""
+
+
+def test_a_large_folder_is_read_in_several_processes_to_the_same_result(tmp_path):
+    for name in "abc":
+        closed_recording(tmp_path, name)
+    (tmp_path / "damaged.vitals").write_text("something else")
+    done = subprocess.run([sys.executable, "-c", IN_PROCESSES, tmp_path], capture_output=True, text=True, timeout=120)
+    assert (done.stdout.split(), done.stderr) == (["here"] * 3 + ["forked"] * 3, "")

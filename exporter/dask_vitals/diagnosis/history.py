@@ -41,7 +41,8 @@ _ADVICE: dict[str, str] = {
 
 def _line(job: Job) -> tuple[object, ...]:
     """One line may compute many things, and an unwatched client gives no line, so the operations count too."""
-    names = frozenset(op.name for op in job.operations if op.seconds >= job.busy_seconds / 5)
+    least = job.busy_seconds / 5
+    names = frozenset(op.name for op in job.operations if op.seconds >= least)
     return given_name(job.client) or job.caller, job.site, names
 
 

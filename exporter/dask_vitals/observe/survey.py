@@ -7,11 +7,13 @@ import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from dask_vitals.diagnosis.history import accounts
 from dask_vitals.model import Incident, JobReport, Problem, Recording, Run, VitalsError
+from dask_vitals.observe import parallel
 from dask_vitals.observe.run import ObservedRun
 from dask_vitals.policy import Clock, in_hindsight
 from dask_vitals.recording import archive, folder
@@ -45,6 +47,12 @@ class SurveyResult:
     problems: list[Problem] = field(default_factory=list)
     passed_over: int = 0  # Runs that were not chosen.
 
+    def add(self, other: SurveyResult) -> None:
+        self.runs += other.runs
+        self.alive += other.alive
+        self.problems += other.problems
+        self.passed_over += other.passed_over
+
     @property
     def incidents(self) -> list[Incident]:
         return sorted((incident for _, found in self.runs for incident in found), key=lambda i: i.started)
@@ -55,38 +63,46 @@ class SurveyResult:
         return accounts(jobs, self.incidents)
 
 
+def _whole(recording: Recording, files: int) -> Recording:
+    return recording
+
+
 def survey(
     path: Path | str,
     timeline: bool = False,
     jobs: bool = False,
     choice: Choice = EVERYTHING,
     progress: Callable[[Sequence[Any]], Iterable[Any]] = iter,
-    reduce: Callable[[Recording, int], Recording] = lambda recording, _: recording,
+    reduce: Callable[[Recording, int], Recording] = _whole,
 ) -> SurveyResult:
     """One file, or every recording in a folder or at a URL. A bad file becomes a problem and spoils no other.
 
     ``reduce`` gets each recording and the number of files, so that many timelines need not be held whole.
     """
-    findings, url = SurveyResult(), path if isinstance(path, str) and archive.is_url(path) else None
-    files = archive.listing(url) if url else _listing(Path(path))
+    findings, read = SurveyResult(), partial(_survey_file, timeline, jobs, choice, reduce)
+    if isinstance(path, str) and archive.is_url(path):
+        for name in progress(names := archive.listing(path)):
+            findings.add(_read_remote(path, name, partial(read, len(names))))
+        return findings
+    files = _listing(Path(path))
+    # Progress may be drawn by a thread, so it begins after the forks.
+    with parallel.mapped(partial(_read_local, partial(read, len(files))), files) as results:
+        for _, found in zip(progress(files), results, strict=True):
+            findings.add(found)
+    return findings
 
-    def read(file: Path) -> None:
-        known = len(findings.runs)
-        try:
-            _read(file, timeline, jobs, choice, findings)
-        except VitalsError as error:
-            findings.problems.append(error.problem)
-        except (OSError, ValueError, ArithmeticError) as error:
-            findings.problems.append(Problem(f"Cannot make sense of {file}: {error}.", "Copy it again, or delete it."))
-        findings.runs[known:] = [(reduce(recording, len(files)), found) for recording, found in findings.runs[known:]]
 
-    for file in progress(files):
-        if url:
-            _read_remote(url, file, read, findings)
-        elif file.name.endswith(archive.PACKED):
-            _read_remote(str(file.parent), file.as_posix(), read, findings)
-        else:
-            read(file)
+def _survey_file(
+    timeline: bool, jobs: bool, choice: Choice, reduce: Callable[[Recording, int], Recording], files: int, file: Path
+) -> SurveyResult:
+    findings = SurveyResult()
+    try:
+        _read(file, timeline, jobs, choice, findings)
+    except VitalsError as error:
+        findings.problems.append(error.problem)
+    except (OSError, ValueError, ArithmeticError) as error:
+        findings.problems.append(Problem(f"Cannot make sense of {file}: {error}.", "Copy it again, or delete it."))
+    findings.runs = [(reduce(recording, files), found) for recording, found in findings.runs]
     return findings
 
 
@@ -103,15 +119,19 @@ def _listing(path: Path) -> list[Path]:
         raise VitalsError(f"Cannot list {path}: {error.strerror}. Run as the scheduler's user.") from None
 
 
-def _read_remote(url: str, file: str, read: Callable[[Path], None], findings: SurveyResult) -> None:
-    known = len(findings.problems)
+def _read_local(read: Callable[[Path], SurveyResult], file: Path) -> SurveyResult:
+    return _read_remote(str(file.parent), file.as_posix(), read) if file.name.endswith(archive.PACKED) else read(file)
+
+
+def _read_remote(url: str, file: str, read: Callable[[Path], SurveyResult]) -> SurveyResult:
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            read(archive.fetch(url, file, Path(scratch)))
+            findings = read(archive.fetch(url, file, Path(scratch)))
         except VitalsError as error:
-            findings.problems.append(error.problem)
+            findings = SurveyResult(problems=[error.problem])
     place = without_login(url).removesuffix(Path(file).name).rstrip("/")
-    findings.problems[known:] = [Problem(p.wrong.replace(scratch, place), p.fix) for p in findings.problems[known:]]
+    findings.problems = [Problem(p.wrong.replace(scratch, place), p.fix) for p in findings.problems]
+    return findings
 
 
 def _read(file: Path, timeline: bool, jobs: bool, choice: Choice, findings: SurveyResult) -> None:
