@@ -9,8 +9,11 @@ import warnings
 from rich.console import Console
 from rich.table import Table
 
-COST = ("cpu", "client", "transfers", "holds", "looks", "scrapes", "exporter", "workers")
-OTHERS = ("advice", "changes", "disk", "latency", "freeze", "relief", "queuing", "profile", "folders", "fleet", "soak")
+COST = ("cpu", "computes", "client", "workers", "idle", "fleet", "folders", "growth")
+OTHERS = (
+    *("transfers", "holds", "looks", "scrapes", "exporter", "disk", "latency", "freeze", "profile", "soak"),
+    *("advice", "changes", "relief", "queuing"),
+)
 
 
 def main(names: list[str]) -> None:

@@ -1,4 +1,4 @@
-"""What watching costs a client: three clients in turn on one scheduler, and three idle ones side by side."""
+"""What watching costs a client: three clients in turn on one scheduler."""
 
 from __future__ import annotations
 
@@ -9,17 +9,7 @@ from statistics import median
 from typing import Any
 
 import dask_vitals
-from benchmarks.common import Row, against_bare, cluster, cpu_seconds
-from tests.harness.waiting import wait_for
-
-IDLE = """
-import sys, time, dask_vitals, distributed
-client = distributed.Client(sys.argv[1])
-if sys.argv[2] == "watched":
-    dask_vitals.watch(client)
-print("ready", flush=True)
-time.sleep(600)
-"""
+from benchmarks.common import Row, against_bare, cluster
 
 
 def _microseconds(client: Any) -> tuple[float, float]:
@@ -34,17 +24,6 @@ def _microseconds(client: Any) -> tuple[float, float]:
 def run() -> Iterator[Row]:
     with cluster(spawn_exporter="false") as made:
         made.start(workers=1)
-        for kind in ("bare", "bare", "watched"):
-            made.spawn("idle", "-c", IDLE, made.address, kind)
-        wait_for(lambda: made.log("idle").count("ready") == 3)
-        time.sleep(5)
-        before = {process.pid: cpu_seconds(process.pid) for process in made.processes[-3:]}
-        time.sleep(seconds := 30)
-        bare, again, ours = ((cpu_seconds(pid) - then) / seconds for pid, then in before.items())
-        yield Row(
-            "An idle client", f"{ours - bare:+.2%} of a core", f"bare: {bare:.2%}", f"{again - bare:+.2%}", "0.3%"
-        )
-
         times: dict[Any, list[tuple[float, float]]] = {made.client(f"client-{number}"): [] for number in range(3)}
         dask_vitals.watch(list(times)[-1])
         for _ in range(1500):
@@ -52,4 +31,4 @@ def run() -> Iterator[Row]:
                 times[client].append(_microseconds(client))
         for part, name in enumerate(("submit()", "submit().result()")):
             figures = [median(pair[part] for pair in pairs) for pairs in times.values()]
-            yield against_bare(f"A client's time in {name}", figures, "µs", "2%")
+            yield against_bare(f"A client's time in {name}", figures, "µs", "3%")

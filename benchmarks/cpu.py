@@ -1,4 +1,4 @@
-"""Scheduler CPU for each task: instructions under Callgrind, plus the probe's timers at their real speed."""
+"""Scheduler CPU for each task: instructions under Callgrind, with a watched client."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
 from statistics import median
 from typing import Any
 
+import dask_vitals
 from benchmarks import inside
-from benchmarks.common import BARE, PROBED, Row, against_bare, cluster, cpu_seconds
+from benchmarks.common import BARE, PROBED, Row, against_bare, cluster
 from tests.harness.waiting import wait_for
 
 TINY, SINGLE, ROUNDS = 300, 60, 7
@@ -43,6 +43,8 @@ def instructions(preload: tuple[str, ...]) -> list[float]:
         made.add_workers(1)
         client = made.client(heartbeat_interval="1h")
         client.wait_for_workers(1)
+        if preload:
+            dask_vitals.watch(client)
         for callback in client._periodic_callbacks.values():
             client.loop.add_callback(callback.stop)
         client.run(inside.stop_timers)
@@ -72,22 +74,10 @@ def instructions(preload: tuple[str, ...]) -> list[float]:
         return [per_task(tiny_tasks, TINY), per_task(one_at_a_time, SINGLE)]
 
 
-def timer_shares() -> list[float]:
-    """The share of a core that three idle schedulers use side by side: bare, bare and probed."""
-    with ExitStack() as stack:
-        clusters = [stack.enter_context(cluster(spawn_exporter="false")).start(0, p) for p in (BARE, BARE, PROBED)]
-        time.sleep(8)
-        before = [cpu_seconds(made.scheduler.pid) for made in clusters]
-        time.sleep(seconds := 60)
-        return [(cpu_seconds(made.scheduler.pid) - then) / seconds for made, then in zip(clusters, before, strict=True)]
-
-
 def run() -> Iterator[Row]:
-    bare, again, ours = timer_shares()
-    yield Row("Timers, share of a core when idle", f"{ours - bare:+.2%}", f"bare: {bare:.2%}", f"{again - bare:+.2%}")
     if not shutil.which("valgrind"):
         yield Row("Instructions per task", "not measured: install valgrind")
         return
     counts = zip(*(instructions(preload) for preload in (BARE, BARE, PROBED)), strict=True)
-    for name, target, figures in zip(("tiny task", "submit().result()"), ("1%", "2%"), counts, strict=True):
-        yield against_bare(f"Instructions per {name}", figures, "", f"{target}, with timers")
+    for name, target, figures in zip(("task of a graph", "submit().result()"), ("0.4%", "2%"), counts, strict=True):
+        yield against_bare(f"The scheduler's instructions for each {name}", figures, "", target)

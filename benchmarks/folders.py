@@ -7,7 +7,7 @@ import random
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -66,9 +66,10 @@ def _until_served(made: Any) -> float:
     return seconds
 
 
-def _page(name: str, directory: Path) -> Row:
-    seconds, peak = _command("explain", directory, "--html", page := directory / "page.html")
-    return Row(f"The page of {name}", f"{page.stat().st_size / MB:.1f} MB, made in {seconds:.1f} s and {peak:.0f} MB")
+def _against_one(name: str, command: Sequence[object], many: Path, one: Path, target: str) -> Row:
+    """The median of three runs. One recording of the same kind shows what starting the program takes."""
+    (seconds, peak), (alone, _) = (sorted(_command(*command, path) for _ in range(3))[1] for path in (many, one))
+    return Row(name, f"{seconds:.1f} s, {peak:.0f} MB", f"one recording: {alone:.1f} s", target=target)
 
 
 def run() -> Iterator[Row]:
@@ -81,10 +82,12 @@ def run() -> Iterator[Row]:
         yield Row(
             "serve, until a live run among 1,000 old ones", f"{_until_served(made):.2f} s", f"alone: {alone:.2f} s"
         )
-        for options in ((), ("--cluster", "old-7"), ("--since", "2h")):
-            yield Row(f"explain {' '.join(options)}", f"{_command('explain', made.directory, *options)[0]:.1f} s")
-        yield _page("1,000 recordings", made.directory)
-        for number in range(10):
-            counts = layout.EPISODES.cell_count, layout.PULSES.cell_count, layout.JOBS.cell_count
-            _write(made.home / "full", real, number, *counts)
-        yield _page("ten full recordings", made.home / "full")
+        old, full = made.home / "one-old", made.home / "one-full"
+        _write(old, real, 0, rises=3, pulses=300, jobs=5)
+        for command in ("explain", "jobs"):
+            yield _against_one(f"{command} over 1,000 recordings", [command], made.directory, old, "2 s")
+        counts = layout.EPISODES.cell_count, layout.PULSES.cell_count, layout.JOBS.cell_count
+        for number, directory in enumerate([full] + 10 * [made.home / "full"]):
+            _write(directory, real, number, *counts)
+        page = "explain", "--html", made.home / "page.html"
+        yield _against_one("The HTML report of ten full recordings", page, made.home / "full", full, "5 s")

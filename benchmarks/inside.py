@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+import copy
 import gc
 import os
 import sys
@@ -13,6 +15,7 @@ _PLAIN = (dict, defaultdict, Counter, list, tuple, set, frozenset, deque, str, b
 longest: dict[str, float] = {}
 pauses: list[float] = []
 _steps: Counter[str] = Counter()
+_heartbeat: dict[str, Any] = {}
 _collecting = [0.0, 0.0]  # CPU time in collections so far, and the start of the present one.
 
 
@@ -111,6 +114,28 @@ def add_simulated_workers(dask_scheduler: Any, count: int) -> None:
         )
         worker.metrics = {"memory": 2**30 + number, "spilled_bytes": {"memory": 0, "disk": 0}}
         dask_scheduler.workers[address] = worker
+
+
+def keep_a_heartbeat(dask_scheduler: Any) -> None:
+    original = dask_scheduler.handlers["heartbeat_worker"]
+
+    def heartbeat_worker(**message: Any) -> Any:
+        if not _heartbeat or len(repr(message)) > len(repr(_heartbeat)):
+            _heartbeat.update(copy.deepcopy(message))
+        return original(**message)
+
+    dask_scheduler.handlers["heartbeat_worker"] = heartbeat_worker
+
+
+async def simulate_heartbeats(dask_scheduler: Any, rounds: int) -> None:
+    """Each simulated worker repeats the longest heartbeat of the real one, in a second for each round."""
+    simulated = [address for address, worker in dask_scheduler.workers.items() if worker.status.name == "paused"]
+    for _ in range(rounds):
+        for address in simulated:
+            message = copy.deepcopy(_heartbeat)
+            message.update(address=address, now=time.time(), executing={})
+            assert dask_scheduler.handlers["heartbeat_worker"](**message)["status"] == "OK"
+            await asyncio.sleep(1 / len(simulated))
 
 
 def probe_memory(dask_scheduler: Any) -> int:

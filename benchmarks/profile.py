@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
+import dask_vitals
 from benchmarks import inside
 from benchmarks.common import Row, cluster
 from benchmarks.cpu import one_at_a_time
@@ -14,7 +15,7 @@ CALLS = 200
 
 def steps_by_function() -> Counter[str]:
     with cluster(spawn_exporter="false") as made:
-        client = made.start(workers=1).client()
+        dask_vitals.watch(client := made.start(workers=1).client())
         client.run_on_scheduler(inside.stop_probe_timers)
         one_at_a_time(client, 20)
         client.run_on_scheduler(inside.run_probe_timers)
