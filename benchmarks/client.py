@@ -1,4 +1,4 @@
-"""What watching costs a client: three clients in turn on one scheduler."""
+"""What watching costs a client. Two clients differ by more than that, so one client takes turns with itself."""
 
 from __future__ import annotations
 
@@ -23,12 +23,19 @@ def _microseconds(client: Any) -> tuple[float, float]:
 
 def run() -> Iterator[Row]:
     with cluster(spawn_exporter="false") as made:
-        made.start(workers=1)
-        times: dict[Any, list[tuple[float, float]]] = {made.client(f"client-{number}"): [] for number in range(3)}
-        dask_vitals.watch(list(times)[-1])
+        client = made.start(workers=1).client()
+        before = set(vars(client))
+        dask_vitals.watch(client)
+        wrappers = {name: found for name, found in vars(client).items() if name not in before and callable(found)}
+        assert "_graph_to_futures" in wrappers
+        times: dict[str, list[tuple[float, float]]] = {"bare": [], "bare again": [], "watched": []}
         for _ in range(1500):
-            for client in random.sample(list(times), 3):
-                times[client].append(_microseconds(client))
+            for turn in random.sample(list(times), 3):
+                for name in wrappers:
+                    vars(client).pop(name, None)
+                vars(client).update(wrappers if turn == "watched" else {})
+                times[turn].append(_microseconds(client))
+        vars(client).update(wrappers)
         for part, name in enumerate(("submit()", "submit().result()")):
             figures = [median(pair[part] for pair in pairs) for pairs in times.values()]
             yield against_bare(f"A client's time in {name}", figures, "µs", "3%")

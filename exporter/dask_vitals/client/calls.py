@@ -9,7 +9,7 @@ import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from types import FrameType
 
 from dask_vitals.host.owner import user_id
@@ -97,7 +97,7 @@ class Origin:
         """The scheduler may lack this package, and so cannot unpickle its types."""
         return None if self.library is None else str(self.library), self.collection
 
-    @cached_property
+    @property
     def fields(self) -> dict[str, object]:
         """What is added to a graph's message."""
         return {SITE_FIELD: self.site} | ({ORIGIN_FIELD: self.plain} if any(self.plain) else {})
@@ -116,6 +116,18 @@ def own_origin() -> Origin:
         own = own or _waiting_in(library)
     computed, name = _collection(frame)
     return Origin(place(*(own or installed or ("", 0))), library or computed, name)
+
+
+def fields_for(method: FrameType) -> dict[str, object]:
+    """What to add to the graph that this method of a client is sending. A script's submit() takes one look-up."""
+    if method.f_code.co_name == "submit" and (caller := method.f_back):
+        return _fields_of_a_script(caller.f_code.co_filename, caller.f_lineno) or own_origin().fields
+    return own_origin().fields
+
+
+@lru_cache(maxsize=1024)
+def _fields_of_a_script(filename: str, line: int) -> dict[str, object] | None:
+    return Origin(place(filename, line)).fields if is_the_users(filename) and filename not in cells() else None
 
 
 def _direct_caller(frame: FrameType | None) -> FrameType | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 import weakref
 from collections.abc import Callable
 from threading import get_ident
@@ -63,7 +64,7 @@ class Wrappers:
             self.submitting[thread] = args[0] if args else kwargs.get("expr"), started
             if self._hook.active:
                 try:
-                    kwargs["span_metadata"] = kwargs["span_metadata"] | calls.own_origin().fields
+                    kwargs["span_metadata"] = kwargs["span_metadata"] | calls.fields_for(sys._getframe(1))
                 except Exception as error:
                     self._hook.fail(error)
             try:
