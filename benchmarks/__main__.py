@@ -26,7 +26,9 @@ def main(names: list[str]) -> None:
         for row in importlib.import_module(f"benchmarks.{name}").run():
             print(f"  {row.measure}:", row.ours, row.other, row.noise and f"noise: {row.noise}", file=sys.stderr)
             table.add_row(row.measure, row.ours, row.other, row.noise, row.target)
-    Console(markup=False).print(table)
+    console = Console(markup=False)
+    console.width = console.width if console.is_terminal else 200
+    console.print(table)
 
 
 if __name__ == "__main__":

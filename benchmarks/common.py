@@ -28,6 +28,7 @@ class Row:
 
 @contextmanager
 def cluster(**settings: Any) -> Iterator[Any]:
+    settings.setdefault("stall_threshold", "3s")  # The product's own. The tests' is far longer.
     with tempfile.TemporaryDirectory() as home, closing(Cluster(Path(home), **settings)) as made:
         made.may_fork = False  # A forked scheduler would have the probe's modules even when it is bare.
         yield made

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.common import MB, Row, cluster, cpu_seconds
+from tests.harness.ports import free_port
 from tests.harness.stack import Stack
 
 TURNS = 15
@@ -31,9 +32,11 @@ def _measure(name: str, made: Any, ask: Callable[[], object]) -> Row:
 def run() -> Iterator[Row]:
     with cluster() as made:
         yield _measure("The exporter of one cluster, scraped", made, made.scrape)
-    with tempfile.TemporaryDirectory() as home, closing(Stack(Path(home), VITALS_PUSH_TOKEN="a-token")) as stack:
+    accepting = {"VITALS_PUSH_TOKEN": "a-token", "VITALS_PUSH_PORT": free_port()}
+    with tempfile.TemporaryDirectory() as home, closing(Stack(Path(home), **accepting)) as stack:
+        stack.start()
         (token := Path(home) / "token").write_text("a-token")
-        url = f"http://127.0.0.1:{stack.start().ports['VITALS_PUSH_PORT']}/api/v1/write"
+        url = f"http://127.0.0.1:{accepting['VITALS_PUSH_PORT']}/api/v1/write"
         with cluster(push__url=url, push__token_file=token) as made:
             yield _measure("The exporter of one cluster, pushing", made, lambda: None)
             assert stack.query("dask_vitals_workers")
