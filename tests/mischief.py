@@ -47,6 +47,10 @@ def close_gate(path, dask_worker):
     dask_worker.handlers["get_data"] = gated
 
 
+def has_task(dask_scheduler, key, wanted=True):
+    return (key in dask_scheduler.tasks) == wanted
+
+
 async def relief_has_rested():
     """Relief rests after a thaw for a multiple of its length, so rounds are paced by that and not by the clock."""
     import asyncio

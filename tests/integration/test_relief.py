@@ -1,7 +1,9 @@
 import gc
+from functools import partial
 
 import dask
 import dask.array as da
+import psutil
 import pytest
 
 from tests import mischief
@@ -55,10 +57,11 @@ def test_twenty_rounds_of_cyclic_payloads_leave_memory_flat(make_cluster, busy):
         payload = dask.delayed(mischief.Cyclic(30 * MiB), traverse=False, name=f"payload-{number}")
         # Enough small tasks with it that the payload is frozen while it is alive.
         futures = client.compute([dask.delayed(id)(payload), da.arange(1500, chunks=1).sum()])
-        cluster.wait_for_metric("graphs_total", lambda graphs, sent=number + busy + 1: graphs == sent)
+        wait_for(partial(client.run_on_scheduler, mischief.has_task, key=futures[0].key))
         client.cancel(futures)
+        wait_for(partial(client.run_on_scheduler, mischief.has_task, key=futures[0].key, wanted=False))
         wait_for(lambda: client.run_on_scheduler(mischief.relief_has_rested))
-        memory.append(cluster.scrape()("memory_resident_bytes"))
+        memory.append(psutil.Process(cluster.scheduler.pid).memory_info().rss)  # A scrape can be a round behind.
     # Each half brings 300 MiB. A thaw is due once a quarter of the memory, besides the last graph, may be garbage.
     # One more payload may pass that mark, and one was alive at the thaw before.
     assert max(memory) < memory[0] + max(memory) / 4 + 3 * 30 * MiB
