@@ -70,7 +70,7 @@ def test_threads_that_poll_beside_a_busy_one_do_not_wait_for_the_gil(cluster):
 @core
 def test_only_the_step_that_is_computed_again_counts(cluster):
     def smooth(block):
-        time.sleep(0.5)
+        time.sleep(3)  # Four run at once, and a slow machine's samples can be a second apart.
         return block
 
     client, field = watched(cluster, "twice"), da.ones(16, chunks=2).map_blocks(smooth, dtype=float)
