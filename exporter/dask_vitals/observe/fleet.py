@@ -59,7 +59,7 @@ class Member:
     def changes(self) -> tuple[object, ...]:
         """It differs from an earlier one if anything has happened to the run, its incidents or its jobs."""
         board, jobs = self.board, self.jobs
-        events = board.notices, tuple(board.outbox.offers), jobs.running, jobs.counted, sum(self.faults.values())
+        events = board.notices, tuple(board.outbox.offers), jobs.running, jobs.states.total(), self.faults.total()
         return self.observed.run, self.in_sight, *events
 
     @cached_property

@@ -19,7 +19,7 @@ class JobLog:
         self.parts: defaultdict[str, float] = defaultdict(float)
         self.uses: defaultdict[str, float] = defaultdict(float)
         self.latest: deque[JobReport] = deque(maxlen=MOST_LISTED)
-        self.running = self.findings = self.counted = 0
+        self.running = self.findings = 0
         self._counted: dict[int, None] = {}
         self._status: object = None
         self._closed = False
@@ -44,7 +44,6 @@ class JobLog:
         if len(self._counted) > 2000:  # More than a recording holds, should it be read again.
             del self._counted[next(iter(self._counted))]
         self.states[job.state] += 1
-        self.counted += 1
         self.findings += len(account.findings)
         for totals, seconds in ((self.parts, job.parts), (self.uses, job.uses)):
             for name, amount in seconds.items():
