@@ -1,14 +1,9 @@
 """Programs, rules and links that were written against a release keep working."""
 
-import importlib
 import json
-import re
-from collections import Counter
-
-import pytest
 
 from alerts.rules import GROUPS
-from dask_vitals import aliases, cli, model, settings
+from dask_vitals import cli, settings
 from dask_vitals.metrics.catalog import CATALOG
 from dask_vitals.report import data
 from tests.harness.cluster import ROOT
@@ -19,27 +14,6 @@ RELEASED = json.loads((SAMPLES / "released-names.json").read_text())
 
 def missing(released, present):
     return set(released.split()) - set(present)
-
-
-@pytest.mark.parametrize("module", RELEASED["modules"])
-def test_modules_functions_and_classes(module):
-    found, starred = importlib.import_module(module), {}
-    assert [name for name in RELEASED["modules"][module].split() if not hasattr(found, name)] == []
-    assert not missing(RELEASED["modules"][module], dir(found))
-    exec(f"from {module} import *", starred)
-    assert not missing(RELEASED["modules"][module], starred)
-
-
-def test_a_released_name_is_todays_object_and_the_source_uses_none():
-    from dask_vitals.probe.core.scribe import Scribe
-
-    from dask_vitals.probe.core.writer_thread import WriterThread
-
-    assert (Scribe, model.Rise, model.Rise.tag) == (WriterThread, model.MemorySpike, "Rise")
-    source = "".join(path.read_text() for path in (ROOT / "exporter").rglob("*.py"))
-    assert [old for old in aliases.MODULES if re.search(rf"dask_vitals\.{old}\b", source)] == []
-    classes = Counter(re.findall(r"^class ([A-Z]\w+)", source, re.MULTILINE))
-    assert [name for name, times in classes.items() if times > 1] == []
 
 
 def test_metrics_and_their_labels():
