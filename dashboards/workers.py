@@ -22,7 +22,6 @@ _SHAPES = {
 _PARTS = {
     MemoryPart.BASELINE: ("Python and libraries", c.PALE),
     MemoryPart.KEPT: ("unexplained", c.WINE),
-    MemoryPart.ALLOCATOR: ("held by the allocator", c.SLATE),
     MemoryPart.RESULTS: ("stored results", c.INDIGO),
     MemoryPart.SHUFFLE: ("shuffle buffers", c.TEAL),
     MemoryPart.TRANSFERS: ("transfers", "#B4A7F5"),
@@ -97,6 +96,7 @@ def build() -> Json:
         styles=colours(
             {
                 "retired": c.PALE,
+                "error": c.LILAC,
                 "closed": c.SLATE,
                 "memory": c.WINE,
                 "signal": c.SAND,

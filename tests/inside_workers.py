@@ -49,9 +49,12 @@ class Case:
     nanny: bool = True
     worker_memory: str = "900MiB"
     environment: dict[str, str] = field(default_factory=dict)
+    line_from: tuple[int, int] = (3, 10)  # The first Python on which its line can be known.
 
     @property
     def culprit(self) -> str | None:
+        if sys.version_info < self.line_from:
+            return None
         lines, first = inspect.getsourcelines(self.run)
         name = Path(self.run.__code__.co_filename).name
         return next((f"{name}:{n}" for n, line in enumerate(lines, first) if line.endswith("# culprit\n")), None)
@@ -214,7 +217,7 @@ def wide_encoding(client: Client) -> None:
     events.map_partitions(one_hot, meta=(None, int)).sum().compute()
 
 
-@case("worker_loss/memory_all_tasks", "slurp", change="memory_limit", worker_memory="500MiB")
+@case("worker_loss/memory_all_tasks", "slurp", change="memory_limit", worker_memory="500MiB", line_from=(3, 13))
 def filled_under_the_gil(client: Client) -> None:
     """One call fills the worker, and no other thread can run meanwhile."""
 

@@ -102,7 +102,7 @@ def test_a_probe_that_fails_or_cannot_load_harms_no_task_and_no_worker(make_clus
     client = watched(cluster)
     client.run(mischief.break_the_meter)
     assert client.gather(client.map(time.sleep, [0.05] * 3, pure=False)) == [None] * 3
-    assert "a worker's probe is off (TypeError)" in wait_for(cluster.complaints)[0]
+    assert "a worker's probe is off (memory: TypeError)" in wait_for(cluster.complaints)[0]
     client.run_on_scheduler(mischief.spoil_the_shipment)
     cluster.add_workers(1)
     client.wait_for_workers(2, timeout=60)

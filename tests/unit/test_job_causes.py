@@ -9,6 +9,7 @@ from dask_vitals.model import GiB, MiB, Operation, Recomputed, Resent, Sizing, T
 from tests.unit.test_findings import CHAIN, SPILL, job
 
 MEMORY = {"worker_limit": 2 * GiB, "worker_peak": 300 * MiB, "worker_held": 300 * MiB, "stored": 0}
+MEMORY["worker_ceiling"] = 300 * MiB
 
 
 def measured(cpu, cores=8, facts=None, **waits):
@@ -128,3 +129,9 @@ def test_data_is_resent_only_from_its_third_time():
 def test_a_busy_machine_makes_no_job_slower_than_usual():
     slowed = replace(job(40, cpu=158, waiting=158), waits=Waits(158, core=158, cores=8))
     assert [finding.cause for finding in account(measured(158), measured(158), slowed).findings] == ["busy_machine"]
+
+
+@pytest.mark.parametrize(("ceiling", "limit"), [(3 * GiB, 4 * GiB), (12 * GiB, None), (None, None)])
+def test_no_limit_is_advised_below_what_the_samples_may_have_missed(ceiling, limit):
+    found = sizing(measured(150, facts={"worker_limit": 16 * GiB, "worker_ceiling": ceiling}), ())
+    assert (found and found.memory_limit) == limit

@@ -1,6 +1,10 @@
 """Causes of a worker's lack of memory, each against its rivals, and the sums behind them."""
 
+import re
+import sys
+import threading
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -19,9 +23,11 @@ from dask_vitals.model import (
     TaskMemory,
     TaskPlace,
 )
-from dask_vitals.probe.symptoms.splits import at_death, was_running_out
+from dask_vitals.probe.symptoms.last_words import DeadWorker
+from dask_vitals.probe.symptoms.splits import AssignedTask, at_death, was_running_out
 from dask_vitals.probe.taps.worker_probes import is_overtaken
 from dask_vitals.worker import frames, growth
+from dask_vitals.worker.uncollected import read_stacks
 from tests.unit.facts import RUN
 from tests.unit.test_findings import job
 
@@ -183,7 +189,7 @@ def test_a_line_between_two_allocations_is_not_blamed(later, line):
 
 DUMP = """Fatal Python error: Segmentation fault
 
-Current thread 0x00ff (most recent call first):
+Stack (most recent call first):
   File "/env/site-packages/pandas/core/reshape/merge.py", line 5 in _inner
   File "/env/site-packages/pandas/core/frame.py", line 9 in merge
   File "/home/dask/caf\\xe9.py", line 8 in <listcomp>
@@ -197,7 +203,7 @@ Thread 0x00aa (most recent call first):
 
 def test_a_dump_gives_the_users_line_and_the_call_below_it():
     place = {"own": [("/home/dask/café.py", 8, "join")], "call": "pandas.merge", "unpacks": False}
-    assert frames.in_dump(DUMP) == [{"thread": 255, "faulted": True, "place": place}]
+    assert frames.in_dump(DUMP) == [{"thread": None, "faulted": True, "place": place}]
 
 
 def test_a_heartbeat_that_comes_late_does_not_replace_a_newer_one():
@@ -205,3 +211,30 @@ def test_a_heartbeat_that_comes_late_does_not_replace_a_newer_one():
     assert not is_overtaken({"serial": 8}, {"serial": 7})
     assert not is_overtaken({"serial": 1}, {"serial": 900})
     assert not is_overtaken({"error": "TypeError"}, {"serial": 7})
+
+
+def test_reading_a_stack_costs_no_more_when_it_is_deep():
+    def descend(depth):
+        return descend(depth - 1) if depth else read_stacks(lambda frame: frame.f_code.co_name, {threading.get_ident()})
+
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(5000)
+    try:
+        (stack,) = descend(3000).values()
+    finally:
+        sys.setrecursionlimit(limit)
+    assert (len(stack), stack[-3]) == (128, "descend")
+
+
+def test_nothing_in_a_worker_walks_the_allocators_free_blocks():
+    source = "".join(path.read_text() for path in Path(frames.__file__).parent.glob("*.py"))
+    assert re.findall("mallinfo|malloc_(?:info|stats|trim)", source) == []
+
+
+@pytest.mark.parametrize(("threads", "inputs", "blamed"), [(1, 0, 1), (2, 0, 0), (1, 400, 0)])
+def test_without_stacks_unseen_growth_goes_only_to_a_lone_task_with_small_inputs(threads, inputs, blamed):
+    report = {"rss": 100, "fatal": 950, "parts": {"tasks": 0, "results": 0}, "tasks": [], "large_tasks": 0}
+    report |= {"shuffle": None, "steps": 0, "machine": 0}
+    assigned = [AssignedTask("slurp", key, key, inputs, 0) for key in "ab"]
+    dead = DeadWorker(1, "id", threads, [], assigned, lambda place: None, report)
+    assert [task.held for task in dead.split(950).tasks] == [850] * blamed

@@ -95,7 +95,12 @@ def shuffle_advice(split: MemorySplit, limit: int) -> tuple[str, tuple[Change, .
 
 
 def allocator_advice(split: MemorySplit) -> str:
-    if largest_part(split) != MemoryPart.ALLOCATOR:
+    if (part := largest_part(split)) == MemoryPart.KEPT:
+        return (
+            "If `client.run(lambda: ctypes.CDLL(None).malloc_trim(0))` gives that memory back, the allocator held it: "
+            "start the workers with `MALLOC_TRIM_THRESHOLD_=0`. Otherwise, look for a cache that the tasks fill."
+        )
+    if part != MemoryPart.ALLOCATOR:
         return ""
     return (
         "Start the workers with `MALLOC_TRIM_THRESHOLD_=0`. On running ones, "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dask_vitals.diagnosis import fixes
+from dask_vitals.diagnosis.sizing import PAUSE_SHARE
 from dask_vitals.model import Change, Job, MiB
 
 LEAST_GAIN_SECONDS = 1.5
@@ -31,6 +32,13 @@ def worker_memory(job: Job, workers: int, threads: int) -> float:
     return max(fullest + more, min(fullest, task_peak(job) * threads + stored / workers + _BARE_WORKER))
 
 
+def lowest_safe_limit(job: Job) -> int:
+    """Samples can miss a peak, so only the kernel's own mark shows that a lower limit would have been enough."""
+    if job.worker_ceiling is None:
+        return job.worker_limit
+    return fixes.round_up(job.worker_ceiling / PAUSE_SHARE)
+
+
 def reshaped(job: Job, workers: int, threads: int) -> Change:
     """More workers share out the same memory, if they can do with that."""
     change: Change = {"n_workers": workers} if workers != job.workers else {}
@@ -39,7 +47,7 @@ def reshaped(job: Job, workers: int, threads: int) -> Change:
     if job.worker_limit and workers > job.workers:
         shared = job.worker_limit * job.workers // workers // MiB * MiB
         shared = shared if shared < 1024 * MiB else shared // (512 * MiB) * 512 * MiB
-        change["memory_limit"] = min(job.worker_limit, max(needed, shared))
+        change["memory_limit"] = min(job.worker_limit, max(needed, shared, lowest_safe_limit(job)))
     elif workers < job.workers and 0 < job.worker_limit < needed:
         change["memory_limit"] = needed
     return change

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from dask_vitals.diagnosis import fixes
-from dask_vitals.diagnosis.gains import LEAST_GAIN_SECONDS, SPILL_SHARE, worker_memory
+from dask_vitals.diagnosis.gains import LEAST_GAIN_SECONDS, SPILL_SHARE, lowest_safe_limit, worker_memory
 from dask_vitals.model import Finding, FindingCause, GiB, Job, Outcome, Sizing
 
 _MARGIN = 1.25
@@ -28,6 +28,7 @@ def sizing(job: Job, findings: Sequence[Finding]) -> Sizing | None:
     present = dict(zip(_SHAPE, (job.workers, job.threads_each, job.worker_limit), strict=True))
     workers, threads, limit = (int(str((present | settings)[name])) for name in _SHAPE)
     enough = max(GiB, fixes.round_up(_MARGIN * worker_memory(job, workers, threads) / SPILL_SHARE))
+    enough = max(enough, lowest_safe_limit(job))
     is_oversized = limit >= 2 * enough + GiB and "memory_limit" not in settings and not job.spilled_bytes
     if not (settings or is_oversized):
         return None

@@ -172,6 +172,7 @@ def _how_they_left(loss: Departures) -> str:
     ways = {
         Removal.SIGNAL: "got a signal to stop",
         Removal.TIMEOUT: "stopped answering",
+        Removal.ERROR: "closed after an error",
         Removal.UNKNOWN: "disconnected without a reason",
     }
     how = " and ".join(
@@ -188,7 +189,7 @@ def _how_they_left(loss: Departures) -> str:
 )
 def _many_at_once(run: Run, loss: Departures) -> Verdict | None:
     """Ten workers, or a third of them, left within 10 s together with their nannies."""
-    if Removal.MEMORY in loss.reasons or not _many(loss) or closed_over_a_task(loss):
+    if Removal.MEMORY in loss.reasons or not _many(loss) or closed_over_a_task(loss) or loss.error:
         return None
     if ending := _batch_ending(loss):
         return _ended_by_slurm(loss, ending)
@@ -212,6 +213,11 @@ def _unexplained(run: Run, loss: Departures) -> Verdict | None:
             f" Unpickling a task raised {code(loss.load_error.exception)} there, and Dask closes a worker for that."
         )
         return Verdict("workers cannot load a task", evidence, "Those workers' logs have the traceback.")
+    if loss.error:
+        closed = count(loss.reasons.get(Removal.ERROR, 0), "worker")
+        evidence += f" Dask gives the reason as {code(loss.error)}, and may not start them again."
+        advice = "Those workers' logs have the traceback. Check their plugins, preloads and custom metrics."
+        return Verdict(f"{closed} closed after an error in the worker itself", evidence, advice, facts=_NO_TASK)
     if loss.endings:
         evidence += f" Their nannies report {' and '.join(loss.endings)}."
         evidence += " That is how the kernel ends a process for lack of memory." * (_SIGKILL in loss.endings)

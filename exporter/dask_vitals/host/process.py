@@ -16,6 +16,7 @@ from pathlib import Path
 import psutil
 
 from dask_vitals.model import Run
+from dask_vitals.worker.process import highest
 
 if sys.platform != "win32":
     import resource
@@ -108,10 +109,7 @@ class OwnProcess:
 
     def usage(self) -> tuple[int, int]:
         """The highest RSS so far, and the number of page faults that went to disk."""
-        if sys.platform == "win32":
-            return self._process.memory_info().peak_wset, 0
-        used = resource.getrusage(resource.RUSAGE_SELF)
-        return used.ru_maxrss * (1 if sys.platform == "darwin" else 1024), used.ru_majflt
+        return highest(), 0 if sys.platform == "win32" else resource.getrusage(resource.RUSAGE_SELF).ru_majflt
 
     def switches(self) -> int:
         """How often its threads have gone to sleep. One that waits for the GIL does so every 5 ms."""

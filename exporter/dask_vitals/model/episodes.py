@@ -169,6 +169,7 @@ class Departures(Episode, tag="Departures"):
     crash: TaskPlace | None = None  # Where the latest crash was.
     hosts: int = 0  # The machines that the cluster's workers were on.
     load_error: LoadError | None = None
+    error: str | None = None  # Dask's name for the error over which the latest of them closed itself.
 
 
 @dataclass(frozen=True)

@@ -113,6 +113,7 @@ class Job:
     redone_seconds: float = 0.0  # Of tasks that ran again because of those.
     stored: int | None = None  # The most that all workers held as results, in memory and on disk.
     largest_result: int = 0  # Of one task, as the mean of its operation.
+    worker_ceiling: int | None = None  # No worker passed this during its tasks, by the kernel's own mark.
 
     @property
     def mean_threads(self) -> float:

@@ -236,7 +236,7 @@ class MemoryPart(Word):
     RESULTS = auto()
     SHUFFLE = auto()
     TRANSFERS = auto()
-    ALLOCATOR = auto()
+    ALLOCATOR = auto()  # Only in older recordings: asking glibc for it stalls a worker.
     KEPT = auto()  # What is left. It is a leak if it grows from task to task.
     BASELINE = auto()
 
@@ -249,6 +249,7 @@ class Removal(Word):
     MEMORY = auto()
     SIGNAL = auto()
     TIMEOUT = auto()
+    ERROR = auto()  # It closed itself, after an exception in Dask's own code.
     UNKNOWN = auto()
 
 

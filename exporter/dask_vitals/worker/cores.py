@@ -7,6 +7,7 @@ import sys
 import threading
 import zlib
 from collections.abc import Container
+from pathlib import Path
 from typing import NamedTuple
 
 from .process import read_kernel_file
@@ -71,5 +72,8 @@ class Cores:
 
     def throttled_seconds(self) -> float:
         """The time, so far, in which a CPU quota ran out."""
-        words = read_kernel_file(self._stat).split()
+        try:  # The kernel first adds up every core's share, so this read must not keep the GIL.
+            words = Path(self._stat).read_text().split()
+        except OSError:
+            return 0.0
         return int(dict(zip(words[::2], words[1::2], strict=False)).get("nr_throttled", 0)) * _QUOTA_PERIOD_SECONDS

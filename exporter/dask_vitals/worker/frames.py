@@ -24,7 +24,7 @@ _DASK_FOLDERS = tuple(
 )
 _PYTHON = (sysconfig.get_path("stdlib"), "<frozen", "<__array_function__", "<dask-vitals>")
 _COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
-_DUMPED_THREAD = re.compile(r"^(Current t|T)hread (0x[0-9a-f]+).*\n((?:  .*\n)*)", re.MULTILINE)
+_DUMPED_THREAD = re.compile(r"^(?:Stack|(?:Current t|T)hread (0x[0-9a-f]+)).*\n((?:  .*\n)*)", re.MULTILINE)
 _DUMPED_FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')
 _TRACEBACK_FRAME = re.compile(r'^  File "(.*)", line (\d+), in (.*)', re.MULTILINE)
 _DUMPED_ESCAPE = re.compile(r"\\(?:x([0-9a-f]{2})|u([0-9a-f]{4})|U([0-9a-f]{8}))")
@@ -78,15 +78,15 @@ def _line(frame: FrameType) -> int:
 
 
 def in_dump(text: str) -> list[dict[str, Any]]:
-    """The threads that were running a task, from what ``faulthandler`` wrote."""
+    """The threads that were running a task, from what ``faulthandler`` wrote. One that crashed has no id there."""
     found = {}
     for match in _DUMPED_THREAD.finditer(text):
-        lines = _DUMPED_ESCAPE.sub(lambda escape: chr(int("".join(filter(None, escape.groups())), 16)), match[3])
+        lines = _DUMPED_ESCAPE.sub(lambda escape: chr(int("".join(filter(None, escape.groups())), 16)), match[2])
         frames = [(file, int(line), function) for file, line, function in _DUMPED_FRAME.findall(lines)]
         # It stops after 100 frames.
         if len(frames) >= 100 or any(function == "_run_task" for _, _, function in frames):
-            thread = int(match[2], 16)
-            found[thread] = {"thread": thread, "faulted": match[1] != "T", "place": summarise(frames)}
+            thread = int(match[1], 16) if match[1] else None
+            found[thread] = {"thread": thread, "faulted": thread is None, "place": summarise(frames)}
     return list(found.values())
 
 

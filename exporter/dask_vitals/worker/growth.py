@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,15 +14,21 @@ _EXPECTED_SECONDS = 1.0
 _GROWING_SECONDS = 0.3
 
 
+def key_id(key: Any) -> str:
+    """A key can hold a secret, so a report names its task by this."""
+    return hashlib.blake2b(ascii(key).encode(), digest_size=8).hexdigest()
+
+
 class RunningTask:
     # Class-level defaults keep creating one cheap, which happens for every task.
     held = 0.0  # What it has added to the worker so far.
     peak = 0.0
     recent = 0.0  # Its growth since the last large allocation.
     worker_peak = 0
+    worker_ceiling = 0  # What its worker cannot have passed, whatever the samples missed.
     grew_at = 0.0
     ended = 0.0  # Not set for a brief one.
-    shared = False  # Another task grew beside it, so its figures are estimates.
+    is_estimated = False  # Another task grew beside it, or its peak was not seen.
     faults: int | None = None
     located = 0.0  # What it held when its growth was last put down to a line.
     seen = 0.0  # What it held when its stack was last read.

@@ -110,6 +110,12 @@ def unreachable_peers(worker: Any) -> list[str]:
     return [peer for peer in failed + connecting if not worker.rpc.occupied.get(peer)][:8]
 
 
+def set_metric(worker: Any, name: str, metric: Callable[[Any], Any] | None) -> None:
+    """In a new dict: a heartbeat that awaits a metric is going through the old one, and a change closes the worker."""
+    others = {known: function for known, function in worker.metrics.items() if known != name}
+    worker.metrics = others if metric is None else others | {name: metric}
+
+
 class TaskLock:
     """Stands in for the lock that a task's thread takes just before its task, and just after it.
 

@@ -9,6 +9,7 @@ import json
 import os
 import re
 import signal
+import sys
 import tempfile
 import time
 import weakref
@@ -23,6 +24,8 @@ _MOST_BYTES = 1024 * 1024
 _PREFIX = "dask-vitals-last-words-"
 _KEPT_SECONDS = 3600.0
 _CRASHES = [number for number in signal.Signals if number.name in ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGFPE", "SIGILL")]
+# Before 3.13, faulthandler crashes on the frames of a thread that is running, in about one dump of a hundred.
+_CAN_DUMP_ALL_THREADS = sys.version_info >= (3, 13) and hasattr(faulthandler, "register")
 
 
 def _folder() -> Path:
@@ -54,9 +57,9 @@ class LastWords:
         on_crash, on_termination = _Target(self._descriptor), _Target(self._descriptor)
         self._on_crash, self._on_termination = weakref.ref(on_crash), weakref.ref(on_termination)
         if not faulthandler.is_enabled() and not any(_handlers(*_CRASHES)):
-            faulthandler.enable(on_crash)
+            faulthandler.enable(on_crash, all_threads=False)
         # A nanny's kill begins with SIGTERM. This handler needs no GIL, and then lets the signal end the process.
-        if hasattr(faulthandler, "register") and not any(_handlers(signal.SIGTERM)):
+        if _CAN_DUMP_ALL_THREADS and not any(_handlers(signal.SIGTERM)):
             faulthandler.register(signal.SIGTERM, on_termination, chain=True)
         self._ours = _handlers(*_CRASHES), _handlers(signal.SIGTERM)
 

@@ -27,7 +27,8 @@ def describe(error: BaseException) -> dict[str, str | None]:
 class LoadErrorListener:
     def __init__(self) -> None:
         self._latest: tuple[float, dict[str, str | None]] | None = None
-        internals.UNPICKLING_LOG.addFilter(self._hear)
+        # A new list, since another thread may be going through the old one.
+        internals.UNPICKLING_LOG.filters = [*internals.UNPICKLING_LOG.filters, self._hear]
 
     def _hear(self, record: logging.LogRecord) -> bool:
         with contextlib.suppress(Exception):
@@ -36,7 +37,7 @@ class LoadErrorListener:
         return True
 
     def remove(self) -> None:
-        internals.UNPICKLING_LOG.removeFilter(self._hear)
+        internals.UNPICKLING_LOG.filters = [other for other in internals.UNPICKLING_LOG.filters if other != self._hear]
 
     async def tell(self, worker: Any) -> None:
         """Its stream to the scheduler is closed by now, so this takes a connection of its own."""

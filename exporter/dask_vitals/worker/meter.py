@@ -7,11 +7,12 @@ from time import monotonic, sleep
 from typing import Any
 
 from . import frames, growth, internals, process
-from .growth import Expected, MiB, RunningTask, Untouched
+from .growth import Expected, MiB, RunningTask, Untouched, key_id
 
 BRIEF_SECONDS = 0.01  # A task that is shorter than this is not measured.
 _BYTES_PER_MODULE = 128 * 1024
 _GLANCE_SECONDS = 0.0005
+_BLIND_SECONDS = 0.15  # No two samples of a running task are this far apart, unless one call held the GIL.
 _SHUFFLE_RESTART_SECONDS = 30.0  # It starts again when another worker dies, and its leftovers stay meanwhile.
 _MOST_TASKS = 8
 _MOST_PEAKS = 50
@@ -27,10 +28,11 @@ class Meter:
         self._worker, self._process = worker, process.Process()
         self.rss, self._highest = self._process.read()[0], process.highest()
         self.moved_at = self._shuffled_at = 0.0
+        self._sampled_at, self._touched = monotonic(), process.touched_bytes()
+        self._resets_highest = False
         self._stored = self._read_stored()
         self._baseline = max(0, self.rss - sum(self._stored)) - len(sys.modules) * _BYTES_PER_MODULE
         self._coming, self._going, self.untouched = Expected(), Expected(), Untouched()
-        self._allocator, self._allocator_due = 0, 0.0
         self._kept = self._kept_mark = 0.0
         self._steps = self._kept_before_shuffle = self._shuffled = self._left_by_users = 0
         self._shuffle: dict[str, Any] | None = None
@@ -63,12 +65,34 @@ class Meter:
             self._divide(grown, tasks, now)
         elif grown < 0:
             growth.release(tasks, -grown, ending)
+        if tasks and (unseen := max(high - self.rss, self._hidden_by_an_older_peak(tasks, now, before))) > 0:
+            self._credit_unseen_peak(unseen, tasks, is_exact=high > self.rss)
         for task in tasks:
-            task.peak = max(task.peak, task.held + (high - self.rss) * (len(tasks) == 1))
-            task.worker_peak = max(task.worker_peak, high)
+            task.peak = max(task.peak, task.held)
+            task.worker_peak, task.worker_ceiling = max(task.worker_peak, high), max(task.worker_ceiling, highest)
+        self._sampled_at, self._touched = now, process.touched_bytes()
         if high > self._peak[0]:
             parts = self._peak[1]
             self._peak = high, parts if parts and high <= sum(parts.values()) + self.step else self.parts()
+
+    def _hidden_by_an_older_peak(self, tasks: list[RunningTask], now: float, before: int) -> int:
+        """An estimate of what came and went inside one call. From then on, the kernel's mark is reset for each task."""
+        since = max(self._sampled_at, min(task.started for task in tasks))
+        if now - since < _BLIND_SECONDS or self._highest < self.rss + self.step:
+            return 0
+        was_reset, self._resets_highest = self._resets_highest, True
+        hidden = min(self._highest, before + process.touched_bytes() - self._touched) - self.rss
+        return hidden if hidden > self.step and not was_reset else 0
+
+    def _credit_unseen_peak(self, unseen: int, tasks: list[RunningTask], is_exact: bool) -> None:
+        """Calls that hold the GIL take turns, so it is not divided. Page faults say which task's it was."""
+        task = tasks[0]
+        if len(tasks) > 1:
+            if unseen < self.step:
+                return
+            task = max(tasks, key=lambda task: (process.page_faults(task.thread) or 0) - (task.faults or 0))
+        task.peak = max(task.peak, task.held + unseen)
+        task.is_estimated |= len(tasks) > 1 or not is_exact
 
     def _divide(self, grown: float, tasks: list[RunningTask], now: float) -> None:
         faults: list[int | None] = [None] * len(tasks)
@@ -84,7 +108,7 @@ class Meter:
                 task.grew_at = now
         if len(large := [task for task in tasks if task.held > self.step]) > 1:
             for task in large:
-                task.shared = True
+                task.is_estimated = True
 
     def locate(self) -> None:
         """Read the stacks of the tasks that have grown. It is for the probe's own thread."""
@@ -105,6 +129,9 @@ class Meter:
     def between_tasks(self) -> None:
         """A leak grows from each task to the next. The lower of two readings leaves out a result on its way."""
         self.sample()
+        if self._resets_highest and self._highest > self.rss + self.step:
+            process.reset_highest()
+            self._highest = process.highest()
         if not self.running:
             self._coming.nbytes = 0.0 if not self._stored[2] else self._coming.nbytes
         before, self._kept = self._kept, self.parts()["kept"]
@@ -117,22 +144,16 @@ class Meter:
         prefix, peaks = internals.key_split(task.key), self._peaks
         if (place := task.place()) and place["own"]:  # What stays of it may be a leak, and is no shuffle's.
             self._left_by_users += int(task.held)
-        known = peaks.get(prefix, {"added": -1, "worker_peak": 0})
+        known = peaks.get(prefix, {"added": -1, "worker_peak": 0, "worker_ceiling": 0})
         if task.peak > known["added"]:
             midway = (task.started + monotonic()) / 2
-            known = known | {"prefix": prefix, "key": task.key, "added": int(task.peak), "shared": task.shared}
-            known["midway"] = midway
+            known = known | {"prefix": prefix, "key": task.key, "added": int(task.peak)}
+            known |= {"is_estimated": task.is_estimated, "midway": midway}
         if prefix in peaks or len(peaks) < _MOST_PEAKS:
-            peaks[prefix] = known | {"worker_peak": max(known["worker_peak"], task.worker_peak)}
-
-    def ask_the_allocator(self) -> None:
-        """Only while much is unexplained. It may take long, so it changes nothing that the other methods change."""
-        if (started := monotonic()) > self._allocator_due:
-            parts = self.parts()
-            self._allocator = (
-                self._process.freed_but_held() if parts["kept"] + parts["allocator"] > self.limit / 8 else 0
-            )
-            self._allocator_due = monotonic() + max(0.25, 500 * (monotonic() - started))
+            peaks[prefix] = known | {
+                "worker_peak": max(known["worker_peak"], task.worker_peak),
+                "worker_ceiling": max(known["worker_ceiling"], task.worker_ceiling or process.highest()),
+            }
 
     def parts(self) -> dict[str, int]:
         """They add up to the resident memory. Dask's figures are estimates, so the surer ones come first."""
@@ -143,7 +164,6 @@ class Meter:
             "shuffle": shuffle,
             "results": results,
             "transfers": incoming + internals.outgoing_bytes(self._worker),
-            "allocator": self._allocator,
             "kept": self.rss,
         }
         left, parts = self.rss, {}
@@ -169,7 +189,7 @@ class Meter:
         filling, now = sum(task.recent for task in tasks), monotonic()
         described = [
             {
-                "key": repr(task.key)[:300],
+                "key": key_id(task.key),
                 "thread": task.thread,
                 "held": int(task.held),
                 "asked": int(self.untouched.nbytes * task.recent / filling) if filling else 0,

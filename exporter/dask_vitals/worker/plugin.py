@@ -1,4 +1,4 @@
-"""Runs the meters, and sends their reports with the heartbeats. At its first error it switches itself off."""
+"""Runs the meters, and sends their reports with the heartbeats. A meter that fails switches off alone."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import os
 import threading
 import traceback
 import weakref
+from collections.abc import Callable
 from functools import partial
 from threading import get_ident
 from time import monotonic, sleep
@@ -28,8 +29,8 @@ logger = logging.getLogger("distributed.vitals")
 _QUICK_SECONDS, _USUAL_SECONDS, _SLOW_SECONDS, _IDLE_SECONDS = 0.005, 0.025, 0.1, 1.0  # Between two samples.
 _MOVING_SECONDS = 0.05
 _WRITE_FROM, _SEND_FROM = 0.5, 0.7  # Of the limit.
-_HEARTBEAT_SECONDS = 0.05
-_EARLY_HEARTBEATS = 6  # At once. After that it gets one for each second.
+_SENDING_SECONDS = 0.05
+_EARLY_REPORTS = 6  # At once. After that it gets one for each second.
 
 
 class WorkerProbe:
@@ -48,13 +49,13 @@ class WorkerProbe:
         self._written = self._sent = 0.0
         self._long_task_at = monotonic()
         self._serial, self._last_rss = 0, (monotonic(), self._meter.rss)
-        self._woken, self._idle, self._stopped = threading.Event(), False, False
+        self._woken, self._idle = threading.Event(), False
         self._removed = threading.Event()
-        self._error: str | None = None
+        self._errors: dict[str, str] = {}  # By part. A part that has one is off.
         if self._words is not None:  # Its first task may kill it before any heartbeat.
             self._words.write(self._state())
         self._task_lock = internals.TaskLock(worker, self._on_task_edge)
-        worker.metrics[NAME] = self._report
+        internals.set_metric(worker, NAME, self._report)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=partial(_forget_in_child, weakref.ref(self)))
         threading.Thread(target=self._watch, name="dask-vitals", daemon=True).start()
@@ -65,30 +66,32 @@ class WorkerProbe:
             key, task = self._keys.get(thread), self._running.get(thread)
             if task is not None and task.key is not key:
                 if now - task.started >= BRIEF_SECONDS:
-                    self._after_a_long_task(task)
+                    self._sample_due, self._long_task_at = 0.0, now
+                    task.ended = now
+                    self._attempt("memory", self._after_a_long_task, task)
                 del self._running[thread]
             elif task is None and key is not None:
                 task = RunningTask(key, thread, now)
                 if now >= self._sample_due:
-                    self._before_a_task(task)
+                    self._sample_due = now + _SLOW_SECONDS
+                    self._attempt("memory", self._before_a_task, task)
+                    if self._idle:  # Nothing shows yet what sort of tasks are coming.
+                        self._long_task_at = now
+                        self._woken.set()
                 self._running[thread], self._active_at = task, now
         except Exception as error:
-            self._fail(error)
+            self._switch_off("memory", error)
+            self._switch_off("time", error)
 
     def _before_a_task(self, task: RunningTask) -> None:
-        self._sample_due, task.faults = task.started + _SLOW_SECONDS, process.page_faults(task.thread)
+        task.faults = process.page_faults(task.thread)
         if self._measuring.acquire(blocking=False):
             try:
                 self._meter.between_tasks()
             finally:
                 self._measuring.release()
-        if self._idle:  # Nothing shows yet what sort of tasks are coming.
-            self._long_task_at = task.started
-            self._woken.set()
 
     def _after_a_long_task(self, task: RunningTask) -> None:
-        self._sample_due, self._long_task_at = 0.0, monotonic()
-        task.ended = self._long_task_at
         if self._measuring.acquire(blocking=False):
             try:
                 self._meter.sample(ending=task)
@@ -97,25 +100,23 @@ class WorkerProbe:
         self._meter.note_peak(task)
 
     def _watch(self) -> None:
-        meter = self._meter
-        try:
+        with contextlib.suppress(OSError):
             last_words.remove_uncollected(psutil.pid_exists)
-            while not self._stopped:
-                with self._measuring:
-                    meter.sample()
-                meter.locate()
-                self._speak_if_memory_is_short()
-                meter.ask_the_allocator()
-                self._timing.sample()
-                self._rest(monotonic())
-        except Exception as error:
-            self._fail(error)
+        while not self._removed.is_set():
+            self._attempt("memory", self._sample_memory)
+            self._attempt("time", self._timing.sample)
+            self._rest(monotonic())
         # Only now, or it could use a descriptor that has passed to someone else.
-        self._removed.wait()
         self._measuring.acquire()
-        meter.close()
+        self._meter.close()
         if self._words is not None:
             self._words.close()
+
+    def _sample_memory(self) -> None:
+        with self._measuring:
+            self._meter.sample()
+        self._meter.locate()
+        self._speak_if_memory_is_short()
 
     def _rest(self, now: float) -> None:
         has_a_long_task = any(now - task.started > BRIEF_SECONDS for task in list(self._running.values()))
@@ -130,11 +131,11 @@ class WorkerProbe:
             self._idle = False
 
     def _speak_if_memory_is_short(self) -> None:
-        """The file survives the worker. Only a heartbeat that was sent ahead survives its machine."""
+        """The file survives the worker. Only a report that was sent ahead survives its machine."""
         meter, now = self._meter, monotonic()
         wanted = meter.rss + meter.untouched.nbytes
         (then, before), self._last_rss = self._last_rss, (now, meter.rss)
-        head_start = _HEARTBEAT_SECONDS * max(0, meter.rss - before) / max(now - then, _QUICK_SECONDS)
+        head_start = _SENDING_SECONDS * max(0, meter.rss - before) / max(now - then, _QUICK_SECONDS)
         if wanted < _WRITE_FROM * meter.limit:
             self._written = self._sent = 0.0
             return
@@ -142,19 +143,17 @@ class WorkerProbe:
         if self._words is not None and abs(mark - self._written) > meter.step:
             self._written = mark
             self._words.write(self._state())
-        # A heartbeat needs several turns at the GIL, so a task that fills fast gets a head start.
+        # Sending needs several turns at the GIL, so a task that fills fast gets a head start.
         if (
             wanted + head_start > _SEND_FROM * meter.limit
             and mark > self._sent + 5 * meter.step
             and now >= self._allowed_from
         ):
-            self._sent, self._allowed_from = mark, max(self._allowed_from, now - _EARLY_HEARTBEATS) + 1
-            self._worker.loop.add_callback(self._send_early)
+            self._sent, self._allowed_from = mark, max(self._allowed_from, now - _EARLY_REPORTS) + 1
+            # As an event, since a heartbeat that overlaps one of Dask's own closes the worker.
+            event = {"action": "short-of-memory", "address": self._worker.contact_address, "report": self._state()}
+            self._worker.log_event(NAME, event)
         self._sent = min(self._sent, mark)
-
-    async def _send_early(self) -> None:
-        if self._worker.status.name in ("running", "paused"):
-            await self._worker.heartbeat()
 
     def _state(self) -> dict[str, Any]:
         self._serial += 1
@@ -162,33 +161,37 @@ class WorkerProbe:
 
     def _report(self, worker: Any) -> dict[str, Any]:
         """On the loop, for each heartbeat."""
-        try:
-            if self._error is None:
-                report = self._state() | self._meter.take_peaks() | self._timing.take()
-                report["unreachable"] = internals.unreachable_peers(worker)
-                msgpack.dumps(report)  # Dask closes a worker if this fails.
-                return report
-        except Exception as error:
-            self._fail(error)
-        return {"error": self._error}
+        report: dict[str, Any] = {}
 
-    def _fail(self, error: Exception) -> None:
-        if not self._stopped:
-            self._error = type(error).__name__
-            self._stop()
+        def add(read: Callable[[], dict[str, Any]]) -> None:
+            msgpack.dumps(readings := read())  # Dask closes a worker if this fails.
+            report.update(readings)
+
+        self._attempt("memory", add, lambda: self._state() | self._meter.take_peaks())
+        self._attempt("time", add, self._timing.take)
+        self._attempt("peers", add, lambda: {"unreachable": internals.unreachable_peers(worker)})
+        return report | {"errors": self._errors.copy()}
+
+    def _attempt(self, part: str, function: Callable[..., None], *arguments: Any) -> None:
+        if part not in self._errors:
+            try:
+                function(*arguments)
+            except Exception as error:
+                self._switch_off(part, error)
+
+    def _switch_off(self, part: str, error: Exception) -> None:
+        if part not in self._errors and not self._removed.is_set():
+            self._errors[part] = type(error).__name__
             # As text, since a log record would keep the traceback's frames alive.
-            logger.warning("dask-vitals is off in this worker, and Dask carries on.\n%s", traceback.format_exc())
-
-    def _stop(self) -> None:
-        self._stopped = True
-        self._task_lock.remove()
-        self._woken.set()
+            text = traceback.format_exc()
+            logger.warning("dask-vitals no longer measures %s in this worker, and Dask carries on.\n%s", part, text)
 
     def remove(self) -> None:
-        self._stop()
+        self._task_lock.remove()
         if self._words is not None:
             self._words.remove()
         self._removed.set()
+        self._woken.set()
 
     def forget(self) -> None:
         if self._words is not None:
@@ -210,13 +213,13 @@ class VitalsPlugin(WorkerPlugin):  # type: ignore[misc]
             if internals.has_its_process_to_itself(worker):
                 self.probe, self.load_errors = WorkerProbe(worker), LoadErrorListener()
         except Exception as error:
-            report = {"error": type(error).__name__}
-            worker.metrics[NAME] = lambda worker: report
+            report = {"errors": dict.fromkeys(("memory", "time"), type(error).__name__)}
+            internals.set_metric(worker, NAME, lambda worker: report)
             logger.warning("dask-vitals is off in this worker, and Dask carries on.\n%s", traceback.format_exc())
 
     async def teardown(self, worker: Any) -> None:
         probe, load_errors, self.probe, self.load_errors = self.probe, self.load_errors, None, None
-        worker.metrics.pop(NAME, None)
+        internals.set_metric(worker, NAME, None)
         if probe is not None:
             probe.remove()
         if load_errors is not None:

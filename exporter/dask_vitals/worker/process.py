@@ -1,10 +1,12 @@
-"""What the operating system and the allocators say about this process."""
+"""What the operating system says about this process."""
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import mmap
 import os
+import re
 import sys
 import threading
 
@@ -17,10 +19,7 @@ if sys.platform != "win32":
 _LIBC = ctypes.PyDLL(None) if sys.platform == "linux" else None
 _ARROW_ARENA = 2**30
 _NEARLY = 64 * 2**20
-
-
-class _MallocInfo(ctypes.Structure):
-    _fields_ = (("before", ctypes.c_size_t * 8), ("free", ctypes.c_size_t), ("after", ctypes.c_size_t))
+_HIGH_WATER_MARK = re.compile(r"VmHWM:\s+(\d+)")
 
 
 def read_kernel_file(path: str) -> str:
@@ -37,9 +36,6 @@ class Process:
     def __init__(self) -> None:
         self._statm = os.open("/proc/self/statm", os.O_RDONLY) if psutil.LINUX else None
         self._data = self._arrow = 0
-        self._mallinfo = getattr(ctypes.CDLL(None), "mallinfo2", None) if psutil.LINUX else None
-        if self._mallinfo is not None:
-            self._mallinfo.restype = _MallocInfo
 
     def read(self) -> tuple[int, int]:
         """Resident memory, and what has been allocated since the last call, whether or not it has been touched."""
@@ -53,20 +49,30 @@ class Process:
             allocated = max(allocated % _ARROW_ARENA, by_arrow)
         return int(pages[1]) * mmap.PAGESIZE, allocated
 
-    def freed_but_held(self) -> int:
-        """glibc goes through all its free blocks for this, so ask rarely."""
-        return 0 if self._mallinfo is None else int(self._mallinfo().free)
-
     def close(self) -> None:
         if self._statm is not None:
             os.close(self._statm)
 
 
 def highest() -> int:
-    """The most resident memory that the process has ever had. The kernel keeps it, so no peak is too brief."""
+    """The most resident memory since the start or ``reset_highest``. The kernel keeps it, so no peak is too brief."""
     if sys.platform == "win32":
         return int(psutil.Process().memory_info().peak_wset)
+    # On Linux, ru_maxrss starts at the peak of the program that started this one, such as a notebook.
+    if mark := _HIGH_WATER_MARK.search(read_kernel_file("/proc/self/status")):
+        return int(mark[1]) * 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if psutil.MACOS else 1024)
+
+
+def reset_highest() -> None:
+    """Only Linux can. It lowers ``ru_maxrss`` too, which others may read, so do it only where it is needed."""
+    with contextlib.suppress(OSError), open("/proc/self/clear_refs", "wb", buffering=0) as control:
+        control.write(b"5")
+
+
+def touched_bytes() -> int:
+    """The fresh memory that the process has ever filled, at least: a huge page counts as a small one."""
+    return 0 if sys.platform == "win32" else resource.getrusage(resource.RUSAGE_SELF).ru_minflt * mmap.PAGESIZE
 
 
 def page_faults(thread: int) -> int | None:

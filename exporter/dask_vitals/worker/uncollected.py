@@ -11,6 +11,8 @@ from typing import Any, TypeVar, cast
 
 Result = TypeVar("Result")
 _NEVER: Any = object()
+# Reading a stack holds the GIL, so its cost must not grow with a deep recursion.
+_MOST_WALKED, _READ_AT_EACH_END = 1000, 64
 
 
 def calls(function: Callable[[], Result]) -> Iterator[Result]:
@@ -36,7 +38,7 @@ def next_uncollected(work: Iterator[Result]) -> Result:
 
 
 def read_stacks(read: Callable[[FrameType], Result], threads: Container[int] | None = None) -> dict[int, list[Result]]:
-    """Each thread's frames, outermost first.
+    """Each thread's frames, outermost first. The middle of a deep stack is left out.
 
     On Python 3.11, making a frame's object can start a collection, whose callbacks let its thread run on. That
     deadlocks ``_current_frames``, and leaves ``f_back`` with a frame that has been freed, which crashes the process.
@@ -47,9 +49,11 @@ def read_stacks(read: Callable[[FrameType], Result], threads: Container[int] | N
         found = {}
         for thread in [thread for thread in innermost if threads is None or thread in threads]:
             outwards: Any = chain([innermost.pop(thread)], repeat("f_back"))
-            walk = map(list, [takewhile(bool, accumulate(outwards, getattr))])
-            found[thread] = [*map(read, reversed(next_uncollected(walk) if risky else next(walk)))]
+            walk = map(list, [islice(takewhile(bool, accumulate(outwards, getattr)), _MOST_WALKED)])
+            stack: list[Any] = next_uncollected(walk) if risky else next(walk)
+            del stack[_READ_AT_EACH_END:-_READ_AT_EACH_END]
+            found[thread] = [*map(read, reversed(stack))]
         return found
     finally:
-        outwards = walk = None  # type: ignore[assignment]
+        outwards = walk = stack = None  # type: ignore[assignment]
         innermost.clear()  # These hold this very frame, which would make a cycle.

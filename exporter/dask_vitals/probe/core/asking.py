@@ -17,15 +17,22 @@ _MOST_AT_ONCE = 8
 async def ask_once(scheduler: Any, address: str, op: str, **arguments: Any) -> Any:
     """The answer, or None if none comes in time."""
     # Not through the scheduler's pool, whose connections are limited and are Dask's to use.
-    remote = internals.rpc(address, connection_args=scheduler.connection_args, timeout=ANSWER_SECONDS)
+    comm = None
+
+    async def exchange() -> Any:
+        nonlocal comm
+        comm = await internals.connect(address, timeout=ANSWER_SECONDS, **scheduler.connection_args)
+        await comm.write({"op": op, "reply": True, **arguments})
+        answer = await comm.read()
+        return None if isinstance(answer, dict) and answer.get("status") == "uncaught-error" else answer
+
     try:
-        return await asyncio.wait_for(getattr(remote, op)(**arguments), ANSWER_SECONDS)
+        return await asyncio.wait_for(exchange(), ANSWER_SECONDS)
     except Exception:
         return None
     finally:
-        for comm in list(remote.comms):
+        if comm is not None:
             comm.abort()  # Closing would wait for the other side.
-        remote.status = type(remote.status).closed
 
 
 class Questions:

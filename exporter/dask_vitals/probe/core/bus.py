@@ -143,8 +143,9 @@ class TaskPeaked:
     prefix: str
     key: Any
     added: int
-    shared: bool
+    is_estimated: bool
     worker_peak: int
+    worker_ceiling: int
     fatal: int
     midway: float  # When it was half done.
 

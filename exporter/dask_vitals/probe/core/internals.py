@@ -33,13 +33,13 @@ def _value(path: str) -> Callable[[], Any]:
 
 
 clock = _function("distributed.metrics:time")
+connect = _function("distributed.comm:connect")
 error_message = _function("distributed.core:error_message")
 heartbeat_interval = _function("distributed.scheduler:heartbeat_interval")
 host_array = _function("distributed.protocol.utils:host_array")
 key_split = _function("dask.utils:key_split")
 key_split_group = _function("distributed.utils:key_split_group")
 own_versions = _function("distributed.versions:get_versions")
-rpc = _function("distributed.core:rpc")
 
 cpu_count = _value("dask.system:CPU_COUNT")
 order_code = _value("dask.order:order.__code__")

@@ -13,6 +13,8 @@ from typing import Any
 _FOR_LAST_WORDS = ("__init__", "uncollected", "frames", "last_words")
 _FOR_MEMORY = ("internals", "process", "growth", "meter")
 _FOR_THE_PLUGIN = (*_FOR_LAST_WORDS, *_FOR_MEMORY, "cores", "waits", "positions", "timing", "load_errors", "plugin")
+# Read now, since the files may be upgraded or cleaned away while the scheduler runs.
+_SOURCES = {name: (files("dask_vitals.worker") / f"{name}.py").read_bytes() for name in _FOR_THE_PLUGIN}
 _LOADER = """
 import sys, types, zlib
 try:
@@ -38,10 +40,9 @@ except Exception:
 
 class _Shipment:
     def __init__(self, modules: tuple[str, ...], wanted: str) -> None:
-        sources = {name: (files("dask_vitals.worker") / f"{name}.py").read_bytes() for name in _FOR_THE_PLUGIN}
         # Named after its contents, so that two versions in one process never mix.
-        package = f"_dask_vitals_{hashlib.sha256(b''.join(sources.values())).hexdigest()[:12]}"
-        packed = [(name, zlib.compress(sources[name], 1)) for name in modules]
+        package = f"_dask_vitals_{hashlib.sha256(b''.join(_SOURCES.values())).hexdigest()[:12]}"
+        packed = [(name, zlib.compress(_SOURCES[name], 1)) for name in modules]
         self._scope = {"loader": _LOADER, "package": package, "sources": packed, "wanted": wanted}
 
     def __reduce__(self) -> Any:

@@ -47,8 +47,9 @@ class TaskPeaks:
 def _credit(job: JobTotals, peak: TaskPeaked) -> None:
     totals = job.operations[peak.prefix]
     if peak.added >= (totals.peak or 0):
-        totals.peak, totals.peak_is_shared = peak.added, peak.shared
+        totals.peak, totals.peak_is_estimated = peak.added, peak.is_estimated
     job.worker_peak = max(job.worker_peak, peak.worker_peak)
+    job.worker_ceiling = max(job.worker_ceiling, peak.worker_ceiling)
     # A small task on a worker that others have filled is a bystander.
     if peak.added >= peak.fatal / 20 and peak.worker_peak * job.near_fatal >= job.near_peak * peak.fatal:
         job.near_peak, job.near_fatal, job.near_operation = peak.worker_peak, peak.fatal, peak.prefix

@@ -75,7 +75,7 @@ def _estimated(job: JobTotals) -> tuple[str, ...]:
         WALL_SPLIT: job.submissions > 1 or job.shares_groups,
         WORKER_SPLIT: overlapped or doubtful or job.computed is None,
         CLIENT_TIME: not job.times_client,
-        TASK_PEAKS: any(totals.peak_is_shared for totals in job.operations.values()),
+        TASK_PEAKS: any(totals.peak_is_estimated for totals in job.operations.values()),
     }
     return tuple(name for name, is_estimated in found.items() if is_estimated)
 
@@ -125,6 +125,7 @@ def summarise(job: JobTotals, now: float, unfinished: Outcome, scheduler_peak: i
         at_once={str(count): round(seconds, 2) for count, seconds in sorted(job.at_once.items())},
         others_seconds=round(job.others_seconds, 2),
         worker_peak=job.worker_peak,
+        worker_ceiling=job.worker_ceiling or None,
         worker_limit=job.worker_limit,
         worker_held=job.worker_held,
         spilled_bytes=round(job.spilled_bytes),

@@ -29,7 +29,7 @@ class OperationTotals:
     cpu: float = 0.0  # These two come later, from heartbeats.
     waiting: float = 0.0
     peak: int | None = None
-    peak_is_shared: bool = False
+    peak_is_estimated: bool = False
     result_bytes: int = 0  # Of one task.
     # These are from the workers' samples, so only their shares count.
     sampled: dict[str, float] = field(default_factory=lambda: defaultdict(float))
@@ -69,7 +69,7 @@ class JobTotals:
         self.at_once: defaultdict[int, float] = defaultdict(float)
         self.active_seconds = self.thread_seconds = self.lent_seconds = self.others_seconds = 0.0
         self.workers = self.threads = self.cores = 0
-        self.worker_peak = self.worker_limit = self.worker_held = 0
+        self.worker_peak = self.worker_ceiling = self.worker_limit = self.worker_held = 0
         self.near_peak = self.near_fatal = 0
         self.near_operation: str | None = None
         self.builds: deque[float] = deque(maxlen=64)  # When its latest graphs were built.

@@ -27,6 +27,7 @@ from dask_vitals.probe.taps.retirements import Retirements
 from dask_vitals.probe.taps.task_sites import TaskSites
 from dask_vitals.probe.taps.worker_probes import WorkerProbes
 from dask_vitals.text import shorten
+from dask_vitals.worker.growth import key_id
 
 _NOTICE_SECONDS = 1.5  # A nanny's report can arrive after the removal itself.
 # Workers are often stopped just before their scheduler, and that is no incident.
@@ -88,7 +89,7 @@ class WorkerLossDetector(Signal):
             for address in event.get("workers", ()):
                 self._note(address, Removal.TIMEOUT)
         elif action in ("closing-worker", "close-worker"):
-            self._note(topic, Removal.SIGNAL if str(event.get("reason")).startswith("signal") else Removal.CLOSED)
+            self._note(topic, _removal_for(said := str(event.get("reason"))), said=said)
         elif action == "remove-worker" and topic == "all" and "processing-tasks" in event:
             self._removed(event)
 
@@ -105,10 +106,10 @@ class WorkerLossDetector(Signal):
             return next((worker.address for worker in dict.values(workers) if worker.nanny == nanny), address)
         return address
 
-    def _note(self, address: Any, reason: str, rss: int = 0) -> None:
+    def _note(self, address: Any, reason: str, rss: int = 0, said: str = "") -> None:
         if not isinstance(address, str) or (address in self._notes and reason != Removal.MEMORY):
             return
-        note = self._notes[address] = Note(reason, rss=rss)
+        note = self._notes[address] = Note(reason, rss=rss, said=shorten(said, 60))
         if worker := self._scheduler.workers.get(address):
             note.executing = [task.key for task in islice(worker.executing, _MOST_TASKS)]
             note.limit, note.threads = worker.memory_limit or 0, worker.nthreads
@@ -132,7 +133,7 @@ class WorkerLossDetector(Signal):
         present = {(task.prefix.name, owner_of(self._scheduler, task)) for task in running[:8] + unseen[:8]}
         likely, report = running + unseen, self._probes.of(address)
         named = {task["key"] for task in report["tasks"]} if report else set()
-        running = [task for task in assigned if named and repr(task.key)[:300] in named] or running or unseen
+        running = [task for task in assigned if named and key_id(task.key) in named] or running or unseen
         planned = (
             self._retirements.was_planned(address)
             or event.get("expected")
@@ -250,6 +251,13 @@ class WorkerLossDetector(Signal):
     def report(self, status: Status) -> None:
         status.tables["worker_removals_total"] = self._removals.copy()
         status.values["killed_worker_tasks_total"] = self._killed
+
+
+def _removal_for(reason: str) -> Removal:
+    """``reason`` is the one that the worker gave as it closed."""
+    if reason.startswith("signal"):
+        return Removal.SIGNAL
+    return Removal.ERROR if reason.endswith(("-error", "-fail-hard")) else Removal.CLOSED
 
 
 def _hear_nanny(gone: Exit, pid: int, log: Any) -> None:

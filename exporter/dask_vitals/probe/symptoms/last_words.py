@@ -6,7 +6,7 @@ import pickle
 from dataclasses import dataclass, field
 from typing import Any
 
-from dask_vitals.model import MemorySplit, TaskPlace
+from dask_vitals.model import MemoryPart, MemorySplit, TaskPlace
 from dask_vitals.probe.core import shipping
 from dask_vitals.probe.core.asking import Questions
 from dask_vitals.probe.symptoms.splits import AssignedTask, Locate, at_death, split_of
@@ -52,8 +52,16 @@ class DeadWorker:
     def split(self, rss: int) -> MemorySplit | None:
         if self.report is None:
             return None
-        report = at_death(self.report, self.stacks, rss, [task.key for task in self.assigned])
+        stacks = self.stacks or self._only_suspect(self.report, rss)
+        report = at_death(self.report, stacks, rss, [task.key_id for task in self.assigned])
         return split_of(report, self.assigned, self.threads, self.locate)
+
+    def _only_suspect(self, report: dict[str, Any], rss: int) -> list[dict[str, Any]]:
+        """Without stacks, growth that no report shows is a task's only if it ran alone, and no data was on the move."""
+        movable = report["parts"][MemoryPart.RESULTS] + sum(task.inputs for task in self.assigned)
+        unseen, ran_alone = rss - report["rss"], self.threads == 1 or len(self.assigned) == 1
+        is_clear = ran_alone and unseen > max(4 * movable, report["fatal"] / 10)
+        return [{"thread": None, "place": None}] if is_clear else []
 
     def crash(self) -> TaskPlace | None:
         return next((self.locate(stack["place"]) for stack in self.stacks if stack["faulted"]), None)

@@ -27,6 +27,7 @@ class Note:
     threads: int = 0
     rss: int = 0  # As its nanny saw it.
     unconfirmed: bool = False
+    said: str = ""  # The reason that it gave as it closed.
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,7 @@ class Group:
         self.unanswered: set[str] = set()
         self.workers_after: int | None = None
         self.unconfirmed = 0
+        self.error: str | None = None
         self.crash: TaskPlace | None = None
         self.load_error: LoadError | None = None
         self.jobs: dict[Any, JobFacts] = {}
@@ -117,6 +119,8 @@ class Group:
             self.unanswered.add(gone.batch_job)
         self.reasons[note.reason] += 1
         self.unconfirmed += note.unconfirmed
+        if note.reason == Removal.ERROR:
+            self.error = note.said
         self.crash, self.jobs = gone.crash or self.crash, self.jobs | gone.jobs
         if error := gone.load_error:
             first = self.load_error or replace(error, workers=(), deaths=0)
@@ -183,6 +187,7 @@ class Group:
             crash=self.crash,
             hosts=self.first.hosts,
             load_error=self.load_error,
+            error=self.error,
             job=self.jobs.get(group),
         )
 

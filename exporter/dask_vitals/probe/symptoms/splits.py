@@ -9,6 +9,7 @@ from typing import Any
 
 from dask_vitals.model import MemoryPart, MemorySplit, TaskMemory, TaskPlace
 from dask_vitals.text import shorten
+from dask_vitals.worker.growth import key_id
 
 Locate = Callable[[dict[str, Any] | None], TaskPlace | None]
 _MOST_INPUTS = 100
@@ -18,7 +19,8 @@ _MOST_TASKS = 3
 @dataclass(frozen=True)
 class AssignedTask:
     prefix: str
-    key: str  # As the worker spells it.
+    key: str
+    key_id: str  # As the worker names it.
     inputs: int
     peer_inputs: int
 
@@ -32,18 +34,19 @@ def assigned_task(task: Any) -> AssignedTask:
         own = max(0, dependency.nbytes)
         usual += max(0, group.nbytes_total - own) / (made - 1) if made > 2 else own
     own_total = sum(max(0, dependency.nbytes) for dependency in inputs)
-    return AssignedTask(shorten(task.prefix.name, 80), repr(task.key)[:300], int(own_total * scale), int(usual * scale))
+    names = shorten(task.prefix.name, 80), shorten(repr(task.key), 80), key_id(task.key)
+    return AssignedTask(*names, int(own_total * scale), int(usual * scale))
 
 
 def split_of(report: dict[str, Any], assigned: Sequence[AssignedTask], threads: int, locate: Locate) -> MemorySplit:
     """A task that is no longer assigned to the worker had ended after this report."""
-    known, tasks = {task.key: task for task in assigned}, []
+    known, tasks = {task.key_id: task for task in assigned}, []
     for said in report["tasks"]:
         if task := known.get(said["key"]):
             on_disk = said["partition"] if said["partition"] and said["partition"][0] else None
             inputs, peer_inputs = on_disk or (task.inputs, task.peer_inputs)
             sizes = said["held"], said["asked"], said["growing"], inputs, peer_inputs, bool(on_disk)
-            tasks.append(TaskMemory(task.prefix, shorten(task.key, 80), *sizes, locate(said["place"])))
+            tasks.append(TaskMemory(task.prefix, task.key, *sizes, locate(said["place"])))
     shuffle = report["shuffle"]
     return MemorySplit(
         rss=report["rss"],
@@ -70,7 +73,7 @@ def at_death(report: dict[str, Any], threads: list[dict[str, Any]], rss: int, ru
     if unseen > report["fatal"] / 10:
         if len(threads) != 1 or not running:
             return report  # Nothing shows what grew.
-        same = next((task for task in tasks if task["thread"] == threads[0]["thread"]), None)
+        same = next((task for task in tasks if threads[0]["thread"] in (task["thread"], None)), None)
         fresh = {"key": running[0], "held": 0, "asked": 0, "partition": None}
         tasks = [(same or fresh) | {"growing": True, "place": threads[0]["place"]}]
     growing = [task for task in tasks if task["growing"]] if report["parts"][MemoryPart.TASKS] or threads else []

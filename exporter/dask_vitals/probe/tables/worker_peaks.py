@@ -8,6 +8,8 @@ from dask_vitals.model import PEAK_WINDOW_SECONDS, MemoryPart, Status
 from dask_vitals.probe.core.bus import Bus, WorkerPeaked
 from dask_vitals.probe.core.signal import Signal
 
+_PARTS = [part for part in MemoryPart if part != MemoryPart.ALLOCATOR]
+
 
 def _fullness(peak: WorkerPeaked) -> tuple[float, int]:
     return peak.rss / peak.limit if peak.limit else 0.0, peak.rss
@@ -30,7 +32,7 @@ class WorkerPeaks(Signal):
         since = monotonic() - PEAK_WINDOW_SECONDS - 1
         recent = (peak for second, peak in self._fullest.copy().items() if second >= since)
         if peak := max(recent, key=_fullness, default=None):
-            parts: dict[str, float] = {part: peak.parts.get(part, 0) for part in MemoryPart}
+            parts: dict[str, float] = {part: peak.parts.get(part, 0) for part in _PARTS}
             # A peak that no sample saw came and went within one call of a task.
             parts[MemoryPart.TASKS] += max(0, peak.rss - sum(parts.values()))
             status.tables["worker_peak_memory_bytes"] = parts

@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import functools
 from collections import deque
+from collections.abc import Sequence
 from time import monotonic
 from typing import Any
 
@@ -25,7 +26,7 @@ _MOST_AHEAD = 50
 
 
 def is_overtaken(report: dict[str, Any], latest: dict[str, Any] | None) -> bool:
-    """Early heartbeats take several connections. A count that is far behind is that of a new worker at that address."""
+    """Early reports take another way than heartbeats. A count that is far behind is a new worker's at that address."""
     return latest is not None and "serial" in report and 0 < latest.get("serial", 0) - report["serial"] < _MOST_AHEAD
 
 
@@ -76,6 +77,12 @@ class WorkerProbes(Signal):
             self._without.popleft()
             self._unanswered += 1
 
+    def on_event(self, topic: str, event: dict[str, Any]) -> None:
+        if topic == NAME and event.get("action") == "short-of-memory":
+            address, report = event["address"], event["report"]
+            if not is_overtaken(report, latest := self.latest.get(address)):
+                self.latest[address] = (latest or {}) | report
+
     def is_handed_out(self) -> bool:
         return not (self._without or self._unanswered)
 
@@ -84,20 +91,24 @@ class WorkerProbes(Signal):
 
     def of(self, address: str) -> dict[str, Any] | None:
         report = self.latest.get(address)
-        return report if report and "error" not in report and self.hook.active else None
+        return report if report and "rss" in report and self.hook.active else None
+
+    def unreachable_from(self, address: str) -> Sequence[str]:
+        peers: Sequence[str] = self.latest.get(address, {}).get("unreachable", ())
+        return peers
 
     def walk(self) -> Walk:
         workers = self._scheduler.workers
         for _ in range(len(self._arrived)):
             when, address, report = self._arrived.popleft()
-            if "error" in report:
-                self._note_error(printable(str(report["error"])))
-            elif worker := workers.get(address):
+            for part, error in report.get("errors", {}).items():
+                self._note_error(printable(f"{part}: {error}"))
+            if (worker := workers.get(address)) and "peak" in report:
                 self._bus.emit(WorkerPeaked(worker.memory_limit or 0, report["peak"], report["peak_parts"]))
                 for peak in report["task_peaks"]:
                     self._bus.emit(TaskPeaked(**peak | {"fatal": report["fatal"], "midway": when + peak["midway"]}))
-                for times in report.get("times", ()):
-                    self._bus.emit(_dated(times, when))
+            for times in report.get("times", ()):
+                self._bus.emit(_dated(times, when))
             yield
         if len(self.latest) > len(workers):
             for address in self.latest.keys() - dict.keys(workers):
@@ -106,7 +117,9 @@ class WorkerProbes(Signal):
     def _note_error(self, error: str) -> None:
         if error not in self._errors and len(self._errors) < 10:
             self._errors.add(error)
-            logger.warning("dask-vitals: a worker's probe is off (%s). That worker's log has the traceback.", error)
+            logger.warning(
+                "dask-vitals: part of a worker's probe is off (%s). That worker's log has the traceback.", error
+            )
 
     def on_close(self) -> None:
         if self.is_on and self._scheduler.status.name == "running":
@@ -124,4 +137,4 @@ class WorkerProbes(Signal):
         await asyncio.gather(*(one_after_another() for _ in range(_REMOVED_AT_ONCE)))
 
     def report(self, status: Status) -> None:
-        status.values["workers_watched"] = sum("error" not in report for report in list(self.latest.values()))
+        status.values["workers_watched"] = sum("rss" in report for report in list(self.latest.values()))

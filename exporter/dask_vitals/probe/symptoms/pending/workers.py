@@ -133,8 +133,7 @@ class PendingOnWorkers:
 
     def _unreachable_from(self, worker: Any) -> list[str]:
         """A fetch also fails from a worker that has died."""
-        failed = (self._probes.of(worker.address) or {}).get("unreachable", ())
-        return [peer for peer in failed if peer in self._scheduler.workers]
+        return [peer for peer in self._probes.unreachable_from(worker.address) if peer in self._scheduler.workers]
 
     def _not_started(self, workers: list[Any]) -> PendingSample | None:
         first = workers[0]
