@@ -5,10 +5,12 @@ from __future__ import annotations
 import re
 from datetime import datetime, timezone
 
+from dask_vitals.masking import masked
+
 _CLIENT_ID = re.compile(r"Client-(?:(.+)-)?([0-9a-f]{8})(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.DOTALL)
 
 
-def shorten(text: str, limit: int) -> str:
+def _cut(text: str, limit: int) -> str:
     """Cut out the middle, since names tend to differ at either end."""
     if len(text) <= limit:
         return text
@@ -16,20 +18,19 @@ def shorten(text: str, limit: int) -> str:
     return f"{text[:head]}…{text[head + 1 - limit :]}"
 
 
+def shorten(name: str, limit: int) -> str:
+    """For a record. It is masked first, since a cut could hide what marks a secret as one."""
+    return _cut(masked(name), limit)
+
+
 def printable(text: str, limit: int = 60) -> str:
     """Drop whatever could steer a terminal, break a line or end a code span."""
-    cut = shorten(text, limit).replace("`", "'")
+    cut = _cut(text, limit).replace("`", "'")
     return cut if cut.isprintable() else "".join(char if char.isprintable() else "?" for char in cut)
 
 
-def code(text: str, limit: int = 60) -> str:
-    return f"`{printable(text, limit)}`"
-
-
-def without_login(url: str) -> str:
-    """For a log or a message. A query can hold a key too."""
-    hidden = re.sub(r"(?<=://)[^\s'/?]*:[^\s']*@", "…@", url)  # A password may hold any character.
-    return re.sub(r"[^/']*@", "…@", re.split(r"[?&]", hidden)[0])
+def code(name: str, limit: int = 60) -> str:
+    return f"`{printable(masked(name), limit)}`"
 
 
 def client_name(client_id: str) -> str:
@@ -87,4 +88,4 @@ def clock(timestamp: float, form: str = "%H:%M:%S UTC") -> str:
 
 def task_name(prefix: str) -> str:
     """Without the name of the Dask class that made the task, as in ``finalize-hlgfinalizecompute``."""
-    return printable(re.sub(r"-(hlg)?finalizecompute\w*$|-_\w+$", "", prefix))
+    return printable(re.sub(r"-(hlg)?finalizecompute\w*$|-_\w+$", "", masked(prefix)))

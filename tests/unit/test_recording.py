@@ -3,12 +3,14 @@ import json
 import os
 import stat
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
+from dask_vitals.masking import masked
 from dask_vitals.metrics.collector import FleetCollector
 from dask_vitals.model import Contribution, Episode, MemorySpike, OpenEpisodes, Run, Status, TimelinePoint, VitalsError
 from dask_vitals.observe.fleet import Fleet
@@ -72,7 +74,8 @@ def test_records_survive_any_name(client, subject, nbytes):
     record = MemorySpike(
         1, 2.5, 1.0, True, 0, nbytes, nbytes, contributions=(Contribution("graph", 1.0, client, subject=subject),) * 6
     )
-    assert codec.decode(codec.encode(record, layout.EPISODES.cell_size), Episode) == record
+    written = replace(record, contributions=(Contribution("graph", 1.0, masked(client), subject=masked(subject)),) * 6)
+    assert codec.decode(codec.encode(record, layout.EPISODES.cell_size), Episode) == written
 
 
 @seed(2)

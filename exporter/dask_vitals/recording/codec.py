@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import json
 import math
+import re
 import types
 import zlib
 from collections.abc import Callable, Collection, Sequence
@@ -14,11 +15,13 @@ from itertools import chain, compress
 from operator import itemgetter
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
-from dask_vitals.model import EPISODE_TYPES, Episode, MiB
+from dask_vitals.masking import MAY_HOLD_A_SECRET, masked
+from dask_vitals.model import EPISODE_TYPES, Episode, MiB, Run
 
 Record = TypeVar("Record")
 _Check = Callable[[Any], Any]
 _LARGEST_NUMBER = 2**64
+_JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
 _PLAIN: dict[Any, set[type]] = {int: {int}, float: {int, float}, str: {str}}
 
 
@@ -31,11 +34,19 @@ def _fields(record: Any) -> dict[str, Any]:
     return {"type": record.tag, **fields} if isinstance(record, Episode) else fields
 
 
-_to_json = json.JSONEncoder(default=_fields, separators=(",", ":"), check_circular=False).encode
+to_json = json.JSONEncoder(default=_fields, separators=(",", ":"), check_circular=False).encode
+
+
+def _masked_string(found: re.Match[str]) -> str:
+    return json.dumps(masked(json.loads(found[0]))) if MAY_HOLD_A_SECRET.search(found[0]) else found[0]
 
 
 def encode(record: object, room: int = MiB) -> bytes:
-    body = _to_json(record).encode()
+    """Every record passes here, so every name is masked here. A run holds only what its owner has set."""
+    text = to_json(record)
+    if type(record) is not Run and MAY_HOLD_A_SECRET.search(text):
+        text = _JSON_STRING.sub(_masked_string, text)
+    body = text.encode()
     if len(body) > room:
         body = zlib.compress(body)
     if len(body) > room:
