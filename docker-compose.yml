@@ -24,6 +24,10 @@ x-direct: &direct
   NO_PROXY: prometheus,alertmanager,exporter,localhost,127.0.0.1,${NO_PROXY:-${no_proxy:-}}
   no_proxy: prometheus,alertmanager,exporter,localhost,127.0.0.1,${NO_PROXY:-${no_proxy:-}}
 
+x-password: &password
+  VITALS_PASSWORD: ${VITALS_PASSWORD:-}
+  GRAFANA_ADMIN_PASSWORD: ${GRAFANA_ADMIN_PASSWORD:-}
+
 x-configured: &configured
   config: {condition: service_completed_successfully}
 
@@ -66,7 +70,13 @@ services:
     security_opt: ["no-new-privileges:true", "label:disable"]
     read_only: true
     extra_hosts: ["host.docker.internal:host-gateway"]
+    labels:
+      dask-vitals.port: ${ALERTMANAGER_PORT:-9093} # By this, doctor and test-alert find the password.
     environment:
+      <<: *password
+      ALERTMANAGER_URL: ${ALERTMANAGER_URL:-}
+      VITALS_DOCS_URL: ${VITALS_DOCS_URL:-}
+      VITALS_MESSAGES_URL: http://localhost:${VITALS_INBOX_PORT:-9788}
       VITALS_HOST_PORT: ${VITALS_HOST_PORT:-9786}
       VITALS_SCHEDULERS: ${VITALS_SCHEDULERS:-}
       DASK_DISTRIBUTED__COMM__TLS__CA_FILE:
@@ -81,6 +91,8 @@ services:
     ports:
       - ${VITALS_BIND:-127.0.0.1}:${VITALS_DOCS_PORT:-9787}:9787
       - ${VITALS_BIND:-127.0.0.1}:${VITALS_INBOX_PORT:-9788}:9788
+      # Alertmanager is reached through this service, which refuses the requests of other sites' pages.
+      - ${VITALS_BIND:-127.0.0.1}:${ALERTMANAGER_PORT:-9093}:9093
       # Nothing listens behind this one unless VITALS_PUSH_TOKEN is set.
       - ${VITALS_PUSH_BIND:-127.0.0.1}:${VITALS_PUSH_PORT:-${VITALS_PUSH_TOKEN:+9789}}:9789
     volumes:
@@ -105,6 +117,8 @@ services:
       - --storage.tsdb.retention.time=${PROMETHEUS_RETENTION_TIME:-15d}
       - --storage.tsdb.retention.size=${PROMETHEUS_RETENTION_SIZE:-2GB}
       - --rules.alert.resend-delay=30s
+      - --web.config.file=/config/alerts/site/web.yml
+      - --web.cors.origin=none
     environment:
       SSL_CERT_DIR: /etc/ssl/certs:/config/alerts/site/certs
     ports:
@@ -120,7 +134,8 @@ services:
       alertmanager: {condition: service_healthy}
     healthcheck:
       <<: *health
-      test: [CMD, wget, -q, -Y, "off", -O, /dev/null, "http://127.0.0.1:9090/-/ready"]
+      # A refusal shows that it is up. With the password in this command, anyone on the host could read it.
+      test: [CMD-SHELL, "wget -q -Y off -O /dev/null http://127.0.0.1:9090/-/ready 2>&1 | grep -q 401"]
 
   # Writes the webhooks, the routes and the links into a volume that only Alertmanager mounts.
   alertmanager-config:
@@ -148,6 +163,8 @@ services:
       all_proxy:
       NO_PROXY:
       no_proxy:
+      PROMETHEUS_RETENTION_TIME: ${PROMETHEUS_RETENTION_TIME:-}
+      PROMETHEUS_RETENTION_SIZE: ${PROMETHEUS_RETENTION_SIZE:-}
       ALERTMANAGER_PAGES: ${ALERTMANAGER_PAGES:-}
       GRAFANA_URL: ${GRAFANA_URL:-http://localhost:${GRAFANA_PORT:-3000}}
       ALERTMANAGER_URL: ${ALERTMANAGER_URL:-http://localhost:${ALERTMANAGER_PORT:-9093}}
@@ -160,36 +177,35 @@ services:
     command:
       - --config.file=/settings/alertmanager.yml
       - --storage.path=/alertmanager
+      # It saves silences and what it has sent only then, and at a clean exit.
+      - --data.maintenance-interval=1s
+      - --web.config.file=/site/web.yml
       - --web.route-prefix=/
       - --cluster.listen-address=
     # It reads none of these, but Compose starts it afresh when one of them changes.
     environment: *alertmanager-settings
-    ports:
-      - ${VITALS_BIND:-127.0.0.1}:${ALERTMANAGER_PORT:-9093}:9093
     extra_hosts: ["host.docker.internal:host-gateway"]
     volumes:
       - config:/config:ro
       - alertmanager-settings:/settings:ro
       - alertmanager-data:/alertmanager
+      - site:/site:ro
     depends_on:
+      exporter: {condition: service_healthy}
       alertmanager-config: {condition: service_completed_successfully}
     healthcheck:
       <<: *health
-      test: [CMD, wget, -q, -Y, "off", -O, /dev/null, "http://127.0.0.1:9093/-/ready"]
+      test: [CMD-SHELL, "wget -q -Y off -O /dev/null http://127.0.0.1:9093/-/ready 2>&1 | grep -q 401"]
 
   grafana:
     <<: *service
     image: ${GRAFANA_IMAGE:-grafana/grafana:12.4.11}
-    # Anyone may view. Unless a password is given, the admin gets a random one that nobody knows.
-    entrypoint:
-      - /bin/sh
-      - -c
-      - GF_SECURITY_ADMIN_PASSWORD="$${GRAFANA_ADMIN_PASSWORD:-$$(head -c 24 /dev/urandom | base64)}" exec /run.sh
+    # The exporter writes the login there, as Grafana's own environment variables.
+    entrypoint: [/bin/sh, -c, ". /site/grafana.sh && exec /run.sh"]
     env_file: dashboards/provisioning/grafana.env
     environment:
-      <<: *direct
+      <<: [*direct, *password]
       GF_PATHS_PROVISIONING: /config/dashboards/provisioning
-      GRAFANA_ADMIN_PASSWORD: ${GRAFANA_ADMIN_PASSWORD:-}
       GF_SERVER_ROOT_URL: ${GRAFANA_URL:-http://localhost:${GRAFANA_PORT:-3000}}
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /config/dashboards/json/scheduler.json
       VITALS_DASHBOARDS: /config/dashboards/json
@@ -198,8 +214,12 @@ services:
       - ${VITALS_BIND:-127.0.0.1}:${GRAFANA_PORT:-3000}:3000
     volumes:
       - config:/config:ro
+      - site:/site:ro
       - grafana-data:/var/lib/grafana
-    depends_on: *configured
+    # It starts last, so that the alerts run even if it cannot.
+    depends_on:
+      <<: *configured
+      prometheus: {condition: service_started}
     healthcheck:
       <<: *health
       test: [CMD, wget, -q, -Y, "off", -O, /dev/null, "http://127.0.0.1:3000/api/health"]

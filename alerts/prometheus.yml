@@ -9,10 +9,19 @@ rule_files:
 
 alerting:
   alertmanagers:
-    - file_sd_configs:
+    - basic_auth: &login {username: vitals, password_file: site/password}
+      file_sd_configs:
         - files: [site/alertmanager.json]
 
 scrape_configs:
+  # The stack's own exporter. No other gets the password.
+  - job_name: dask-vitals-stack
+    basic_auth: *login
+    file_sd_configs:
+      - files: [site/stack.json]
+    relabel_configs:
+      - {target_label: job, replacement: dask-vitals}
+
   - job_name: dask-vitals
     file_sd_configs:
       - files: [site/exporters.json]
@@ -27,18 +36,9 @@ scrape_configs:
       - files: [site/exporters-tls.json]
         refresh_interval: 10s
 
-  # What older exporters have pushed, under their own names. It has a target only if VITALS_PUSH_TOKEN is set.
-  - job_name: dask-vitals-push
-    metrics_path: /pushed
-    honor_labels: true
-    scrape_interval: 4s
-    scrape_timeout: 4s
-    file_sd_configs:
-      - files: [site/relay.json]
-        refresh_interval: 10s
-
   - job_name: alertmanager
     scrape_interval: 10s
+    basic_auth: *login
     file_sd_configs:
       - files: [site/alertmanager.json]
     metric_relabel_configs:

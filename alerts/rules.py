@@ -55,6 +55,7 @@ def _lost() -> str:
     )
 
 
+_LOST = 'ALERTS{alertname="DaskSchedulerLost",alertstate="firing"}'
 _BUSIEST = f"0 * topk by ({SERVED}) (1, {rate('handler_seconds_total', '5m', f'{SERVED}, handler')})"
 _SATURATED = f"{rate('event_loop_cpu_seconds_total', '2m')} > 0.9" + unless_covered("DaskSchedulerSaturated")
 
@@ -124,6 +125,16 @@ SCHEDULER_RULES: list[Rule] = [
         severity="critical",
         text_labels=("instance", "phase"),
     ),
+    state(
+        "DaskSchedulerFound",
+        f"max without (alertname, alertstate, severity) (last_over_time({_LOST}{OUTAGE}))\n"
+        f"unless on (run) {_LOST}\nand on (run) (dask_vitals_run_up unless {UNHEARD})",
+        "10s",
+        f"{CLUSTER}: correction: the scheduler was not lost",
+        "An earlier message said that contact with it was lost. Its exporter answers again.",
+        "Disregard that message. If the scheduler has died meanwhile, another message says so.",
+        severity="critical",  # So that it takes the same route.
+    ),
 ]
 
 _WAITING = f'sum by ({SERVED}) (dask_vitals_tasks{{state=~"no-worker|queued"}}) > 0 and {now("workers")} == 0'
@@ -162,6 +173,7 @@ CLUSTER_RULES: list[Rule] = [
     ),
 ]
 
+_ERRORS = now("exporter_errors_total")
 _FAILING = 'sum(increase(alertmanager_notification_requests_failed_total{integration="slack"}[1m])) > 0'
 
 MONITORING_RULES: list[Rule] = [
@@ -178,7 +190,7 @@ MONITORING_RULES: list[Rule] = [
         "2m",
         "dask-vitals: an exporter has never answered",
         "Prometheus has not once reached `{{ $labels.instance }}`, so its schedulers are not watched.",
-        "Check the name and the port, and that `vitals.host` there is not 127.0.0.1.",
+        "Give the scheduler's address in `VITALS_SCHEDULERS` instead, or check the port, the token and `vitals.host`.",
         FLEET,
     ),
     state(
@@ -199,7 +211,8 @@ MONITORING_RULES: list[Rule] = [
     ),
     state(
         "DaskVitalsExporterFailing",
-        each_run(f"{now('exporter_errors_total')} > 0"),
+        # An error at an exporter's first look starts the counter at 1, which rate() would not see.
+        each_run(f"{_ERRORS} > 0\n  unless {_ERRORS} == {now('exporter_errors_total', ' offset 10m')}"),
         "30s",
         f"{CLUSTER}: the exporter has failed to judge part of this cluster's recording",
         "That is a fault in dask-vitals. The cluster is unharmed and still watched, but a message may be missing.",

@@ -456,6 +456,20 @@ groups:
         on it.
       dashboard: dask-vitals-scheduler
       dashboard_range: from=now-2h&to=now
+  - alert: DaskSchedulerFound
+    expr: |-
+      max without (alertname, alertstate, severity) (last_over_time(ALERTS{alertname="DaskSchedulerLost",alertstate="firing"}[35m]))
+      unless on (run) ALERTS{alertname="DaskSchedulerLost",alertstate="firing"}
+      and on (run) (dask_vitals_run_up unless time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60)
+    for: 10s
+    labels:
+      severity: critical
+    annotations:
+      summary: '{{ $labels.dask_cluster }}: correction: the scheduler was not lost'
+      description: An earlier message said that contact with it was lost. Its exporter answers again.
+      advice: Disregard that message. If the scheduler has died meanwhile, another message says so.
+      dashboard: dask-vitals-scheduler
+      dashboard_range: from=now-2h&to=now
   - alert: DaskWorkersMissing
     expr: |-
       max without (instance, job, optional, pod, container, endpoint) (
@@ -535,7 +549,7 @@ groups:
     annotations:
       summary: 'dask-vitals: an exporter has never answered'
       description: Prometheus has not once reached `{{ $labels.instance }}`, so its schedulers are not watched.
-      advice: Check the name and the port, and that `vitals.host` there is not 127.0.0.1.
+      advice: Give the scheduler's address in `VITALS_SCHEDULERS` instead, or check the port, the token and `vitals.host`.
       dashboard: dask-vitals-fleet
       dashboard_range: from=now-2h&to=now
   - alert: DaskVitalsHookOff
@@ -576,10 +590,12 @@ groups:
     expr: |-
       max without (instance, job, optional, pod, container, endpoint) (
         (0 * topk by (dask_cluster, instance) (1, dask_vitals_run_up == 1) + on (dask_cluster, instance) group_left ()
-        ((max by (dask_cluster, instance) (dask_vitals_exporter_errors_total) > 0)
+        ((max by (dask_cluster, instance) (dask_vitals_exporter_errors_total) > 0
+        unless max by (dask_cluster, instance) (dask_vitals_exporter_errors_total) == max by (dask_cluster, instance) (dask_vitals_exporter_errors_total offset 10m))
         unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60))
         or on (dask_cluster, instance)
-        ((max by (dask_cluster, instance) (dask_vitals_exporter_errors_total) > 0)
+        ((max by (dask_cluster, instance) (dask_vitals_exporter_errors_total) > 0
+        unless max by (dask_cluster, instance) (dask_vitals_exporter_errors_total) == max by (dask_cluster, instance) (dask_vitals_exporter_errors_total offset 10m))
         unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60)
       )
     for: 30s

@@ -134,6 +134,26 @@ tests:
               dashboard: dask-vitals-scheduler
               dashboard_range: from=now-2h&to=now
 
+  - name: DaskSchedulerFound corrects a loss, and nothing else
+    interval: 10s
+    input_series:
+      - series: 'dask_vitals_run_up{dask_cluster="etl",run="a",team="climate"}'
+        values: 1x6 stale _x10 1x12
+      - series: 'dask_vitals_run_up{dask_cluster="blink",run="b"}'
+        values: 1x6 stale 1x22
+    alert_rule_test:
+      - {eval_time: 160s, alertname: DaskSchedulerFound}
+      - eval_time: 240s
+        alertname: DaskSchedulerFound
+        exp_alerts:
+          - exp_labels: {dask_cluster: etl, run: a, team: climate, severity: critical}
+            exp_annotations:
+              summary: 'etl: correction: the scheduler was not lost'
+              description: An earlier message said that contact with it was lost. Its exporter answers again.
+              advice: Disregard that message. If the scheduler has died meanwhile, another message says so.
+              dashboard: dask-vitals-scheduler
+              dashboard_range: from=now-2h&to=now
+
   - name: DaskWorkersMissing ignores a slow start and a scale-down
     interval: 10s
     input_series:
@@ -240,7 +260,7 @@ tests:
             exp_annotations:
               summary: 'dask-vitals: an exporter has never answered'
               description: 'Prometheus has not once reached `typo:9786`, so its schedulers are not watched.'
-              advice: 'Check the name and the port, and that `vitals.host` there is not 127.0.0.1.'
+              advice: "Give the scheduler's address in `VITALS_SCHEDULERS` instead, or check the port, the token and `vitals.host`."
               dashboard: dask-vitals-fleet
               dashboard_range: from=now-2h&to=now
 
@@ -301,13 +321,14 @@ tests:
               dashboard_range: from=now-2h&to=now
       - {eval_time: 12m, alertname: DaskVitalsRecordingFailing}
 
-  - name: DaskVitalsExporterFailing fires after one error
+  - name: DaskVitalsExporterFailing fires after one error, and clears
     interval: 10s
     input_series:
       - series: 'dask_vitals_exporter_errors_total{dask_cluster="etl"}'
-        values: 0x12 1x12
+        values: 0x12 1x90
     alert_rule_test:
       - {eval_time: 2m, alertname: DaskVitalsExporterFailing}
+      - {eval_time: 14m, alertname: DaskVitalsExporterFailing}
       - eval_time: 4m
         alertname: DaskVitalsExporterFailing
         exp_alerts:

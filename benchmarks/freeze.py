@@ -22,7 +22,7 @@ def _answers(port: int) -> bool:
 
 
 def run() -> Iterator[Row]:
-    with cluster() as made, ThreadPoolExecutor(32) as pool:
+    with cluster(host="127.0.0.1") as made, ThreadPoolExecutor(32) as pool:
         client, done = made.start(workers=0).client(), threading.Event()
         made.wait_for_metric("scheduler_up")
         polls: dict[int, list[Future[bool]]] = {made.port: [], made.dashboard_port: []}

@@ -14,7 +14,7 @@ from tests.harness.waiting import wait
 
 
 def run() -> Iterator[Row]:
-    with cluster() as made:
+    with cluster(host="127.0.0.1") as made:
         client = made.start(workers=1).client()
         futures = client.map(mischief.nothing, range(5000), key=mischief.names(5000))
         wait(futures)

@@ -73,7 +73,7 @@ def incident_table(title: str, kinds: str) -> Json:
             title,
             "Each incident in the range. Bad: warning or critical.",
             "none",
-            "No incidents in this range",
+            "No incidents in this range, or no data",
         ),
         [Query(incidents(selector, "incident, severity, cause, client, headline", "incident, kind, client"))],
         {"Value": "When", "severity": "Severity", "cause": "Cause", "client": "Client", "headline": "What happened"},

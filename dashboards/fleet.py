@@ -36,7 +36,7 @@ def build() -> Json:
             "Clusters",
             "Click a name to open it. Bad: frozen, dead or lost, memory above 85%, or a stall of seconds.",
             "none",
-            "No scheduler seen yet. Start one with: dask scheduler --preload dask_vitals",
+            "No data. If no scheduler is watched yet, start one with: dask scheduler --preload dask_vitals",
         ),
         [*(Query(labelled(column)) for column in (state, fullness, f"{stalls} or {lags}")), Query(last)],
         {"dask_cluster": "Cluster", "Value #A": "State", "Value #B": "Memory", "Value #C": "Worst stall"}

@@ -33,7 +33,8 @@ class About:
     title: str
     description: str
     unit: str
-    empty: str = "No scheduler was running in this time range"
+    # Grafana also shows this for a failed query, and in a tooltip for each absent series, so it must claim nothing.
+    empty: str = "No data"
 
 
 def _without_nulls(node: Any) -> Any:

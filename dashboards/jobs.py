@@ -9,7 +9,7 @@ from dask_vitals.metrics.catalog import JOB_LABELS
 from dask_vitals.model import PART_WORDS, USE_WORDS
 from dask_vitals.report.jobs import PART_COLOURS, USE_COLOURS
 
-_NONE = "No job has ended in this range"
+_NONE = "No job has ended in this range, or no data"
 
 
 def _each_job(name: str) -> str:
@@ -48,11 +48,11 @@ def build() -> Json:
         styles=colours({"running": c.TEAL}),
     )
     wall = _split(
-        About("Wall time of all ended jobs", "Since the scheduler began. Bad: much that is not computing.", "s", _NONE),
+        About("Wall time of all ended jobs", "Since the scheduler began. Bad: much that is not computing.", "s"),
         *("job_phase_seconds_total", "phase", PART_WORDS, PART_COLOURS),
     )
     workers = _split(
-        About("Worker time of all ended jobs", "Since the scheduler began. Bad: mostly idle or spill.", "s", _NONE),
+        About("Worker time of all ended jobs", "Since the scheduler began. Bad: mostly idle or spill.", "s"),
         *("job_worker_seconds_total", "use", USE_WORDS, USE_COLOURS),
     )
     rows = [Row(11, {1: listed}), Row(7, {2: threads, 3: running}), Row(8, {4: wall, 5: workers})]

@@ -35,14 +35,17 @@ _NUMBERED_PHASES = " or ".join(_numbered(number, phase) for number, phase in enu
 _PEAK_IN_TRANSFER = peak("phase_memory_peak_bytes", "phase", 'phase=~"graph_.*|result_gather|scatter"')
 _PEAK_BY_PHASE = peak("phase_memory_peak_bytes", "phase")
 _HIGHEST_IN_RANGE = f"max(max_over_time({series('memory_peak_bytes')}[$__range] @ end()))"
-_NOT_RUNNING = "Not running"
+# A row of its own, so that it is said only of a scheduler that was seen.
+_ALL_WELL = (
+    f"label_replace(max(max_over_time({series('scheduler_up')}[$__range])) * 0 + time() * 1000, "
+    '"headline", "Nothing went wrong in this time range", "", "")'
+)
 
 VERDICT = table(
     About(
         "Verdict",
         "The latest incident in the range that was worth a message, or else the latest minor one. Bad: any.",
         "none",
-        "Nothing went wrong in this time range",
     ),
     [
         Query(
@@ -51,6 +54,7 @@ VERDICT = table(
                 series("last_incident_description", 'severity!="info"'), "headline, evidence, advice", "dask_cluster"
             )
             + f") or on () {c.incidents(_DESCRIPTION, 'headline, evidence, advice', 'dask_cluster')}"
+            + f" or on () {_ALL_WELL}"
         )
     ],
     {"Value": "When", "headline": "What happened", "evidence": "Evidence", "advice": "Fix"},
@@ -93,22 +97,20 @@ TASKS = chart(
 
 def build() -> Json:
     stats = {
-        2: stat(
-            About("State", "Bad: frozen or dead.", "none", "Not seen"), Query(now("scheduler_state")), mappings=c.STATES
-        ),
+        2: stat(About("State", "Bad: frozen or dead.", "none"), Query(now("scheduler_state")), mappings=c.STATES),
         3: stat(
-            About("Memory, of the limit", "Bad: above 85%.", "percentunit", _NOT_RUNNING),
+            About("Memory, of the limit", "Bad: above 85%.", "percentunit"),
             Query(f"{now('memory_resident_bytes')} / {now('memory_limit_bytes')}"),
             c.FULLNESS,
         ),
         4: stat(
-            About("Limit", "Bad: more than the job really has.", "bytes", _NOT_RUNNING),
+            About("Limit", "Bad: more than the job really has.", "bytes"),
             Query(now("memory_limit_bytes")),
         ),
-        5: stat(About("Workers", "Bad: none while tasks wait.", "short", _NOT_RUNNING), Query(now("workers"))),
-        6: stat(About("Clients", "Bad: a number that only grows.", "short", _NOT_RUNNING), Query(now("clients"))),
+        5: stat(About("Workers", "Bad: none while tasks wait.", "short"), Query(now("workers"))),
+        6: stat(About("Clients", "Bad: a number that only grows.", "short"), Query(now("clients"))),
         7: stat(
-            About("Last graph, tasks", "Bad: hundreds of thousands.", "short", _NOT_RUNNING),
+            About("Last graph, tasks", "Bad: hundreds of thousands.", "short"),
             Query(now("graph_last_tasks")),
         ),
     }

@@ -15,6 +15,8 @@ spec:
           args: [dask, scheduler, --preload, dask_vitals]
           env:
             - {name: DASK_VITALS__DIRECTORY, value: /vitals/recordings}
+            # Lets the PodMonitor scrape it, which has no token.
+            - {name: DASK_VITALS__HOST, value: 0.0.0.0}
             # Lets Prometheus see a clean shutdown. Otherwise the scheduler counts as lost.
             - {name: DASK_VITALS__EXIT_WAIT, value: 20s}
             - name: DASK_VITALS__CLUSTER

@@ -8,19 +8,33 @@ import getpass
 import math
 import os
 import re
+import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 import dask.config
-from dask.utils import parse_bytes, parse_timedelta
 
+from dask_vitals.as_typed import as_typed
 from dask_vitals.host.owner import user_id
-from dask_vitals.model import MOST_LABELS, REPEAT_WINDOW_SECONDS, STUCK_SECONDS, MiB, Problem, is_free_label
-from dask_vitals.text import printable, without_login
+from dask_vitals.masking import without_login
+from dask_vitals.model import (
+    MOST_LABELS,
+    REPEAT_WINDOW_SECONDS,
+    STUCK_SECONDS,
+    Exposure,
+    KiB,
+    MiB,
+    Problem,
+    identity,
+    is_free_label,
+)
+from dask_vitals.text import printable
+from dask_vitals.units import DAY, HOUR, MINUTE, BadQuantity, parse_size, parse_time
 
 FOLDER_PREFIX = "dask-vitals-"
 PUSH_SECONDS = 5.0
@@ -76,50 +90,46 @@ class Settings:
     @property
     def outlets(self) -> tuple[object, ...]:
         """Where the exporter sends things, besides answering scrapes."""
-        interval = self.push_interval != PUSH_SECONDS and self.push_interval
-        push = (self.push_url, self.push_token_file, *sorted(self.push_headers.items()), interval) * bool(self.push_url)
-        return tuple(outlet for outlet in (*push, self.archive, self.announce) if outlet)
+        push = self.push_url and (
+            self.push_url,
+            self.push_token_file,
+            sorted(self.push_headers.items()),
+            self.push_interval,
+        )
+        return tuple(outlet for outlet in (push, self.archive, self.announce) if outlet)
+
+    @property
+    def exposure(self) -> Exposure:
+        token, outlets = self.token_file and identity(self.token_file), self.outlets and identity(*self.outlets)
+        return Exposure(self.host or "", token or "", self.tls_cert is not None, outlets or "")
+
+    @property
+    def exporter_id(self) -> str:
+        """Schedulers share an exporter that starts by itself only if all its settings are the same for both."""
+        return identity(self.exposure, self.port, self.tls_cert)
 
     def for_exporter(self) -> dict[str, str]:
         """As environment variables, since a setting may have been made in this process alone."""
         chosen = {
-            "linger": self.linger,
+            "linger": f"{self.linger}s",
             "token-file": self.token_file,
             "tls.cert": self.tls_cert,
             "tls.key": self.tls_key,
             "push.url": self.push_url,
             "push.token-file": self.push_token_file,
             "push.headers": self.push_headers or None,
-            "push.interval": self.push_interval if self.push_url else None,
+            "push.interval": f"{self.push_interval}s" if self.push_url else None,
             "archive": self.archive,
             "announce": self.announce,
         }
-        return {variable_for(name): str(value) for name, value in chosen.items() if value is not None}
-
-
-def _positive(number: float) -> float:
-    if isinstance(number, bool) or not 0 < number < math.inf:
-        raise ValueError(number)
-    return number
-
-
-def _size(value: Any) -> int:
-    # parse_bytes reads a bare unit, and an empty string, as one of that unit.
-    if isinstance(value, bool) or not any(char.isdigit() for char in str(value)):
-        raise ValueError(value)
-    return int(_positive(parse_bytes(value)))
-
-
-def _time(value: Any) -> float:
-    if isinstance(value, bool) or not any(char.isdigit() for char in str(value)):
-        raise ValueError(value)
-    return float(_positive(parse_timedelta(value)))
+        # An empty value overrides whatever a config file says.
+        return {variable_for(name): "" if value is None else str(value) for name, value in chosen.items()}
 
 
 def _count(value: Any) -> int:
-    if (number := float(str(value))) != int(number):
+    if (number := float(str(value))) != int(number) or number <= 0:
         raise ValueError(value)
-    return int(_positive(number))
+    return int(number)
 
 
 def _port(value: Any) -> int:
@@ -128,7 +138,7 @@ def _port(value: Any) -> int:
     return port
 
 
-def _switch(value: Any) -> bool:
+def parse_switch(value: Any) -> bool:
     word = str(value).lower()
     if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
         raise ValueError(value)
@@ -150,7 +160,7 @@ def _or_off_as_zero(parse: Callable[[Any], float]) -> Callable[[Any], float]:
 
 
 def _result_size(value: Any) -> int | str:
-    return "auto" if str(value).lower() == "auto" else _size(value)
+    return "auto" if str(value).lower() == "auto" else parse_size(value, least=KiB)
 
 
 def _action(value: Any) -> str:
@@ -179,59 +189,58 @@ def _web_address(value: Any) -> str:
 def _headers(value: Any) -> dict[str, str]:
     """The name of an environment variable has underscores where a header's has hyphens."""
     pairs = value.items() if isinstance(value, Mapping) else [value.split(":", 1)]
-    headers = {_word(name).replace("_", "-").lower(): _word(text) for name, text in pairs if text is not None}
+    typed = [(_word(name), as_typed(text, "push", "headers", str(name))) for name, text in pairs if text is not None]
+    headers = {name.replace("_", "-").lower(): _word(text) for name, text in typed}
     if not all(re.fullmatch(r"[a-z0-9.-]+", name) and re.fullmatch(r"[ -~]+", text) for name, text in headers.items()):
         raise ValueError(value)
     return headers
 
 
-def _push_interval(value: Any) -> float:
-    if not 1 <= (seconds := _time(value)) <= _LONGEST_PUSH_SECONDS:
-        raise ValueError(value)
-    return seconds
+def _time(least: float, most: float) -> Callable[[Any], float]:
+    return partial(parse_time, least=least, most=most)
 
 
 def _storage(value: Any) -> str:
     return url if "://" in (url := _word(value)) else str(_path(url))
 
 
-_SIZE = (_size, "a size such as 512MiB or 2GB")
-_TIME = (_time, "a time such as 3s or 10m")
-_SWITCH = (_switch, "true or false")
+_THRESHOLD = (partial(parse_size, least=MiB), "a size of 1MiB or more, such as 512MiB or 2GB")
+_WAIT = (_time(1, 7 * DAY), "a time from 1s to 7d, such as 90s or 10m")
+_SWITCH = (parse_switch, "true or false")
 PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "directory": (_path, "the path of a folder"),
-    "cluster": (lambda value: printable(_word(value)), "a short name"),
+    "cluster": (lambda value: printable(_word(as_typed(value, "cluster"))), "a short name"),
     "spawn-exporter": _SWITCH,
     "host": (_word, "an address such as 127.0.0.1"),
     "port": (_port, "a port from 1 to 65535"),
-    "linger": _TIME,
-    "memory-limit": _SIZE,
-    "spike-threshold": _SIZE,
-    "send-threshold": _SIZE,
-    "repeat-window": _TIME,
-    "stall-threshold": _TIME,
-    "stuck-threshold": _TIME,
+    "linger": _WAIT,
+    "memory-limit": (partial(parse_size, least=64 * MiB), "a size of 64MiB or more, such as 4GiB"),
+    "spike-threshold": _THRESHOLD,
+    "send-threshold": _THRESHOLD,
+    "repeat-window": _WAIT,
+    "stall-threshold": (_time(0.1, HOUR), "a time from 100ms to 1h, such as 3s"),
+    "stuck-threshold": _WAIT,
     "keep-runs": (_count, "a whole number above 0"),
-    "keep-age": _TIME,
+    "keep-age": (_time(2 * HOUR, 36500 * DAY), "a time of 2h or more, such as 90d"),
     "expected-workers": (_count, "a whole number above 0"),
-    "guard.max-result-size": (_or_off(_result_size), "a size such as 2GiB, auto or off"),
+    "guard.max-result-size": (_or_off(_result_size), "a size of 1KiB or more, such as 2GiB, or auto or off"),
     "guard.max-tasks": (_or_off(_count), "a whole number above 0, or off"),
-    "guard.max-graph-size": (_or_off(_result_size), "a size such as 500MiB, auto or off"),
+    "guard.max-graph-size": (_or_off(_result_size), "a size of 1KiB or more, such as 500MiB, or auto or off"),
     "warn": _SWITCH,
     "guard.action": (_action, "refuse or warn"),
     "gc-relief": _SWITCH,
     "watch-workers": _SWITCH,
-    "digest": (_or_off_as_zero(_time), "a time such as 1d or 7d, or off"),
+    "digest": (_or_off_as_zero(_time(HOUR, 366 * DAY)), "a time from 1h to 366d, such as 1d, or off"),
     "token-file": (_path, "the path of a file that holds the token"),
     "tls.cert": (_path, "the path of a PEM certificate"),
     "tls.key": (_path, "the path of a PEM key"),
     "push.url": (_web_address, "a URL such as http://monitor.example.org:9789/api/v1/write"),
     "push.token-file": (_path, "the path of a file that holds the token"),
     "push.headers": (_headers, "names and values in plain ASCII, such as X-Scope-OrgID: climate"),
-    "push.interval": (_push_interval, "a time from 1s to 4m"),
+    "push.interval": (_time(1, _LONGEST_PUSH_SECONDS), "a time from 1s to 4m"),
     "archive": (_storage, "a URL such as s3://bucket/recordings, or the path of a folder"),
     "announce": (_path, "the path of the stack's targets folder"),
-    "exit-wait": (_or_off_as_zero(_time), "a time such as 10s, or off"),
+    "exit-wait": (_or_off_as_zero(_time(1, 10 * MINUTE)), "a time from 1s to 10m, or off"),
 }
 
 
@@ -263,7 +272,7 @@ def _labels(section: Any) -> tuple[dict[str, str], list[Problem]]:
         elif len(labels) == MOST_LABELS:
             problems.append(Problem(f"{setting} is past the limit of {MOST_LABELS} labels.", "Remove another."))
         elif value is not None:
-            labels[name] = printable(str(value).strip(), 80)
+            labels[name] = printable(str(as_typed(value, "labels", str(key))).strip(), 80)
     return labels, problems
 
 
@@ -274,20 +283,37 @@ def load() -> tuple[Settings, list[Problem]]:
         return Settings(), [Problem("vitals must be a section of settings.", "Write, for example, vitals.port: 9786.")]
     labels, problems = _labels(config.get("labels") or {})
     parsed: dict[str, Any] = {"labels": labels}
+    failed: list[str] = []  # The settings that were meant, but did not take effect.
     for name, value in _flatten({name: value for name, value in config.items() if name != "labels"}):
         if name not in PARSERS:
             close = difflib.get_close_matches(name, PARSERS, n=1)
             fix = f"Did you mean vitals.{close[0]}?" if close else f"The settings are: {', '.join(PARSERS)}."
             problems.append(Problem(f"vitals.{printable(name)} is not a setting.", fix))
+            failed += close
             continue
         parse, expected = PARSERS[name]
         try:
             parsed[name.replace("-", "_").replace(".", "_")] = parse(value)
-        except (ValueError, TypeError, KeyError, IndexError, AttributeError, OverflowError, RuntimeError):
+        except (ValueError, TypeError, KeyError, IndexError, AttributeError, OverflowError, RuntimeError) as error:
             shown = "not valid" if name == "push.headers" else printable(without_login(repr(value)))  # A key, perhaps.
-            wrong = f"vitals.{name} ({variable_for(name)}) is {shown}."
-            problems.append(Problem(wrong, f"Set it to {expected}."))
-    for right in map(variable_for, PARSERS):
-        if (slip := right.replace("__", "_")) in os.environ:
-            problems.append(Problem(f"{slip} is not a setting.", f"Write {right}, with double underscores."))
-    return Settings(**parsed), problems
+            why = f", but {error}" if isinstance(error, BadQuantity) else ""
+            problems.append(Problem(f"vitals.{name} ({variable_for(name)}) is {shown}{why}.", f"Set it to {expected}."))
+            failed.append(name)
+    for name in PARSERS:
+        if (slip := variable_for(name).replace("__", "_")) in os.environ:
+            problems.append(
+                Problem(f"{slip} is not a setting.", f"Write {variable_for(name)}, with double underscores.")
+            )
+            failed.append(name)
+    return _cautious(Settings(**parsed), failed), problems
+
+
+def _cautious(settings: Settings, failed: list[str]) -> Settings:
+    """A default must not delete what its owner meant to keep, or show what they meant to guard."""
+    if {"keep-age", "keep-runs"}.intersection(failed):
+        settings = replace(settings, keep_age=math.inf, keep_runs=sys.maxsize)
+    if {"token-file", "tls.cert"}.intersection(failed):
+        settings = replace(settings, host=None)
+    if "push.headers" in failed:  # Without its tenant, a push could land in another's store.
+        settings = replace(settings, push_url=None)
+    return settings

@@ -15,7 +15,7 @@ import psutil
 from distributed import Client
 
 from dask_vitals.observe.survey import survey
-from dask_vitals.recording import folder
+from dask_vitals.recording import exporters
 from dask_vitals.text import client_name
 from tests.harness.forking import COLLECTIONS, DASK, Forked
 from tests.harness.metrics import Scrape
@@ -148,8 +148,17 @@ class Cluster:
         )
         assert process.wait(200) == 0, self.log("workloads")
 
+    @property
+    def token(self):
+        path = self.directory / exporters.TOKEN
+        return path.read_text() if path.exists() else ""
+
+    @property
+    def metrics_url(self):
+        return f"http://{self.host}:{self.port}/metrics?token={wait_for(lambda: self.token)}"
+
     def scrape(self, timeout=30):
-        return Scrape(self.port, timeout, self.host)
+        return Scrape(self.port, timeout, self.host, self.token)
 
     def wait_for_metric(self, name, test=bool, seconds=120, **labels):
         def scrape_if_true():
@@ -184,11 +193,12 @@ class Cluster:
         assert result.returncode == 0, result.stderr
         return json.loads(result.stdout)["incidents"]
 
+    def exporters(self):
+        pids = (lock.read_text().strip() for lock in self.directory.glob("exporter*.lock") if exporters.is_held(lock))
+        return [psutil.Process(int(pid)) for pid in pids if pid]
+
     def exporter(self):
-        for lock in self.directory.glob("exporter*.lock"):
-            if folder.is_served(self.directory, lock.name) and lock.read_text().strip():
-                return psutil.Process(int(lock.read_text()))
-        return None
+        return next(iter(self.exporters()), None)
 
     def close(self):
         for client in self.clients:
@@ -197,7 +207,7 @@ class Cluster:
         for process in self.processes:
             end(process)
         with contextlib.suppress(psutil.Error):
-            if exporter := self.exporter():
+            for exporter in self.exporters():
                 exporter.kill()
 
 

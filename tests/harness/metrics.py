@@ -1,13 +1,27 @@
+import urllib.error
 import urllib.request
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from dask_vitals.stack.access import authorization
+
 direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
-def fetch(url, timeout=30):
-    with direct.open(url, timeout=timeout) as answer:
+PASSWORD = "open: $esame"
+LOGIN = {"Authorization": authorization(PASSWORD)}
+
+
+def fetch(url, timeout=30, headers=LOGIN):
+    with direct.open(urllib.request.Request(url, headers=headers), timeout=timeout) as answer:
         return answer.read().decode()
+
+
+def status_of(url, **options):
+    try:
+        return direct.open(urllib.request.Request(url, **options), timeout=30).status
+    except urllib.error.HTTPError as error:
+        return error.code
 
 
 class MissingMetric(AssertionError):
@@ -29,6 +43,6 @@ class Metrics:
 
 
 class Scrape(Metrics):
-    def __init__(self, port, timeout=30, host="127.0.0.1"):
-        self.text = fetch(f"http://{host}:{port}/metrics", timeout)
+    def __init__(self, port, timeout=30, host="127.0.0.1", token=""):
+        self.text = fetch(f"http://{host}:{port}/metrics", timeout, {"Authorization": f"Bearer {token}"})
         super().__init__([sample for family in text_string_to_metric_families(self.text) for sample in family.samples])

@@ -12,7 +12,7 @@ from urllib.parse import urlencode
 
 from dask_vitals.stack.environment import DEFAULT_PORTS
 from tests.harness.cluster import clean_env
-from tests.harness.metrics import fetch
+from tests.harness.metrics import PASSWORD, fetch
 from tests.harness.ports import free_port
 from tests.harness.waiting import need, wait_for
 
@@ -87,14 +87,20 @@ class Stack:
         self.home, self.directory, self.slack = home, home / "recordings", Slack()
         self.ports = {name: free_port() for name in DEFAULT_PORTS}
         settings = {"SLACK_WEBHOOK_URL": self.slack.url, "DASK_VITALS__DIRECTORY": self.directory} | settings
+        settings.setdefault("VITALS_PASSWORD", PASSWORD)
         self.env = without_proxies(clean_env(**self.ports, **settings))
         self.process = None
 
-    def start(self, *arguments):
+    def launch(self, *arguments):
         command = [sys.executable, "-m", "dask_vitals", "up", "--data-dir", self.home / "data", *arguments]
         with (self.home / "up.log").open("wb") as log:
             self.process = subprocess.Popen(command, env=self.env, cwd=self.home, stdout=log, stderr=log)
-        wait_for(lambda: "Ctrl-C" in self.log(), what=self.log)
+        wait_for(lambda: "Ctrl-C" in self.log() or self.process.poll() is not None, what=self.log)
+        assert self.process.poll() is None, self.log()
+        return self
+
+    def start(self, *arguments):
+        self.launch(*arguments)
         started = time.time()
         wait_for(lambda: self.query(f'timestamp(up{{job="dask-vitals"}} == 1) > {started}'), what=self.log)
         return self

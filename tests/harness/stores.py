@@ -3,7 +3,7 @@
 import subprocess
 
 from tests.harness.cluster import ROOT, end
-from tests.harness.metrics import fetch
+from tests.harness.metrics import PASSWORD, fetch
 from tests.harness.ports import free_port
 from tests.harness.stack import query
 from tests.harness.waiting import need, wait_for
@@ -28,6 +28,7 @@ class VictoriaMetrics:
             "vmalert",
             *(f"-rule={ROOT}/alerts/rules.yml", f"-datasource.url={self.url}", f"-remoteWrite.url={self.url}"),
             *(f"-notifier.url=http://127.0.0.1:{alertmanager_port}", f"-httpListenAddr=127.0.0.1:{free_port()}"),
+            *("-notifier.basicAuth.username=vitals", f"-notifier.basicAuth.password={PASSWORD}"),
             *("-rule.evalDelay=1s", "-rule.resendDelay=2m"),
         )
 

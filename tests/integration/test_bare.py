@@ -151,3 +151,15 @@ def test_a_client_keeps_its_last_job_and_neither_its_exit_nor_a_shutdown_is_a_de
     cluster.client().shutdown()
     wait_for(lambda: survey(home).runs[0][0].closed)
     assert {incident.kind for incident in survey(home).incidents} == {"memory_spike"}
+
+
+def test_a_cleaner_of_tmp_stops_neither_the_workers_last_words_nor_a_new_exporter(make_bare):
+    cluster = make_bare(linger="60s").start(workers=1, worker_options=("--memory-limit", "500MiB"))
+    assert cli("attach", cluster.address).returncode == 0
+    cluster.wait_for_metric("workers_watched")
+    (archive,) = cluster.temporary.glob("dask-vitals-code-*")
+    archive.unlink()
+    cluster.exporter().kill()
+    run(cluster, bare.FATAL)
+    wait_for(lambda: [loss for loss in cluster.incidents("worker_loss") if loss.task_site], what=cluster.complaints)
+    cluster.wait_for_metric("scheduler_up")

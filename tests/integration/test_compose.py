@@ -10,18 +10,23 @@ import subprocess
 import sys
 import time
 import uuid
+from functools import cached_property
+from urllib.parse import urlencode
 from urllib.request import Request
 
 import pytest
 import yaml
 
-from dask_vitals.stack import delivery
-from dask_vitals.stack.environment import DEFAULT_PORTS
+from dask_vitals.stack.access import Access, authorization
+from dask_vitals.stack.environment import DEFAULT_PORTS, Environment
+from dask_vitals.stack.places import Places
+from dask_vitals.stack.site import Site
 from tests.harness import bare, images
 from tests.harness.cluster import ROOT, MiB, clean_env, cli
 from tests.harness.metrics import Scrape, direct, fetch
 from tests.harness.ports import free_port
-from tests.harness.stack import Slack, query, without_proxies
+from tests.harness.stack import Slack, without_proxies
+from tests.harness.strangers import answers_without_a_password, readable_files
 from tests.harness.waiting import need, wait_for
 
 SERVICES = ("exporter", "prometheus", "alertmanager")
@@ -51,8 +56,17 @@ class Compose:
         assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
         return result.stdout
 
+    @cached_property
+    def login(self):
+        """With the password that it shows at its start."""
+        password = wait_for(lambda: re.search(r"with the password (\w+)", self("logs", "exporter")))[1]
+        return {"Authorization": authorization(password)}
+
+    def fetch(self, port_name, path):
+        return fetch(f"http://127.0.0.1:{self.ports[port_name]}{path}", headers=self.login)
+
     def messages(self, cluster):
-        received = json.loads(fetch(f"http://127.0.0.1:{self.ports['VITALS_INBOX_PORT']}/messages.json"))
+        received = json.loads(self.fetch("VITALS_INBOX_PORT", "/messages.json"))
         return [message for message in received if message["title"].startswith(f"{cluster}:")]
 
     def wait_for(self, cluster, words):
@@ -62,10 +76,11 @@ class Compose:
         return wait_for(lambda: [m for m in self.messages(cluster) if words in m["title"]], 120, seen)[0]
 
     def query(self, expression):
-        return query(self.ports["PROMETHEUS_PORT"], expression)
+        answer = self.fetch("PROMETHEUS_PORT", f"/api/v1/query?{urlencode({'query': expression})}")
+        return json.loads(answer)["data"]["result"]
 
 
-def test_the_defaults_are_pinned_official_and_safe():
+def test_the_defaults_are_pinned_official_and_safe(tmp_path):
     config = json.loads(Compose()("--profile", "demo", "config", "--format", "json"))
     services = config["services"]
     assert [services[name]["image"] for name in ("prometheus", "alertmanager", "grafana")] == [
@@ -86,14 +101,16 @@ def test_the_defaults_are_pinned_official_and_safe():
     on_a_mac = Compose(__CF_USER_TEXT_ENCODING="0x1F5:0:0")("config", "--format", "json")
     assert json.loads(on_a_mac)["services"]["exporter"]["volumes"][0]["source"] == "/private/var/tmp"
 
-    # Its entrypoint, with the start of Grafana itself swapped for printing the password.
-    script = (
-        services["grafana"]["entrypoint"][2]
-        .replace("$$", "$")
-        .replace("/run.sh", "printenv GF_SECURITY_ADMIN_PASSWORD")
+    # Grafana's entrypoint, with the start of Grafana itself swapped for printing its settings.
+    places = Places(list, tmp_path, tmp_path, tmp_path, tmp_path, "a", "b", "c")
+    Site(places, Access("it's $afe"), Environment({}), set())
+    script = services["grafana"]["entrypoint"][2].replace("/site", str(tmp_path)).replace("/run.sh", "env")
+    printed = subprocess.check_output(["sh", "-c", script], env={"PATH": os.defpath}, text=True).splitlines()
+    assert {"GF_SECURITY_ADMIN_USER=vitals", "GF_SECURITY_ADMIN_PASSWORD=it's $afe", "VITALS_PASSWORD=it's $afe"} < set(
+        printed
     )
-    passwords = {subprocess.check_output(["sh", "-c", script], env=clean_env(), text=True).strip() for _ in range(2)}
-    assert [len(password) for password in passwords] == [32, 32]
+    assert services["grafana"]["environment"]["GF_AUTH_ANONYMOUS_ENABLED"] == "false"
+    assert [name for name, service in services.items() if "grafana" in service.get("depends_on", ())] == []
 
 
 @pytest.fixture(scope="module")
@@ -157,7 +174,7 @@ def test_the_demo_profile_gets_a_containers_incidents_to_slack(compose):
     assert "Client `notebook` sent 320 MiB" in compose.wait_for("demo", "data inside a task graph")["text"]
     assert "Client `nightly-report` fetched 320 MiB" in compose.wait_for("demo", "a result download")["text"]
     assert "s in garbage collection" in compose.wait_for("demo", "in garbage collection")["text"]
-    assert "<code>nightly-report</code>" in fetch(f"http://127.0.0.1:{compose.ports['VITALS_INBOX_PORT']}/")
+    assert "<code>nightly-report</code>" in compose.fetch("VITALS_INBOX_PORT", "/")
     compose("--profile", "demo", "stop", "demo")
     wait_for(lambda: compose.query('dask_vitals_scheduler_state{dask_cluster="demo"} == 0'))
     compose("--profile", "demo", "rm", "--force", "demo")
@@ -176,9 +193,22 @@ def test_a_scheduler_on_the_host_appears_by_itself(compose, make_cluster):
     assert "Client `me` fetched 200 MiB" in message["text"]
     runbook = f"http://localhost:{compose.ports['VITALS_DOCS_PORT']}/docs/runbooks/DaskSchedulerResultSpike"
     assert f"<{runbook}|Runbook>" in message["text"]
-    assert "Reduce" in fetch(runbook.replace("localhost", "127.0.0.1"))
+    assert "Reduce" in fetch(runbook.replace("localhost", "127.0.0.1"), headers=compose.login)
     cluster.scheduler.kill()
     compose.wait_for("laptop", "the scheduler died")
+
+
+@pytest.mark.containers
+def test_another_account_reads_nothing_and_silences_nothing(compose, docker):
+    published = [f"127.0.0.1:{port}" for name, port in compose.ports.items() if name != "GRAFANA_PORT"]
+    network = docker.networks.get(f"{compose.name}_default").attrs["Containers"].values()
+    hosts = {found["Name"].split("-")[-2]: found["IPv4Address"].partition("/")[0] for found in network}
+    inside = [f"{hosts['exporter']}:{port}" for port in (9093, 9787, 9788, 9789)]
+    inside += [f"{hosts['prometheus']}:9090", f"{hosts['alertmanager']}:9093"]
+    assert answers_without_a_password(published + inside) == {401}
+    assert readable_files(docker.volumes.get(f"{compose.name}_site").attrs["Mountpoint"]) == []
+    password = re.search(r"with the password (\w+)", compose("logs", "exporter"))[1]
+    assert password not in compose("top") + compose("config")
 
 
 @pytest.mark.containers
@@ -204,6 +234,7 @@ def test_a_remote_sidecar_that_is_cut_off_is_lost_and_found_again(compose, docke
         assert "it was in the phase `idle` and used" in compose.wait_for("far", "lost contact")["text"]
         network.connect(sidecar)
         wait_for(lambda: not compose.query(lost))
+        compose.wait_for("far", "correction: the scheduler was not lost")
     finally:
         for container in (scheduler, sidecar):
             container.remove(force=True)
@@ -293,7 +324,7 @@ def test_a_container_that_cannot_be_scraped_pushes_through_a_cut_and_leaves_an_a
         node.remove(force=True)
     incidents = json.loads(cli("explain", f"file://{tmp_path}", "--json").stdout)["incidents"]
     assert [incident["kind"] for incident in incidents] == ["memory_spike", "memory_spike", "death"]
-    assert len([message for message in compose.messages(name) if "lost contact" not in message["title"]]) == 3
+    assert len([message for message in compose.messages(name) if "lost" not in message["title"]]) == 3
 
 
 SCATTER = """
@@ -334,7 +365,8 @@ def test_history_and_silences_survive_and_the_webhook_is_in_no_log(compose):
     logs = compose("logs")
     assert "Skipping 'wrong:port' in VITALS_TARGETS" in logs
     assert "very-secret" not in logs
-    assert delivery.has_webhook(f"http://127.0.0.1:{compose.ports['ALERTMANAGER_PORT']}")
+    tested = cli("test-alert", env=compose.env | {"SLACK_WEBHOOK_URL": ""})
+    assert "The webhook accepted" in tested.stdout, tested.stderr
     silences = f"http://127.0.0.1:{compose.ports['ALERTMANAGER_PORT']}/api/v2/silences"
     silence = {
         "matchers": [{"name": "dask_cluster", "value": "noisy", "isRegex": False}],
@@ -342,11 +374,11 @@ def test_history_and_silences_survive_and_the_webhook_is_in_no_log(compose):
         "comment": "kept",
     }
     silence |= {"startsAt": "2020-01-01T00:00:00Z", "endsAt": "2100-01-01T00:00:00Z"}
-    direct.open(Request(silences, json.dumps(silence).encode(), {"Content-Type": "application/json"}))
+    direct.open(Request(silences, json.dumps(silence).encode(), compose.login | {"Content-Type": "application/json"}))
     (compose.home / "targets" / "nodes.txt").unlink(missing_ok=True)
     wait_for(lambda: compose.query("dask_vitals_exporter_unreadable_recordings"))
     before = time.time()
     compose("down")
     compose("up", "--detach", "--wait", *SERVICES)
-    assert "kept" in fetch(silences)
-    assert compose.query(f"dask_vitals_exporter_unreadable_recordings @ {before}")
+    assert "kept" in fetch(silences, headers=compose.login)
+    wait_for(lambda: compose.query(f"dask_vitals_exporter_unreadable_recordings @ {before}"))

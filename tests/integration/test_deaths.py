@@ -46,7 +46,7 @@ def test_the_exporter_leaves_after_its_last_scheduler(make_cluster):
     cluster = make_cluster(linger="1s").start(workers=0)
     cluster.wait_for_metric("scheduler_up")
     cluster.scheduler.terminate()
-    wait_for(lambda: not folder.is_served(cluster.directory))
+    wait_for(lambda: not cluster.exporters())
 
 
 SCRIPT = """

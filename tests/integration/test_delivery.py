@@ -22,7 +22,7 @@ def stack(tmp_path_factory):
 
 def scrape_too(stack, *clusters):
     for cluster in clusters:
-        (stack.home / f"data/targets/{cluster.port}").write_text(f"127.0.0.1:{cluster.port}")
+        (stack.home / f"data/targets/{cluster.port}").write_text(cluster.metrics_url)
         wait_for(lambda c=cluster: stack.query(f'dask_vitals_run_up{{instance="127.0.0.1:{c.port}"}} == 1'))
 
 

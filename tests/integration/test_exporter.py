@@ -12,7 +12,7 @@ import prometheus_client.openmetrics.parser
 import pytest
 
 from dask_vitals.metrics.catalog import CATALOG, PREFIX
-from tests.harness.metrics import Scrape, direct, fetch
+from tests.harness.metrics import Scrape, direct, fetch, status_of
 from tests.harness.ports import free_port
 from tests.harness.stores import make_certificate
 from tests.harness.waiting import need, wait_for
@@ -23,13 +23,6 @@ def cluster(make_module_cluster):
     cluster = make_module_cluster(expected_workers=1, gc_relief="true").start(workers=0)
     cluster.wait_for_metric("workers_requested")
     return cluster
-
-
-def status_of(url, **options):
-    try:
-        return direct.open(urllib.request.Request(url, **options), timeout=5).status
-    except urllib.error.HTTPError as error:
-        return error.code
 
 
 def test_it_runs_outside_the_scheduler_and_no_wider_than_its_dashboard(cluster):
@@ -47,7 +40,7 @@ def test_promtool_accepts_the_metrics_and_the_catalog_is_whole(make_cluster):
     served = {sample.name.removeprefix(PREFIX).removesuffix("_count") for sample in scrape.samples}
     assert {name for name in CATALOG if not name.startswith(("last_incident", "incident_message"))} <= served
     # Prometheus 3 refuses a scrape without this, and Prometheus 2 would hide its absence.
-    assert direct.open(f"http://127.0.0.1:{cluster.port}/metrics").headers["Content-Type"].startswith("text/plain")
+    assert direct.open(cluster.metrics_url).headers["Content-Type"].startswith("text/plain")
 
 
 def test_it_serves_only_metrics_health_and_docs(cluster):
@@ -72,7 +65,7 @@ def test_one_exporter_serves_several_schedulers_even_under_one_name(make_cluster
     cluster = make_cluster().start(workers=0)
     cluster.wait_for_metric("scheduler_up")
     twin = make_cluster(directory=cluster.directory, port=cluster.port)
-    twin.exporter = lambda: None  # It is not this test's to end.
+    twin.exporters = list  # It is not this test's to end.
     twin.start(workers=0)
     names = [
         sample.labels["dask_cluster"]
@@ -117,7 +110,7 @@ def test_two_scrapers_see_the_same_numbers(make_cluster):
 
 def test_it_answers_in_the_format_and_encoding_that_were_asked_for(cluster):
     headers = {"Accept": "application/openmetrics-text; version=1.0.0", "Accept-Encoding": "gzip"}
-    answer = direct.open(urllib.request.Request(f"http://127.0.0.1:{cluster.port}/metrics", headers=headers))
+    answer = direct.open(urllib.request.Request(cluster.metrics_url, headers=headers))
     assert answer.headers["Content-Type"].startswith("application/openmetrics-text")
     families = prometheus_client.openmetrics.parser.text_string_to_metric_families(
         gzip.decompress(answer.read()).decode()

@@ -10,7 +10,7 @@ import pytest
 
 from dask_vitals.stack.environment import DEFAULT_PORTS
 from tests.harness.cluster import ROOT, clean_env
-from tests.harness.metrics import fetch
+from tests.harness.metrics import PASSWORD, fetch
 from tests.harness.ports import free_port
 from tests.harness.waiting import need, wait_for
 
@@ -68,7 +68,7 @@ def test_the_readmes_script_gives_a_warning_an_account_and_a_page(installed):
 def test_up_serves_the_runbooks(installed):
     need("prometheus")
     programs, options = installed
-    ports = {name: str(free_port()) for name in DEFAULT_PORTS}
+    ports = {name: str(free_port()) for name in DEFAULT_PORTS} | {"VITALS_PASSWORD": PASSWORD}
     command = [programs / "dask-vitals", "up", "--data-dir", "data"]
     with subprocess.Popen(command, **options | {"env": options["env"] | ports}) as up:
         try:

@@ -6,8 +6,7 @@ from urllib.request import Request
 
 import pytest
 
-from dask_vitals.metrics import remote_write
-from tests.harness.cluster import ROOT, clean_env, cli
+from tests.harness.cluster import ROOT, cli
 from tests.harness.metrics import direct
 from tests.harness.ports import free_port
 from tests.harness.stack import query
@@ -44,24 +43,17 @@ def test_prometheus_takes_the_same_series_and_the_last_word_after_an_outage(make
 def test_the_stack_takes_pushes_only_with_the_token_and_notices_a_sender_that_vanishes(make_stack, make_cluster):
     port = free_port()
     stack = make_stack(VITALS_PUSH_TOKEN="secret", VITALS_PUSH_PORT=port).start()
-    for path, token, status in (("/api/v1/write", "wrong", 401), ("/metrics", "secret", 404), ("/pushed", "", 401)):
+    for path, token, status in (("/api/v1/write", "wrong", 401), ("/metrics", "secret", 404)):
         with pytest.raises(urllib.error.HTTPError) as refusal:
             direct.open(Request(f"http://127.0.0.1:{port}{path}", headers={"Authorization": f"Bearer {token}"}))
         assert refusal.value.code == status
-
-    older = remote_write.encode([((("__name__", "dask_vitals_clients"), ("dask_cluster", "older")), 3)], 1000)
-    headers = {"Authorization": "Bearer secret", "User-Agent": "dask-vitals"}
-    direct.open(Request(f"http://127.0.0.1:{port}/api/v1/write", older, headers))
-    wait_for(lambda: stack.query('dask_vitals_clients{dask_cluster="older"} == 3'), what="a sample with a wrong time")
 
     (token := stack.home / "token").write_text("secret\r\n")
     cluster = make_cluster(push__url=f"http://127.0.0.1:{port}/api/v1/write", push__token_file=token).start(workers=0)
     wait_for(lambda: stack.query('dask_vitals_phase_active{job="dask-vitals-push"}'), what=cluster.log)
     token.write_text("wrong")
     doctor = ("doctor", cluster.address)
-    wait_for(
-        lambda: "401 (Send VITALS_PUSH_TOKEN" in " ".join(cli(*doctor, env=clean_env(**stack.ports)).stdout.split())
-    )
+    wait_for(lambda: "401 (Send VITALS_PUSH_TOKEN" in " ".join(cli(*doctor, env=stack.env).stdout.split()))
     cluster.exporter().kill()
     cluster.scheduler.kill()
     assert "it was in the phase `idle`" in stack.slack.wait_for("test", "lost contact", 240)["text"]

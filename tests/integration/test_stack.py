@@ -142,6 +142,17 @@ def test_the_home_page_opens_on_a_live_cluster(stack, eventful):
     assert (choices[0], "aaa" in choices) == ("etl prod", True)
 
 
+def test_the_verdict_says_that_nothing_went_wrong_only_of_a_scheduler_that_was_seen(stack, eventful):
+    WrittenRun(stack.directory, "calm").writer.write(layout.STATUS, Status(time.time(), closed=True))
+    expression = next(expression for title, expression, _ in dashboard_queries() if title == "Verdict")
+
+    def headlines(cluster):
+        return [row["metric"]["headline"] for row in run_query(stack, expression.replace("$cluster", cluster), True)]
+
+    assert wait_for(lambda: headlines("calm")) == ["Nothing went wrong in this time range"]
+    assert (headlines("unseen"), "Nothing" in str(headlines("etl prod"))) == ([], False)
+
+
 def test_a_short_spike_is_visible_at_a_seven_day_range(stack, eventful):
     expression = next(
         expression for title, expression, _ in dashboard_queries() if title.startswith("Peak memory by phase")
@@ -240,7 +251,7 @@ def test_without_a_webhook_messages_go_to_the_inbox_and_targets_need_no_restart(
     assert "is not scraping cluster remote" in cli("doctor", remote.address, env=stack.env).stdout
 
     folder = stack.home / "data/targets"
-    (folder / "nodes.txt").write_text(f"oops:port\nhttp://127.0.0.1:{remote.port}/metrics\n")
+    (folder / "nodes.txt").write_text(f"oops:port\n{remote.metrics_url}\n")
     wait_for(lambda: stack.query('dask_vitals_scheduler_up{dask_cluster="remote"}'))
     assert stack.log().count("'oops:port' in targets/nodes.txt") == 1
     second = cli("up", "--data-dir", stack.home / "other", env=stack.env)
@@ -250,7 +261,8 @@ def test_without_a_webhook_messages_go_to_the_inbox_and_targets_need_no_restart(
 def test_the_digest_arrives_once_also_across_a_restart(make_stack):
     stack, period = make_stack(), time.time() / 2 - 3600  # So that the second period ended two hours ago.
     stack.directory.mkdir(mode=0o700)
-    runs = [WrittenRun(stack.directory, f"etl-{n}", digest=period, labels={"team": "climate"}) for n in range(2)]
+    owner = {"cluster": "etl", "labels": {"team": "climate"}}
+    runs = [WrittenRun(stack.directory, f"etl-{n}", digest=period, **owner) for n in range(2)]
     ended = 2 * period - 10
     for number, run in enumerate(runs):
         run.writer.write(layout.JOBS, job(**CHAIN, started=ended - 20, site=f"<!here>.py:{number}"))

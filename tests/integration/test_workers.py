@@ -52,15 +52,17 @@ from tests.harness.cluster import catch_up
 from distributed import Client, LocalCluster
 from tests.harness.metrics import Scrape
 from tests.harness.waiting import wait_for
-import dask
+import dask, pathlib
 if __name__ == "__main__":
     local = LocalCluster(n_workers=4, threads_per_worker=1, dashboard_address="127.0.0.1:0")
     client = Client(local)
     dask_vitals.watch(client)
     def settles_at(workers):
         port = dask.config.get("vitals.port")
+        token = pathlib.Path(dask.config.get("vitals.directory"), "exporter.token")
         wanted = [workers, workers]
-        wait_for(lambda: [s.value for n in ("workers", "workers_requested") for s in Scrape(port).all(n)] == wanted)
+        names = "workers", "workers_requested"
+        wait_for(lambda: [s.value for n in names for s in Scrape(port, token=token.read_text()).all(n)] == wanted)
     held = client.map(abs, range(20))
     settles_at(4)
     client.retire_workers(list(client.nthreads())[:1])

@@ -11,7 +11,8 @@ ROUTE = {"matchers": ["team=océan"], "receiver": "own"}
 
 
 def configured(folder, host_name="", **settings):
-    configure(Environment({"VITALS_INBOX_URL": "http://inbox"} | settings), ROOT / "alerts", folder, folder, host_name)
+    environment = Environment({"VITALS_INBOX_URL": "http://inbox"} | settings)
+    configure(environment, ROOT / "alerts", folder, folder, folder, host_name)
     return yaml.safe_load((folder / "alertmanager.yml").read_text())
 
 
@@ -64,3 +65,49 @@ def test_wrong_own_routes_are_named_without_their_text(tmp_path, text, words):
     with pytest.raises(VitalsError, match=rf"routes\.yaml.*{words}") as raised:
         configured(tmp_path)
     assert "secret" not in str(raised.value)
+
+
+@pytest.mark.parametrize("name", ["routes.YML", "Routes.yaml", "route.yml", "routes.yml.txt"])
+def test_own_routes_as_people_name_them(tmp_path, name):
+    (tmp_path / name).write_text("- matchers: [team=océan]\n  receiver: own", "utf-8")
+    assert configured(tmp_path)["route"]["routes"][1] == ROUTE
+
+
+def test_two_files_of_routes_are_named(tmp_path):
+    for name in ("routes.yml", "routes.yaml"):
+        (tmp_path / name).write_text("[]")
+    with pytest.raises(VitalsError, match=r"both routes\.yaml and routes\.yml"):
+        configured(tmp_path)
+
+
+def test_numbers_and_words_in_own_receivers_stay_as_typed(tmp_path):
+    (tmp_path / "receivers.yml").write_text("- {name: 0123, a: NO, b: 1.10, c: '007', send_resolved: yes}")
+    configured(tmp_path)
+    written = (tmp_path / "alertmanager.yml").read_text()
+    assert "- name: 0123\n  a: NO\n  b: 1.10\n  c: '007'\n  send_resolved: yes\n" in written
+
+
+@pytest.mark.parametrize(
+    "route",
+    ["matchers: ['cluster=\"etl\"']", "match: {cluster: etl}", "routes: [{matchers: ['{team=a, Cluster=~b}']}]"],
+)
+def test_a_route_that_can_never_match_is_refused(tmp_path, route):
+    with pytest.raises(VitalsError, match=r"Entry 1 of SLACK_ROUTES can never match.*Use dask_cluster"):
+        configured(tmp_path, SLACK_ROUTES=f"cluster=etl {SLACK}")
+    (tmp_path / "routes.yml").write_text(f"- {route}")
+    with pytest.raises(VitalsError, match=r"routes\.yml can never match.*Use dask_cluster"):
+        configured(tmp_path)
+
+
+@pytest.mark.parametrize(("typed", "has_link"), [("True", True), ("yes", True), ("1", True), ("No", False)])
+def test_alertmanager_pages_as_people_type_it(tmp_path, typed, has_link):
+    configured(tmp_path, ALERTMANAGER_PAGES=typed)
+    assert ("silence_item" not in (tmp_path / "links.tmpl").read_text()) == has_link
+    with pytest.raises(VitalsError, match="ALERTMANAGER_PAGES is 'perhaps'"):
+        configured(tmp_path, ALERTMANAGER_PAGES="perhaps")
+
+
+def test_the_password_goes_to_the_inbox_and_to_no_webhook(tmp_path):
+    for webhook, has_password in (("", True), (SLACK, False), ("http://inbox.example.org/hook", False)):
+        (slack,) = configured(tmp_path, SLACK_WEBHOOK_URL=webhook)["receivers"][-1]["slack_configs"]
+        assert ("basic_auth" in slack["http_config"]) == has_password

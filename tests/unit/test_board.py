@@ -97,7 +97,7 @@ def test_a_freeze_that_is_not_confirmed_is_withdrawn():
 def test_a_real_stall_after_a_false_alarm_is_its_own_message():
     guess = replace(STALL, client=None, confirmed=False)
     real = replace(guess, started=400, confirmed=True, ongoing=False, settled=True)
-    assert len(sent((106, guess), (110,), (404, real))) == 2
+    assert len(sent((106, guess), (110,), (404, real))) == 3  # The guess, its correction and the stall.
 
 
 def over(incident, **changes):

@@ -1,3 +1,6 @@
+import os
+import re
+
 from dask_vitals.model import Finding, JobReport
 from dask_vitals.observe.digests import Digests
 from dask_vitals.observe.outbox import EXPIRY_SECONDS
@@ -8,7 +11,8 @@ DAY = 86400.0
 DUE = 1001 * DAY + 60
 
 
-def filled(folder=None, order=1, digest=DAY):
+def filled(folder=None, order=1, digest=DAY, **facts):
+    facts = facts or {"is_unnamed": True}
     digests = Digests(folder)
     entries = [
         ("ann", "a.py:1", 100),
@@ -20,7 +24,7 @@ def filled(folder=None, order=1, digest=DAY):
         ("eve", "f.py:6", 0),
     ]
     for number, (user, site, saves) in list(enumerate(entries))[::order] * 2:
-        run = run_named(f"run-{number}", digest=digest, labels={"user": user, "slurm_job": str(number)})
+        run = run_named(f"run-{number}", digest=digest, labels={"user": user, "slurm_job": str(number)}, **facts)
         found = (Finding("skew", "It is skewed.", "Even it out.", saves=saves),)
         digests.add(run, JobReport(run.id, run.cluster, job(started=1000 * DAY + number, site=site), found))
     return digests
@@ -58,3 +62,19 @@ def test_a_stack_that_was_stopped_sends_it_late_but_only_once(tmp_path):
 
 def test_an_older_periods_digest_is_not_sent(tmp_path):
     assert offered(filled(tmp_path), DUE + DAY + 1) == {}
+
+
+def test_a_digest_holds_only_lines_of_the_cluster_that_it_is_labelled_with():
+    (digests := filled(is_unnamed=False)).update(DUE)
+    messages = [offer.message.incident for offer in digests.offers.values()]
+    sites = {message.cluster: re.findall(r"\w\.py", message.evidence) for message in messages}
+    assert (sites["run-2"], sites["run-3"], len(sites)) == (["b.py"], ["c.py"], 6)
+    assert offered(filled(), DUE)["ann"].incident.cluster == "ann-*"
+
+
+def test_only_its_own_old_notes_are_deleted(tmp_path):
+    for name in ("digest-2020.txt", "digest-0123456789ab"):
+        (tmp_path / name).touch()
+        os.utime(tmp_path / name, (0, 0))
+    offered(filled(tmp_path), DUE)
+    assert ((tmp_path / "digest-2020.txt").exists(), (tmp_path / "digest-0123456789ab").exists()) == (True, False)

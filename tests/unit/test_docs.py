@@ -44,3 +44,11 @@ def test_links_in_the_docs_lead_somewhere(page):
 def test_no_rule_needs_query_and_nothing_is_inhibited():
     assert not re.search(r"\bquery\b", (ROOT / "alerts/rules.yml").read_text())
     assert "inhibit_rules" not in yaml.safe_load((ROOT / "alerts/alertmanager.yml").read_text())
+
+
+def test_an_empty_panel_claims_nothing_about_the_cluster():
+    """Grafana shows that text for a failed query too, and in a chart's tooltip for each absent series."""
+    for path in (ROOT / "dashboards/json").glob("*.json"):
+        for panel in yaml.safe_load(path.read_text())["panels"]:
+            empty = panel["fieldConfig"]["defaults"]["noValue"]
+            assert "no data" in empty.lower() if panel["type"] == "table" else empty == "No data", panel["title"]

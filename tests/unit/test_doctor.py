@@ -4,6 +4,7 @@ import pytest
 
 from dask_vitals.doctor import grafana, machine
 from dask_vitals.stack.environment import Environment
+from dask_vitals.stack.running import RunningStack
 from tests.harness.cluster import ROOT
 
 BOARDS = [{"uid": f"dask-vitals-{path.stem}"} for path in (ROOT / "dashboards/json").glob("*.json")]
@@ -22,8 +23,10 @@ WELL = {"health": (200, {"database": "ok"}), "search": (200, BOARDS), "query": (
     ],
 )
 def test_grafana(monkeypatch, answers, level, words):
-    monkeypatch.setattr(grafana, "_get", lambda url: (WELL | answers)[url.partition("?")[0].rpartition("/")[2]])
-    assert [(finding.level, words in finding.text) for finding in grafana.check("")] == [(level, True)]
+    monkeypatch.setattr(grafana, "_get", lambda _, url: (WELL | answers)[url.partition("?")[0].rpartition("/")[2]])
+    assert [(finding.level, words in finding.text) for finding in grafana.check(RunningStack(Environment({})))] == [
+        (level, True)
+    ]
 
 
 def test_a_proxy_that_alertmanager_lacks_is_named_without_its_password():

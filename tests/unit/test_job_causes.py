@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from dask_vitals.diagnosis.history import accounts
+from dask_vitals.diagnosis.job_sizing import sizing
 from dask_vitals.model import GiB, MiB, Operation, Recomputed, Resent, Sizing, TaskLine, Waits
 from tests.unit.test_findings import CHAIN, SPILL, job
 

@@ -1,3 +1,4 @@
+import itertools
 import json
 import math
 import re
@@ -5,22 +6,22 @@ import threading
 import time
 import uuid
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import cramjam
 import fsspec
 import pytest
 
 from alerts.rules import GROUPS
+from dask_vitals.masking import without_login
 from dask_vitals.metrics import remote_write
 from dask_vitals.metrics.catalog import FOR_ALERTS, PREFIX
 from dask_vitals.metrics.collector import FleetCollector
 from dask_vitals.metrics.outlets import push
-from dask_vitals.model import VitalsError
+from dask_vitals.model import DeathRecord, VitalsError
 from dask_vitals.observe.fleet import Fleet
-from dask_vitals.recording import archive
+from dask_vitals.recording import archive, folder
 from dask_vitals.settings import Settings
-from dask_vitals.stack.relay import Relay
-from dask_vitals.text import without_login
 from tests.harness.recordings import WrittenRun, closed_recording, explain
 
 UP = (("__name__", "dask_vitals_run_up"), ("dask_cluster", "é"))
@@ -160,18 +161,6 @@ def test_the_oldest_readings_make_room_and_the_last_marks_all_as_stale(pusher, r
     assert {(series, None) for series, _, _ in receiver.bodies[-2]} == {row[:2] for row in receiver.bodies[-1]}
 
 
-def test_the_relay_keeps_a_last_word_until_it_is_scraped_and_takes_only_our_series():
-    relay = Relay("token")
-    foreign = (("__name__", "up"),), (("__name__", "dask_vitals_a b"),)
-    relay.put([(UP, 1.0, 0), (UP, 0.0, 1), (UP, None, 2), *((series, 1.0, 0) for series in foreign)], now=0)
-
-    def offered(now, scraped):
-        relay.expire(now, scraped)
-        return [sample.value for family in relay.collect() for sample in family.samples]
-
-    assert [offered(1800, False), offered(1801, True), offered(1802, True), offered(1803, True)] == [[0], [0], [0], []]
-
-
 def test_an_archive_reads_like_its_folder_and_a_copy_of_a_live_run_is_no_death(tmp_path):
     url, live = f"memory://{uuid.uuid4()}", WrittenRun(tmp_path, "live")
     archive.store(closed_recording(tmp_path), url, over=True)
@@ -201,3 +190,38 @@ def test_a_storage_that_cannot_be_read_is_named_without_its_login():
 def test_no_part_of_a_secret_is_shown(url):
     assert "host/x" in without_login(url)
     assert "sec" not in without_login(url)
+
+
+@pytest.mark.posix
+def test_an_archive_in_a_folder_is_private(tmp_path):
+    archive.store(WrittenRun(tmp_path, "live").writer.path, str(tmp_path / "archive"), over=False)
+    made = [tmp_path / "archive", *(tmp_path / "archive").iterdir()]
+    assert [path.stat().st_mode & 0o077 for path in made] == [0, 0, 0]
+
+
+def test_the_right_to_create_is_enough(tmp_path, monkeypatch):
+    """As on GCS, where a second write of one name needs the right to delete."""
+    url, run, storage = (
+        f"memory://{uuid.uuid4()}",
+        WrittenRun(tmp_path, "etl", started=0.0),
+        fsspec.filesystem("memory"),
+    )
+    write = storage.pipe_file
+
+    def create(path, content):
+        if storage.exists(path):
+            raise OSError("Forbidden: storage.objects.delete")
+        write(path, content)
+
+    monkeypatch.setattr(storage, "pipe_file", create)
+    monkeypatch.setattr(archive, "time", SimpleNamespace(time_ns=itertools.count(time.time_ns(), 10**6).__next__))
+    for spikes in (1, 2):
+        run.spike("ada", started=time.time() - 100)
+        archive.store(run.writer.path, url, over=False)
+        found = explain(url, "--json")
+        assert (len(json.loads(found.stdout)["incidents"]), "while it ran" in found.stderr) == (spikes, True)
+    run.writer.close()
+    folder.write_witness(folder.witness_path(run.writer.path), DeathRecord(time.time() + 9))
+    for _ in range(2):
+        archive.store(run.writer.path, url, over=True)
+    assert [found["kind"] for found in json.loads(explain(url, "--json").stdout)["incidents"]][2:] == ["death"]

@@ -39,7 +39,7 @@ def test_a_wrong_label_is_named_and_spoils_no_other():
 
 
 def test_only_the_targets_that_exporters_wrote_expire(tmp_path):
-    for name in ("old.live", "new.live", "old.txt"):
+    for name in ("old-9786.live", "new-9786.live", "old.txt"):
         (tmp_path / name).write_text(name)
         os.utime(tmp_path / name, (0, time.time() - 3600 * name.startswith("old")))
-    assert {target.address for target in parse_folder(tmp_path)[0]} == {"new.live:9786", "old.txt:9786"}
+    assert {target.address for target in parse_folder(tmp_path)[0]} == {"new-9786.live:9786", "old.txt:9786"}

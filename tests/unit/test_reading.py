@@ -16,8 +16,7 @@ from dask_vitals.metrics.collector import FleetCollector
 from dask_vitals.model import LiveState, MiB, OpenEpisodes, Status, VitalsError
 from dask_vitals.observe.fleet import Fleet
 from dask_vitals.observe.survey import survey
-from dask_vitals.recording import codec, folder, layout
-from dask_vitals.settings import Settings
+from dask_vitals.recording import codec, exporters, folder, layout
 from tests.harness.recordings import closed_recording, explain, metrics_of, rise, writer_in
 from tests.harness.waiting import wait_for
 
@@ -101,5 +100,5 @@ def test_the_lock_file_stays_small_on_windows(tmp_path, monkeypatch):
         as_on_windows = importlib.util.module_from_spec(files.__spec__)
         files.__spec__.loader.exec_module(as_on_windows)
     monkeypatch.setattr(service, "files", as_on_windows)
-    assert service._claim_folder(Settings(tmp_path), alone=True)
-    assert (tmp_path / folder.EXPORTER_LOCK).stat().st_size == len(f"{os.getpid()}\n")
+    assert service._claim(tmp_path / exporters.LOCK, alone=True)
+    assert (tmp_path / exporters.LOCK).stat().st_size == len(f"{os.getpid()}\n")

@@ -1,7 +1,11 @@
+import os
+
 import dask.config
 import pytest
 
 from dask_vitals import settings
+from dask_vitals.recording import folder
+from tests.harness.recordings import closed_recording
 
 
 def load(**values):
@@ -53,3 +57,61 @@ def test_wrong_headers_are_named_and_not_shown(typed):
     _, (problem,) = load(push={"headers": typed})
     assert "X-Scope-OrgID: climate" in problem
     assert "secret" not in problem
+
+
+SLIPS = {
+    "keep-age": [90, "90", "6M", "6m", "30s"],
+    "digest": [1, "1M", "1m"],
+    "linger": [90, "1M"],
+    "repeat-window": [10, "10ms"],
+    "stall-threshold": [3, "3ms", "3d"],
+    "stuck-threshold": [2, "2M"],
+    "exit-wait": [10, "10h"],
+    "memory-limit": [4, 4e9, "4MB", "4B"],
+    "spike-threshold": [128, "128kB"],
+    "send-threshold": ["512", "512PiB"],
+    "guard.max-result-size": [2, "2B"],
+    "guard.max-graph-size": [500],
+    "push.interval": [5],
+}
+
+
+@pytest.mark.parametrize(("name", "value"), [(name, value) for name, values in SLIPS.items() for value in values])
+def test_a_number_without_a_unit_and_a_slip_are_refused(name, value):
+    (problem,) = load(**{name: value})[1]
+    assert f"vitals.{name} " in problem
+    assert ", but " in problem
+
+
+def test_every_setting_of_time_or_size_has_its_slips():
+    assert {name for name, (_, fix) in settings.PARSERS.items() if fix.startswith(("a time", "a size"))} == set(SLIPS)
+
+
+@pytest.mark.parametrize("wrong", [{"keep-age": 90}, {"keep-ages": "90d"}, {"keep-runs": "many"}])
+def test_nothing_is_deleted_under_a_setting_that_was_not_understood(tmp_path, wrong):
+    path, (loaded, _) = closed_recording(tmp_path), load(**wrong)
+    os.utime(path, (0, 0))
+    folder.expire(tmp_path, loaded.keep_runs, loaded.keep_age)
+    assert path.exists()
+
+
+def test_a_misspelt_token_leaves_no_exporter_open():
+    assert load(host="0.0.0.0", tokenfile="/token")[0].host is None
+
+
+@pytest.mark.parametrize("typed", ["0123", "1.10", "NO", "1_000", "0x1F"])
+def test_names_stay_as_typed_in_yaml_and_in_the_environment(tmp_path, monkeypatch, typed):
+    (tmp_path / "vitals.yaml").write_text(
+        f"vitals:\n  cluster: {typed}\n  labels: {{team: {typed}}}\n  push:\n    headers: {{X-Scope-OrgID: {typed}}}"
+    )
+    monkeypatch.setattr(dask.config, "paths", [str(tmp_path)])
+    from_file = load(**dask.config.collect([str(tmp_path)], {})["vitals"])[0]
+    monkeypatch.setattr(dask.config, "paths", [])
+    for name in ("CLUSTER", "LABELS__TEAM", "PUSH__HEADERS__X_SCOPE_ORGID"):
+        monkeypatch.setenv(f"DASK_VITALS__{name}", typed)
+    for loaded in (from_file, load(**dask.config.collect_env()["vitals"])[0]):
+        assert (loaded.cluster, loaded.labels, loaded.push_headers) == (
+            typed,
+            {"team": typed},
+            {"x-scope-orgid": typed},
+        )

@@ -41,10 +41,12 @@ def test_a_copy_has_the_same_incidents_and_appears_only_when_it_has_caught_up(tm
 
 
 @pytest.mark.parametrize(("died", "kinds"), [(False, []), (True, ["death"])])
-def test_only_a_broken_connection_is_a_death(tmp_path, died, kinds):
+def test_only_what_its_keeper_calls_a_death_is_one(tmp_path, died, kinds):
     _, mirror = copied(tmp_path, rises=0)
     assert not steps.is_wanted(tmp_path / "home", run_named())
-    mirror.close(died)
+    if died:
+        steps.note_death(mirror.path)
+    mirror.close()
     assert [incident.kind for incident in survey(tmp_path / "home").incidents] == kinds
     assert steps.is_wanted(tmp_path / "home", run_named())
 

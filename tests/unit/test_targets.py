@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from dask_vitals.model import VitalsError
@@ -52,3 +54,63 @@ def test_a_dotenv_file_from_windows(tmp_path, monkeypatch):
     with pytest.raises(VitalsError, match="GRAFANA_URL is not a URL") as error:
         environment.url("GRAFANA_URL")
     assert "secret" not in str(error.value)
+
+
+TWO = {Target("node1:9786"), Target("node2:9800")}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.yml", "targets:\n  - node1\n  - node2:9800\n"),
+        ("a.YAML", "- targets: [node1, 'node2:9800']\n  labels:\n    job: dask\n"),
+        ("a.txt", "hosts:\n- host: node1\n- host: node2\n  port: 9800\n"),
+        ("a.json", '[{"targets": ["node1", "node2:9800"], "labels": {"team": "a"}}]'),
+        ("a.csv", "host,port,team\r\nnode1,,ocean\r\nnode2,9800,climate\r\n"),
+        ("a.csv", 'Our nodes\n\n"Name";"Host name";"Port"\n"A";"node1";""\n"B";"node2";"9800"\n;;\n'),
+        ("a.txt", "hostname\nnode1\nnode2:9800\n"),
+        ("a.tsv", "Host\tPort\nnode1\t9786\nnode2\t9800\n"),
+    ],
+)
+def test_keys_and_headings_are_no_hosts(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    assert targets.parse_folder(tmp_path) == (TWO, [])
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("token", "open-sesame"),
+        ("push_Secret.txt", "open-sesame"),
+        ("a.txt", "9f86d081884c7d659a2feaa0c55ad015"),
+        ("a.txt", "n4bQgYhMfWWaL+sesame/fCr5Pw=="),
+        ("a.yml", "webhook: sesame\nchannel: ops"),
+        ("a.csv", "team,owner\nsesame,ada"),
+    ],
+)
+def test_what_is_no_list_is_named_and_not_quoted(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    found, (problem,) = targets.parse_folder(tmp_path)
+    assert (found, name in problem, "sesame" in problem or text in problem) == (set(), True, False)
+
+
+def test_certificates_and_scheduler_files_are_passed_over(tmp_path):
+    (tmp_path / "CA.PEM").write_text("abc")
+    (tmp_path / "client").write_text("-----BEGIN PRIVATE KEY-----\nabc")
+    (tmp_path / "scheduler.json").write_text('{"type": "Scheduler", "address": "tcp://node:8786"}')
+    assert targets.parse_folder(tmp_path) == (set(), [])
+
+
+def test_only_an_exporters_own_announcement_expires(tmp_path):
+    for name in ("hosts.live", "node2-9786.live"):
+        (tmp_path / name).write_text(name[:5])
+        os.utime(tmp_path / name, (0, 0))
+    assert targets.parse_folder(tmp_path)[0] == {Target("hosts:9786")}
+    assert [path.name for path in tmp_path.iterdir()] == ["hosts.live"]
+
+
+@pytest.mark.parametrize(("limit", "typed"), [("TIME", "6m"), ("TIME", "90"), ("SIZE", "2"), ("SIZE", "2MB")])
+def test_a_slip_in_prometheus_retention_is_refused(limit, typed):
+    assert Environment({"PROMETHEUS_RETENTION_SIZE": "0.5TB"}).retention() == ("15d", "0.5TB")
+    with pytest.raises(VitalsError, match=f"PROMETHEUS_RETENTION_{limit} is '{typed}'"):
+        Environment({f"PROMETHEUS_RETENTION_{limit}": typed}).retention()

@@ -44,7 +44,7 @@ def explain(path: Path | str | None, as_json: bool, follow: bool, page: Path | N
     wanted: dict[str, Any] = {"timeline": True, "jobs": True, "reduce": thinning.thinned} if page else {}
     findings, message = reading.read(path, **choice, **wanted)
     if as_json:
-        click.echo(data.as_json(findings.incidents))
+        click.echo(data.as_json(findings.incidents, findings.dismissed))
     if findings.problems and not findings.runs:
         raise SystemExit(1)
     if not findings.runs:
@@ -58,4 +58,5 @@ def explain(path: Path | str | None, as_json: bool, follow: bool, page: Path | N
         click.echo(f"Wrote {page}", err=as_json)
     elif not as_json:
         terminal.show(findings.incidents, console)
+        terminal.show_dismissed(findings.dismissed, console)
         console.print(f"{count(len(findings.incidents), 'incident')} in {count(len(findings.runs), 'recording')}.")

@@ -28,14 +28,14 @@ class _Place(click.Path):
 
 
 def _time(typed: str) -> float:
-    from dask.utils import parse_timedelta
+    from dask_vitals.units import parse_time
 
     text = typed.strip().removesuffix("UTC").removesuffix("Z").removesuffix("ago").strip()
     try:
         if text[:1].isdigit() and text[-1].isalpha():
-            return time.time() - float(parse_timedelta(text))
+            return time.time() - parse_time(text, 0, math.inf)
         moment = datetime.fromisoformat(text)
-    except (ValueError, KeyError):
+    except ValueError:
         fix = "Write an age such as 2h or 3d, or a time in UTC such as 2026-05-01 or '2026-05-01 14:30'."
         raise click.BadParameter(fix) from None
     return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()
@@ -75,8 +75,9 @@ def read(
     path: Path | str | None, clusters: tuple[str, ...], since: float | None, until: float | None, **wanted: Any
 ) -> tuple[SurveyResult, str]:
     """The findings, whose problems have been printed, and what to say if they hold no run."""
+    from dask_vitals.masking import without_login
     from dask_vitals.observe.survey import Choice, SurveyResult, survey
-    from dask_vitals.text import count, printable, without_login
+    from dask_vitals.text import count, printable
 
     choice = Choice(clusters, -math.inf if since is None else since, math.inf if until is None else until)
     if choice.since > choice.until:

@@ -11,9 +11,9 @@ from dask_vitals.cli.common import load_settings, log_to_terminal, stop_on_signa
 @click.option("--directory", type=click.Path(path_type=Path), help="Folder of recordings [vitals.directory].")
 @click.option("--host", help="Address to listen on [vitals.host, or 127.0.0.1].")
 @click.option("--port", type=click.IntRange(1, 65535), help="Port to listen on [vitals.port, or 9786].")
-@click.option("--spawned", is_flag=True, hidden=True)
-def serve(directory: Path | None, host: str | None, port: int | None, spawned: bool) -> None:
-    """Serve /metrics for every scheduler that records to a folder."""
+@click.option("--spawned", default="", hidden=True)
+def serve(directory: Path | None, host: str | None, port: int | None, spawned: str) -> None:
+    """Serve /metrics for the schedulers that record to a folder."""
     from dataclasses import replace
 
     from dask_vitals.metrics import service

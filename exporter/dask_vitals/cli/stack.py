@@ -67,10 +67,14 @@ def up(listed: tuple[str, ...], data_dir: Path, addresses: tuple[str, ...] = (),
     stack = NativeStack(environment, settings, data_dir, stop)
     with contextlib.closing(stack), contextlib.suppress(Interrupted):
         stack.start(given | configured, data_dir / "targets", _show)
-        stack.watch(entries, schedulers.tls_from(environment) | {name: path for name, path in tls.items() if path})
+        stack.make_findable()
+        stack.services.watch(
+            entries, schedulers.tls_from(environment) | {name: path for name, path in tls.items() if path}
+        )
         for name, url in stack.links().items():
             click.echo(f"{name:<13}{url}")
-        if "Grafana" not in stack.links():
+        click.echo("\n".join(stack.services.access.greeting(stack.links().get("Messages"))))
+        if not stack.has_grafana_program:
             click.echo("Grafana is not on PATH. For charts, run: dask-vitals explain --html report.html")
         if not stack.webhook_is_set:
             click.echo("SLACK_WEBHOOK_URL is not set, so messages appear here and on the Messages page.")
@@ -114,11 +118,12 @@ def test_alert() -> None:
     """Send a test message through the running stack to Slack."""
     from dask_vitals.stack import delivery
     from dask_vitals.stack.environment import Environment
+    from dask_vitals.stack.running import RunningStack
 
-    environment = Environment.load()
-    delivery.send_test(environment.local_url("ALERTMANAGER_PORT"), environment.url("SLACK_WEBHOOK_URL"))
-    if delivery.has_webhook(environment.local_url("ALERTMANAGER_PORT")):
+    stack = RunningStack(Environment.load())
+    delivery.send_test(stack, stack.environment.url("SLACK_WEBHOOK_URL"))
+    if delivery.has_webhook(stack):
         click.echo("The webhook accepted the test message.")
     else:
-        page = environment.local_url("VITALS_INBOX_PORT")
+        page = stack.url("VITALS_INBOX_PORT")
         click.echo(f"The test message is on the Messages page, {page}. SLACK_WEBHOOK_URL is not set, so not in Slack.")

@@ -55,41 +55,63 @@ def _save(archive: bytes) -> str:
     raise failure or OSError()
 
 
-def _delete(path: str) -> None:
-    with contextlib.suppress(OSError):
-        os.unlink(path)
+class Archive:
+    """The zip file. The probe has imported all that it needs, but a new exporter imports it afresh."""
+
+    def __init__(self, content: bytes) -> None:
+        self._content = content
+        self.imported_from = self._path = _save(content)
+        self._saved = os.lstat(self._path)
+
+    def _is_intact(self) -> bool:
+        """A cleaner of /tmp may have removed it, after which anyone can put a file of that name there."""
+        try:
+            found = os.lstat(self._path)
+        except OSError:
+            return False
+        return os.path.samestat(found, self._saved) and found.st_uid == self._saved.st_uid
+
+    def path(self) -> str:
+        if not self._is_intact():
+            self._path = _save(self._content)
+            self._saved = os.lstat(self._path)
+        return self._path
+
+    def delete(self) -> None:
+        with contextlib.suppress(OSError):
+            os.unlink(self._path)
 
 
-def unload(path: str) -> None:
+def unload(archive: Archive) -> None:
     for name in [name for name in sys.modules if name.partition(".")[0] == _PACKAGE]:
         del sys.modules[name]
     sys.meta_path[:] = [finder for finder in sys.meta_path if not type(finder).__module__.startswith(_PACKAGE)]
-    for place in [place for place in sys.path_importer_cache if place.startswith(path)]:
+    for place in [place for place in sys.path_importer_cache if place.startswith(archive.imported_from)]:
         del sys.path_importer_cache[place]
-    threading.Thread(target=_delete, args=(path,), daemon=True).start()
+    threading.Thread(target=archive.delete, daemon=True).start()
 
 
-def _load(archive: bytes) -> str | None:
+def _load(content: bytes) -> str | None:
     try:
-        path = _save(archive)
+        archive = Archive(content)
     except OSError as error:
         return (
             f"No file can be written ({error.strerror}). Give the scheduler a writable folder, and set TMPDIR and "
             "DASK_VITALS__DIRECTORY to it."
         )
     try:
-        spec: Any = zipimport.zipimporter(path).find_spec(_PACKAGE)
+        spec: Any = zipimport.zipimporter(archive.imported_from).find_spec(_PACKAGE)
         package = importlib.util.module_from_spec(spec)
-        vars(package).update(_archive=path, _unload=lambda: unload(path))
+        vars(package).update(_archive=archive, _unload=lambda: unload(archive))
         if sys.modules.setdefault(_PACKAGE, package) is not package:  # Another client was quicker.
-            _delete(path)
+            archive.delete()
             return None
         spec.loader.exec_module(package)
         importlib.import_module(f"{_PACKAGE}.probe.remote")
     except Exception as error:
-        unload(path)
+        unload(archive)
         return f"dask-vitals cannot be imported there ({error!r}). Install it in the scheduler's Python."
-    atexit.register(_delete, path)
+    atexit.register(archive.delete)
     return None
 
 

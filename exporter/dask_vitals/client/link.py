@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import ipaddress
 import logging
 import pickle
 import socket
@@ -15,8 +16,10 @@ from distributed.core import rpc
 from distributed.security import Security
 
 from dask_vitals.client import shipment
-from dask_vitals.model import Problem, VitalsError
-from dask_vitals.text import printable, without_login
+from dask_vitals.host import process
+from dask_vitals.masking import without_login
+from dask_vitals.model import Problem, Run, VitalsError
+from dask_vitals.text import printable
 
 Result = TypeVar("Result")
 _CONNECT_SECONDS = 10
@@ -54,9 +57,16 @@ async def has_package(scheduler: Any) -> bool:
     return bool(await _run(scheduler, eval, _HAS_PACKAGE, {}))
 
 
+class _ReadId:
+    """It unpickles as a function that reads a scheduler's id, through built-in functions alone."""
+
+    def __reduce__(self) -> Any:
+        return eval, ("lambda dask_scheduler: dask_scheduler.id", {})
+
+
 async def identity_of(scheduler: Any) -> str:
-    """It changes with each start. Dask's own ``identity`` would also describe the workers."""
-    return str(await _run(scheduler, eval, "__import__('psutil').Process().create_time()", {}))
+    """It changes with each start, also within one process. Dask's own ``identity`` would describe every worker too."""
+    return str(await _run(scheduler, _ReadId()))  # type: ignore[arg-type]
 
 
 async def install(scheduler: Any) -> None:
@@ -88,6 +98,21 @@ def split_address(address: str) -> tuple[str, str, int]:
     except ValueError:
         pass
     raise VitalsError(Problem(f"{printable(address)!r} is not an address.", "Give one such as tcp://10.0.0.5:8786."))
+
+
+def has_ended(run: Run, address: str) -> bool:
+    """Whether the run's own machine says that nothing listens on its port. The near end of a tunnel does not count."""
+    try:
+        (_, host, port), (_, own_host, own_port) = split_address(address), split_address(run.address)
+        is_direct = port == own_port and own_host in {found[4][0] for found in socket.getaddrinfo(host, port)}
+        if not is_direct or (ipaddress.ip_address(own_host).is_loopback and not process.is_in_sight(run)):
+            return False
+        socket.create_connection((own_host, port), timeout=1).close()
+    except ConnectionRefusedError:
+        return True
+    except (OSError, ValueError, VitalsError):
+        pass
+    return False
 
 
 def _check_port(scheme: str, host: str, port: int) -> None:
@@ -125,7 +150,8 @@ def with_scheduler(address: str, tls: dict[str, str | None], use: Callable[[Any]
     _check_port(scheme, host, port)
 
     async def session() -> Result:
-        arguments = Security(**given).get_connection_args("client")
+        # Certificates make Dask demand TLS, and they are meant only for the addresses that use it.
+        arguments = Security(**(given if scheme in ("tls", "wss") else {})).get_connection_args("client")
         if scheme == "tls" and arguments["ssl_context"] is None:
             fix = "Give --tls-ca-file, --tls-cert and --tls-key, or use Dask's TLS config."
             raise VitalsError(Problem("A tls:// address needs certificates.", fix))

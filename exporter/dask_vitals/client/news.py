@@ -15,7 +15,7 @@ from dask_vitals.diagnosis import diagnose
 from dask_vitals.model import Episode, Incident, Kind, Liveness, Recording, Run
 from dask_vitals.observe.board import Board
 from dask_vitals.recording import codec
-from dask_vitals.text import printable
+from dask_vitals.text import printable, shorten
 
 
 def warn(text: str, site: str | None = None) -> None:
@@ -32,7 +32,7 @@ class News:
     """The probe sends episodes, and the same diagnosis and board as an exporter's make messages of them."""
 
     def __init__(self, client_id: str) -> None:
-        self._client_id = client_id
+        self._client_id = shorten(client_id, 200)  # As records have it.
         self._arrived: deque[bytes] = deque(maxlen=200)
         self._run: Run | None = None
         self._board = Board()

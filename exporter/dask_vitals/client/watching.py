@@ -41,7 +41,7 @@ def about_an_ignored_name(wanted: str | None, probe: dict[str, Any]) -> str | No
 async def watch(client: Any, cluster: str | None) -> str:
     probe = await attach(client.scheduler, cluster)
     reporter.install(client, probe.get("allowance"))
-    following.start(client, probe)
+    await following.start(client, probe)
     if complaint := about_an_ignored_name(cluster, probe):
         logging.getLogger("distributed.vitals").warning("dask-vitals: %s", complaint)
     return str(probe["cluster"])

@@ -5,13 +5,13 @@ A verdict needs measured bytes or time that account for the symptom. Otherwise i
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
 from dask_vitals.diagnosis import deaths, errors, interruptions, phrases, silence, stalls
 from dask_vitals.diagnosis.kinds import KINDS
-from dask_vitals.model import Episode, Incident, Kind, Liveness, Recording, Severity, Stall, identity
+from dask_vitals.model import Dismissal, Episode, Incident, Kind, Liveness, Recording, Severity, Stall, identity
 
 _DIAGNOSERS = {episode: diagnoser for diagnoser in KINDS.values() for episode in diagnoser.episodes}
 
@@ -28,10 +28,21 @@ def diagnose(recording: Recording, sighting: Liveness, earlier: tuple[Episode, .
         death = _of_end(Kind.DEATH, recording, lambda: deaths.diagnose(whole, sighting))
         incidents.append(phrases.with_caller(death, status.callers))
     elif status and sighting.unheard:
-        incidents.append(_of_end(Kind.SILENCE, recording, lambda: deaths.diagnose_silence(recording, sighting.unheard)))
+        incidents.append(_of_end(Kind.SILENCE, recording, lambda: deaths.diagnose_silence(recording, sighting)))
     incidents.sort(key=lambda incident: incident.started)
     owner = run.owner
     return [incident.but(id=identity(run.id, incident.key), labels=owner) for incident in incidents]
+
+
+def dismissals(recording: Recording, incidents: Sequence[Incident]) -> list[Dismissal]:
+    """Each episode that gave none of the ``incidents``, with the reason."""
+    judged = {incident.key.partition("/")[0] for incident in incidents}
+    return [
+        Dismissal(diagnoser.kind, recording.run.cluster, episode.started, episode.duration, diagnoser.dismissal)
+        for episode in recording.episodes
+        if str(episode.id) not in judged and not _of_episode(recording, episode, alive=True)
+        for diagnoser in [_DIAGNOSERS[type(episode)]]
+    ]
 
 
 def _of_episode(recording: Recording, episode: Episode, alive: bool) -> list[Incident]:

@@ -8,6 +8,7 @@ from dask_vitals.diagnosis import fixes, leaks, phrases, spikes, stalls
 from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser
 from dask_vitals.diagnosis.spike_causes import BY_CAUSE, CAUSES, TITLES
 from dask_vitals.model import (
+    DEATH_KEY,
     HOLDERS,
     Activity,
     Cause,
@@ -57,7 +58,8 @@ SILENCE_DIAGNOSER = Diagnoser(
     Kind.SILENCE,
     {Cause.UNKNOWN: "Check its job with `squeue` or `sacct`, or run `dask-vitals explain` on its own machine."},
     (Alert("DaskSchedulerSilent", "A scheduler on another machine has stopped writing.", "scheduler"),),
-    "It has lasted 2 minutes, and is not that of a `LocalCluster` script with memory to spare.",
+    "It has lasted 2 minutes, or 30 s without a connection, and is not "
+    "that of a `LocalCluster` script with memory to spare.",
 )
 
 
@@ -156,9 +158,7 @@ def diagnose(recording: Recording, sighting: Liveness) -> Incident:
     elif short_of_memory and not blamed:
         evidence += " What held it is unknown."
     if run.mirrored:
-        evidence += (
-            " This is judged from what arrived over Dask's connection before it broke. A lost tunnel looks the same."
-        )
+        evidence += " This is judged from what arrived over Dask's connection before it broke."
     elif not oom:
         evidence += " It did not shut down cleanly, and nothing shows who ended it."
 
@@ -184,7 +184,7 @@ def diagnose(recording: Recording, sighting: Liveness) -> Incident:
         objects=spikes.things_of(cause, blamed.contents, blamed.payload) if blamed else (),
         severity=Severity.INFO if routine else Severity.CRITICAL,
         reason=_ROUTINE if routine else "",
-        key="death",
+        key=DEATH_KEY,
         client=culprit.client if culprit else None,
         payload_bytes=blamed.payload if blamed else None,
         tasks=culprit.tasks if culprit else None,
@@ -206,14 +206,20 @@ def _advice(run: Run, cause: str, oom: bool, blamed: MemorySuspect | None, froze
     return (OOM_DIAGNOSER if oom else DIAGNOSER).advice[cause]
 
 
-def diagnose_silence(recording: Recording, seconds: float) -> Incident:
+def diagnose_silence(recording: Recording, liveness: Liveness) -> Incident:
     """For a scheduler on another machine whose lock cannot be seen from here."""
     run, rss = recording.run, recording.moment.rss if recording.moment else 0
     shared = recording.status is not None and recording.status.shared_process
     suspect = max(_suspects(recording, rss, shared, False), key=lambda suspect: suspect.weight, default=None)
     routine = shared and rss < spikes.CRITICAL_SHARE * run.memory_limit
     unseen = "Its process and its lock cannot be seen from here."
-    if run.mirrored:
+    seconds, advice = liveness.unheard, SILENCE_DIAGNOSER.advice[Cause.UNKNOWN]
+    headline = f"the scheduler has written nothing for {span(seconds)}, so it is frozen, cut off or gone"
+    if liveness.cut_off_at is not None:
+        headline = f"lost contact with the scheduler {span(seconds)} ago, so it is cut off or gone"
+        unseen = "Only Dask's connection led to it, and that cannot be made again. How it ended, if it has, is unknown."
+        advice = f"Check the tunnel or the network. {advice}"
+    elif run.mirrored:
         unseen = "Its recording arrives over Dask's own connection, where a freeze shows as silence until it ends."
     return Incident(
         kind=Kind.SILENCE,
@@ -221,12 +227,12 @@ def diagnose_silence(recording: Recording, seconds: float) -> Incident:
         cluster=run.cluster,
         started=recording.last_heard,
         duration_seconds=round(seconds, 3),
-        headline=f"the scheduler has written nothing for {span(seconds)}, so it is frozen, cut off or gone",
+        headline=headline,
         evidence=(
             f"At {clock(recording.last_heard)} it was {_doing(recording, suspect)}, and used {size(rss)} "
             f"({phrases.of_limit(rss, run)}). {unseen}"
         ),
-        advice=SILENCE_DIAGNOSER.advice[Cause.UNKNOWN],
+        advice=advice,
         severity=Severity.INFO if routine else Severity.CRITICAL,
         reason=_ROUTINE if routine else "",
         key=f"silence/{recording.last_heard}",

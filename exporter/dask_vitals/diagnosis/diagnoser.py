@@ -60,6 +60,8 @@ class Diagnoser:
     sent: str = ""  # Which of its incidents are serious, for the manual.
     episodes: dict[type[Episode], Callable[[Run, Any], list[Incident]]] = field(default_factory=dict)
     patience: Callable[[Incident], float] = usual_patience  # How long its verdicts may take to settle.
+    # Why an episode of this kind gives no incident, for those that give none.
+    dismissal: str = "Nothing that was measured fits any cause, so it is not known to be a trouble."
     records: list[CauseRecord] = field(default_factory=list)  # In the order in which they are tried.
 
     def add(self, record: CauseRecord, before: str | None = None) -> None:

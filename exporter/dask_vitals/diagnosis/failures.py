@@ -5,10 +5,9 @@ from __future__ import annotations
 from dask_vitals.diagnosis import phrases
 from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser, Verdict, unless
 from dask_vitals.diagnosis.task_needs import place_of
-from dask_vitals.model import Cause, Failures, Incident, KiB, Kind, Rejection, Run, Stage
+from dask_vitals.model import Cause, Failures, Incident, Kind, Rejection, Run, Stage
 from dask_vitals.text import clock, code, count
 
-_LARGE_EXCEPTION = 256 * KiB
 _FAILURES_FOR_EACH_SUCCESS = 50
 
 DIAGNOSER = Diagnoser(
@@ -96,7 +95,5 @@ def diagnose_rejection(run: Run, rejection: Rejection) -> list[Incident]:
 
 @DIAGNOSER.reads(Failures)
 def diagnose(run: Run, failures: Failures) -> list[Incident]:
-    if failures.mean_error_bytes >= _LARGE_EXCEPTION:
-        return []  # Those are told as a spike or a leak.
     sites = {"site": failures.job and failures.job.site, "task_site": failures.place and failures.place.site}
     return DIAGNOSER.diagnose(run, failures, client=failures.client, tasks=failures.tasks, **sites)

@@ -16,6 +16,8 @@ DIAGNOSER = Diagnoser(
     Kind.MEMORY_LEAK,
     alerts=(Alert("DaskSchedulerMemoryLeak", "The scheduler's lowest memory keeps rising.", "scheduler", slow=True),),
     sent="The memory limit is less than a week away.",
+    dismissal="The scheduler's memory rose, but no known holder grew with it. Its tasks or your own code "
+    "may explain it, or it lasted under 8 minutes.",
 )
 
 

@@ -50,6 +50,8 @@ DIAGNOSER = Diagnoser(
     {record.cause: record.advice for record in RECORDS} | {Cause.UNKNOWN: _UNKNOWN_ADVICE},
     (Alert("DaskSchedulerMemorySpike", "The scheduler's memory jumped for another reason.", "scheduler"),),
     "Memory grew by `vitals.send-threshold`.",
+    dismissal="Memory rose, but apart from imports and your own code in that process, by less than "
+    "`vitals.spike-threshold`.",
     records=list(RECORDS),
 )
 

@@ -90,7 +90,7 @@ def _grew(loss: Departures, cause: Cause, how: str) -> Verdict | None:
 @_cause(Cause.WORKER_LEAK, footprints.ADVICE[Cause.WORKER_LEAK])
 def _leak(run: Run, loss: Departures) -> Verdict | None:
     """In half of the deaths, a quarter of the limit had stayed behind after tasks ended, in three steps or more. It
-    was no result, buffer or freed memory."""
+    was no result or buffer."""
     return _grew(loss, Cause.WORKER_LEAK, "leak memory")
 
 

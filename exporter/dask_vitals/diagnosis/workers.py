@@ -49,6 +49,7 @@ DIAGNOSER = Diagnoser(
     alerts=(Alert("DaskWorkersLost", "Workers crashed, timed out or left unasked.", "workers"),),
     sent="A cause strikes twice, many leave at once, a task fails with `KilledWorker`, workers are restarted three "
     "times, or SLURM ends the last worker or one that held work. Scaling down and stopping idle workers do not count.",
+    dismissal="One or two idle workers were stopped by a signal.",
     patience=lambda loss: _KILLED_WORKER_SECONDS,
 )
 

@@ -14,6 +14,7 @@ from dask_vitals.model import VitalsError
 from dask_vitals.observe.survey import SurveyResult, survey
 from dask_vitals.settings import Settings
 from dask_vitals.stack.environment import Environment
+from dask_vitals.stack.running import RunningStack
 from dask_vitals.text import clock, printable
 
 _RECENT_SECONDS = 600
@@ -38,7 +39,7 @@ def _no_scheduler(recorded: SurveyResult) -> CheckResult:
 
 
 def checkup(address: str | None, tls: dict[str, str | None], settings: Settings) -> Iterator[CheckResult]:
-    environment = Environment.load()
+    stack = RunningStack(Environment.load())
     address = address or dask.config.get("scheduler-address", None)
     recorded = survey(settings.directory) if not address and settings.directory.is_dir() else SurveyResult()
     addresses = [address] if address else [run.address for run in recorded.alive]
@@ -46,7 +47,7 @@ def checkup(address: str | None, tls: dict[str, str | None], settings: Settings)
         yield CheckResult("advice", problem.wrong, problem.fix)
     if not addresses:
         yield _no_scheduler(recorded)
-        yield from pipeline.check_scraping(environment, "", None)
+        yield from pipeline.check_scraping(stack, "", None)
     probes = []
     for found in addresses:
         if found.startswith("inproc://"):
@@ -65,9 +66,9 @@ def checkup(address: str | None, tls: dict[str, str | None], settings: Settings)
         yield from cluster.check_probe(facts, found)
         yield from cluster.check_pending(facts)
         yield from cluster.check_workers(facts)
-        yield from pipeline.check_scraping(environment, link.split_address(found)[1], facts.probe)
-    yield pipeline.check_slack(environment)
-    yield from pipeline.check_route_to_slack(environment)
-    yield from grafana.check(environment.local_url("GRAFANA_PORT"))
-    yield from machine.check_docker(environment, probes)
+        yield from pipeline.check_scraping(stack, link.split_address(found)[1], facts.probe)
+    yield pipeline.check_slack(stack)
+    yield from pipeline.check_route_to_slack(stack)
+    yield from grafana.check(stack)
+    yield from machine.check_docker(stack.environment, probes)
     yield from machine.check_checkout()

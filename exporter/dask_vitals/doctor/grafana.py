@@ -1,4 +1,4 @@
-"""Checks Grafana through its HTTP API, as a viewer without a login."""
+"""Checks Grafana through its HTTP API."""
 
 from __future__ import annotations
 
@@ -9,38 +9,39 @@ from typing import Any
 
 from dask_vitals.assets import asset
 from dask_vitals.doctor.findings import CheckResult
-from dask_vitals.stack.processes import direct
+from dask_vitals.stack.running import RunningStack
 
 _LOG = "Read Grafana's log: `docker compose logs grafana`, or grafana.log in the --data-dir of `up`."
 
 
-def _get(url: str) -> tuple[int, Any]:
+def _get(stack: RunningStack, path: str) -> tuple[int, Any]:
     """The status is 0 if nothing answered."""
     try:
-        with direct.open(url, timeout=10) as answer:
-            return answer.status, json.load(answer)
+        return 200, json.loads(stack.ask("GRAFANA_PORT", path))
     except urllib.error.HTTPError as error:
         return error.code, None
     except (OSError, ValueError):
         return 0, None
 
 
-def check(grafana: str) -> Iterator[CheckResult]:
-    status, health = _get(f"{grafana}/api/health")
+def check(stack: RunningStack) -> Iterator[CheckResult]:
+    grafana = stack.url("GRAFANA_PORT")
+    status, health = _get(stack, "/api/health")
     if status in (0, 404):
         yield CheckResult("ok", f"No Grafana answers at {grafana}. Messages do not need one.")
         return
     if not isinstance(health, dict) or health.get("database") != "ok":
         yield CheckResult("fault", f"Grafana at {grafana} is not healthy.", _LOG)
         return
-    status, found = _get(f"{grafana}/api/search?tag=dask-vitals")
+    status, found = _get(stack, "/api/search?tag=dask-vitals")
     if status in (401, 403):
         yield CheckResult(
-            "ok", "Grafana is healthy. It asks for a login, so its data source and dashboards were not checked."
+            "ok",
+            "Grafana is healthy. It asks for a login of its own, so its data source and dashboards were not checked.",
         )
         return
     findings = []
-    if _get(f"{grafana}/api/datasources/proxy/uid/prometheus/api/v1/query?query=1")[0] != 200:
+    if _get(stack, "/api/datasources/proxy/uid/prometheus/api/v1/query?query=1")[0] != 200:
         fix = f"Behind a proxy, Grafana's NO_PROXY must hold Prometheus's host. {_LOG}"
         findings.append(CheckResult("fault", "Grafana's data source does not reach Prometheus.", fix))
     loaded = {board.get("uid") for board in found if isinstance(board, dict)} if isinstance(found, list) else set()

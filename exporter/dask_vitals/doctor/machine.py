@@ -30,11 +30,11 @@ def check_docker(environment: Environment, probes: list[dict[str, Any]]) -> Iter
         return
     port = environment.port("VITALS_HOST_PORT", Settings.port)
     text = f"On Docker Desktop the stack may not see the recordings, so it also looks for an exporter on port {port}."
-    if all(probe["served"] and probe["exporter_port"] == port for probe in probes):
+    if all(probe["served"] and probe["exporter_port"] == port and not probe.get("exporter_token") for probe in probes):
         yield CheckResult("ok", f"{text} If Docker refuses the mount, set VITALS_RECORDINGS=./targets.")
     else:
-        fix = "Leave vitals.spawn-exporter on, and set VITALS_HOST_PORT to vitals.port."
-        yield CheckResult("advice", f"{text} There is none.", fix)
+        fix = "If a cluster is missing, add its address to VITALS_SCHEDULERS."
+        yield CheckResult("advice", f"{text} There is none that it can read without a token.", fix)
 
 
 def check_checkout(checkout: Path = Path()) -> Iterator[CheckResult]:

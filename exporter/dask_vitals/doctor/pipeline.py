@@ -11,12 +11,12 @@ from urllib.parse import urlencode
 
 from dask_vitals.doctor import machine
 from dask_vitals.doctor.findings import CheckResult
-from dask_vitals.model import VitalsError
+from dask_vitals.model import Problem, VitalsError
 from dask_vitals.stack import delivery
-from dask_vitals.stack.environment import Environment
-from dask_vitals.stack.processes import answers, direct
+from dask_vitals.stack.processes import answers
+from dask_vitals.stack.running import WRONG_PASSWORD, RunningStack
 
-_START = "Start the stack with `docker compose up` or `dask-vitals up`, or set {} if it uses another port."
+_START = "Start the stack with `docker compose up` or `dask-vitals up`, or set PROMETHEUS_PORT if it uses another port."
 
 
 def _exporter_answers(host: str, probe: dict[str, Any]) -> bool:
@@ -29,12 +29,26 @@ def _exporter_answers(host: str, probe: dict[str, Any]) -> bool:
     return True
 
 
-def _query(prometheus: str, expression: str) -> list[Any] | None:
+def _query(stack: RunningStack, expression: str) -> list[Any]:
+    where = stack.url("PROMETHEUS_PORT")
     try:
-        with direct.open(f"{prometheus}/api/v1/query?{urlencode({'query': expression})}", timeout=5) as answer:
-            return list(json.load(answer)["data"]["result"])
-    except (OSError, ValueError, KeyError, TypeError):
-        return None
+        answer = stack.ask("PROMETHEUS_PORT", f"/api/v1/query?{urlencode({'query': expression})}")
+        return list(json.loads(answer)["data"]["result"])
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        if getattr(error, "code", None) == 401:
+            raise VitalsError(Problem(f"Prometheus at {where} asks for another password.", WRONG_PASSWORD)) from None
+        raise VitalsError(Problem(f"Prometheus does not answer at {where}.", _START)) from None
+
+
+def _live_clusters(stack: RunningStack) -> list[Any]:
+    """Debian starts a Prometheus of its own on our usual port as it installs one."""
+    if not _query(stack, 'up{job=~".*dask-vitals.*"} or dask_vitals_run_up'):
+        raise VitalsError(
+            Problem(
+                f"The Prometheus at {stack.url('PROMETHEUS_PORT')} is not this stack's, or is just starting.", _START
+            )
+        )
+    return _query(stack, "dask_vitals_run_up == 1 or on (instance) dask_vitals_scheduler_up == 1")
 
 
 def _is_of(labels: dict[str, str], probe: dict[str, Any]) -> bool:
@@ -44,14 +58,17 @@ def _is_of(labels: dict[str, str], probe: dict[str, Any]) -> bool:
     return bool(labels.get("dask_cluster") == probe["cluster"])
 
 
-def check_scraping(environment: Environment, host: str, probe: dict[str, Any] | None) -> Iterator[CheckResult]:
+def check_scraping(stack: RunningStack, host: str, probe: dict[str, Any] | None) -> Iterator[CheckResult]:
     if probe and probe.get("pushes") and probe["served"]:  # Its receiver need not be on this machine.
         if not probe.get("delivery_problem"):
             yield CheckResult("ok", "The exporter pushes, and reports no problem.")
         return
-    prometheus = environment.local_url("PROMETHEUS_PORT")
-    clusters = _query(prometheus, "dask_vitals_run_up == 1 or on (instance) dask_vitals_scheduler_up == 1")
-    scraped = bool(probe and any(_is_of(row["metric"], probe) for row in clusters or ()))
+    prometheus, clusters, problem = stack.url("PROMETHEUS_PORT"), [], None
+    try:
+        clusters = _live_clusters(stack)
+    except VitalsError as error:
+        problem = error.problem
+    scraped = bool(probe and any(_is_of(row["metric"], probe) for row in clusters))
     if probe:
         where = f"{host}:{probe['exporter_port']}"
         if probe["served"] and _exporter_answers(host, probe):
@@ -66,30 +83,26 @@ def check_scraping(environment: Environment, host: str, probe: dict[str, Any] | 
         else:
             fix = "Look in the scheduler's log for a busy port, or run `dask-vitals serve` on its machine."
             yield CheckResult("fault", "No exporter serves the scheduler's folder.", fix)
-    if clusters is None:
-        yield CheckResult("fault", f"Prometheus does not answer at {prometheus}.", _START.format("PROMETHEUS_PORT"))
+    if problem:
+        yield CheckResult("fault", problem.wrong, problem.fix)
     elif probe and not scraped:
-        fix = f"If the scheduler is on another machine, add {where} to VITALS_TARGETS. A new one takes some seconds."
+        fix = "If it is on another machine, add its address to VITALS_SCHEDULERS. A new one takes some seconds."
         yield CheckResult("fault", f"Prometheus is not scraping cluster {probe['cluster']}.", fix)
     else:
         yield CheckResult("ok", f"Prometheus at {prometheus} is {'scraping it' if probe else 'running'}.")
 
 
-def check_slack(environment: Environment) -> CheckResult:
-    alertmanager = environment.local_url("ALERTMANAGER_PORT")
+def check_slack(stack: RunningStack) -> CheckResult:
     try:
-        configured = delivery.has_webhook(alertmanager)
-    except VitalsError:
-        return CheckResult(
-            "fault", f"Alertmanager does not answer at {alertmanager}.", _START.format("ALERTMANAGER_PORT")
-        )
+        configured = delivery.has_webhook(stack)
+    except VitalsError as error:
+        return CheckResult("fault", error.problem.wrong, error.problem.fix)
     if configured:
         return CheckResult("ok", "Alertmanager has a Slack webhook. `dask-vitals test-alert` tries it.")
     return CheckResult("advice", "Slack is not configured.", "Set SLACK_WEBHOOK_URL in .env, then restart the stack.")
 
 
-def check_route_to_slack(environment: Environment) -> Iterator[CheckResult]:
-    alertmanager = environment.local_url("ALERTMANAGER_PORT")
+def check_route_to_slack(stack: RunningStack) -> Iterator[CheckResult]:
     with contextlib.suppress(VitalsError):  # check_slack has said so.
-        if delivery.has_webhook(alertmanager):
-            yield from machine.check_proxy(environment, delivery.has_proxy(alertmanager))
+        if delivery.has_webhook(stack):
+            yield from machine.check_proxy(stack.environment, delivery.has_proxy(stack))

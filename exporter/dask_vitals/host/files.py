@@ -6,7 +6,7 @@ import errno
 import os
 import stat
 import sys
-import weakref
+import tempfile
 from pathlib import Path
 
 # Without NONBLOCK, opening a named pipe would hang.
@@ -113,12 +113,13 @@ def is_locked(fd: int, shared: bool = True) -> bool | None:
     return False
 
 
-def retire(fd: int, owner: object) -> None:
-    """Let go of the file now, but keep the number while ``owner`` lives: another thread may be about to use it."""
+def write_private(path: Path, content: bytes) -> None:
+    """A reader sees the old file or the new one, whole."""
+    descriptor, scratch = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     try:
-        with open(os.devnull, "wb") as nowhere:
-            os.dup2(nowhere.fileno(), fd, inheritable=False)
+        with open(descriptor, "wb") as file:
+            file.write(content)
+        os.replace(scratch, path)
     except OSError:
-        os.close(fd)
-    else:
-        weakref.finalize(owner, os.close, fd).atexit = False
+        os.unlink(scratch)
+        raise

@@ -31,6 +31,7 @@ class Liveness:
     witness: DeathRecord | None = None
     unheard: float = 0.0  # A long silence in which nothing shows whether it lives.
     loop_waits_for_gil: bool = False
+    cut_off_at: float | None = None  # When the connection over which it was copied broke.
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from dask_vitals.model.objects import ObjectSummary
 from dask_vitals.model.vocabulary import Severity
 
+DEATH_KEY = "death"  # A run has only one.
 Change = dict[str, object]  # Settings to apply together.
 
 
@@ -70,3 +71,14 @@ class Incident:
     @property
     def summary(self) -> str:
         return f"{self.headline[:1].upper()}{self.headline[1:]}. {self.evidence}"
+
+
+@dataclass(frozen=True)
+class Dismissal:
+    """An episode that was recorded, and is no incident."""
+
+    kind: str
+    cluster: str
+    started: float
+    duration_seconds: float
+    reason: str

@@ -8,6 +8,7 @@ MOST_LABELS = 12
 PUSH_JOB = "dask-vitals-push"  # The job label of pushed series.
 # These say how a series reached Prometheus. The rules drop them, so that two ways give one alert.
 ROUTE_LABELS = ("instance", "job", "optional", "pod", "container", "endpoint")
+OF_ONE_RUN = ("slurm_job", "gateway_cluster")  # The owner's next scheduler has other values.
 # These mean something else on our series and alerts.
 OWN_LABELS = (
     *("alertname", "dask_cluster", "run", "incident", "kind", "cause", "severity", "part_of", "hook", "handler"),

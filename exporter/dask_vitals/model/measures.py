@@ -11,6 +11,7 @@ PHASE_PEAK_WINDOW_SECONDS = 6
 REPEAT_WINDOW_SECONDS = 600.0
 OUTAGE_MINUTES = 35  # How long a message is offered, and remembered: an outage of 30, and time to recover.
 STUCK_SECONDS = 120.0
+CUT_OFF_SECONDS = 30.0  # A tunnel or a VPN that drops is usually back within this time.
 
 
 def is_at_walltime(time: float, walltime: float) -> bool:

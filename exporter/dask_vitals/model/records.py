@@ -14,6 +14,8 @@ from dask_vitals.model.objects import Contents
 from dask_vitals.model.pending import PendingWork
 from dask_vitals.model.vocabulary import STEP_PHASES
 
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
 
 @dataclass(frozen=True)
 class CgroupRef:
@@ -22,6 +24,24 @@ class CgroupRef:
     directory: str
     path: str
     inode: int
+
+
+@dataclass(frozen=True)
+class Exposure:
+    """How a scheduler's owner has asked for its data to be served and sent, or how an exporter does that."""
+
+    host: str = ""
+    token: str = ""  # This and ``outlets`` are hashes of the settings. All are empty where nothing is set.
+    tls: bool = False
+    outlets: str = ""
+
+    def allows(self, exporter: Exposure) -> bool:
+        return (
+            (self.host in ("", "0.0.0.0", "::", exporter.host) or exporter.host in LOOPBACK)
+            and self.token in ("", exporter.token)
+            and (exporter.tls or not self.tls)
+            and (self.outlets == exporter.outlets or not (self.outlets and exporter.outlets))
+        )
 
 
 @dataclass(frozen=True)
@@ -48,6 +68,9 @@ class Run:
     labels: dict[str, str] = field(default_factory=dict, hash=False)
     digest: float = 0.0  # The seconds between two. 0 is off.
     mirrored: bool = False  # This file is a copy that arrives over Dask's own connection.
+    exposure: Exposure = Exposure()
+    exporter: str = ""  # The id of the one exporter, of those that start by themselves, that may serve it.
+    is_unnamed: bool = False  # Nobody named the cluster, and its next run will have another name.
 
     @property
     def owner(self) -> dict[str, str]:

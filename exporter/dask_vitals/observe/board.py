@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from dask_vitals.model import DEATHS, REPEAT_WINDOW_SECONDS, Incident, Kind, identity
+from dask_vitals.model import DEATH_KEY, DEATHS, REPEAT_WINDOW_SECONDS, Incident, Kind, identity
 from dask_vitals.observe.outbox import EXPIRY_SECONDS, Outbox
 from dask_vitals.policy import Candidate, Clock, Decision, decide
 from dask_vitals.policy.covering import overlap
@@ -120,10 +120,21 @@ class Board:
         """Silence suggested it, but the probe speaks again and knows nothing of it."""
         for key, entry in list(self._entries.items()):
             if entry.incident.ongoing and not entry.incident.confirmed and now - entry.seen > _CONFIRMATION_SECONDS:
-                del self._entries[key]
-                if entry.notice is not None:
-                    self._withdrawals[key] += 1
-                    self.outbox.discard(entry.incident, withdrawn=True)
+                self._withdraw(key, now, is_wrong=self.death is None)
+
+    @property
+    def death(self) -> Incident | None:
+        entry = self._entries.get(DEATH_KEY)
+        return entry.incident if entry else None
+
+    def withdraw_death(self, now: float) -> None:
+        self._withdraw(DEATH_KEY, now, is_wrong=True)
+
+    def _withdraw(self, key: str, now: float, is_wrong: bool) -> None:
+        entry = self._entries.pop(key)
+        if entry.notice is not None:
+            self._withdrawals[key] += 1
+            self.outbox.withdraw(entry.incident, now, is_wrong)
 
     def _key(self, incident: Incident) -> str:
         """Older probes do not number their stalls, and one seen from outside differs a little in its start."""

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import os
-from dataclasses import replace
 from pathlib import Path
 
 from dask_vitals.model import JobReport, Run
 from dask_vitals.observe.outbox import EXPIRY_SECONDS, Offer
 from dask_vitals.policy.digest import Digest, Period
 from dask_vitals.policy.repeats import Message
-from dask_vitals.text import printable
 
 _MOST_OFFERS = 500
 
@@ -28,9 +26,7 @@ class Digests:
         for finding in report.findings if run.digest > 0 else ():
             if finding.saves > 0:
                 period = Period.of(run, report.job.started + report.job.duration)
-                self._open.setdefault(period, Digest(period)).add(
-                    replace(report, cluster=printable(run.cluster)), finding
-                )
+                self._open.setdefault(period, Digest(period)).add(report, finding)
 
     def update(self, now: float) -> None:
         for period in [period for period in self._open if period.due <= now]:
@@ -52,6 +48,6 @@ class Digests:
         return period.due
 
     def _remove_old_notes(self, folder: Path, before: float) -> None:
-        for note in folder.glob("digest-*"):
+        for note in folder.glob("digest-" + "[0-9a-f]" * 12):  # The folder may hold the user's files too.
             if note.stat().st_mtime < before:
                 note.unlink()

@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 
 from dask_vitals.diagnosis.history import History
-from dask_vitals.model import MOMENT_SECONDS, Incident, VitalsError
+from dask_vitals.model import MOMENT_SECONDS, Incident, Run, VitalsError
 from dask_vitals.observe.board import Board
 from dask_vitals.observe.clock import SteadyClock
 from dask_vitals.observe.digests import Digests
@@ -76,12 +76,21 @@ class Member:
         witness = self.observed.sighting.witness
         return None if not self.observed.over else witness.noticed if witness else self.observed.recording.last_heard
 
+    @property
+    def has_closed(self) -> bool:
+        """For good. A copy only reads as closed while nobody keeps it up to date."""
+        return self.observed.recording.closed and not self.observed.run.mirrored
+
 
 class Fleet:
     """With ``state_folder``, notes on deaths go there rather than beside the recordings."""
 
     def __init__(
-        self, folders: Callable[[], Iterable[Path]], state_folder: Path | None = None, read_only: bool = False
+        self,
+        folders: Callable[[], Iterable[Path]],
+        state_folder: Path | None = None,
+        read_only: bool = False,
+        is_wanted: Callable[[Run], bool] = lambda run: True,
     ) -> None:
         self.members: dict[Path, Member] = {}
         self.unreadable: dict[Path, float] = {}
@@ -89,6 +98,8 @@ class Fleet:
         self._folders = folders
         self._state_folder = state_folder
         self._read_only = read_only
+        self._is_wanted = is_wanted
+        self._unwanted: set[Path] = set()
         self._complained: set[Path] = set()
         self._done: dict[Path, tuple[float, Life]] = {}  # With the file's time.
         self._clock = SteadyClock()
@@ -143,8 +154,11 @@ class Fleet:
         if member.in_sight:
             member.gone_since = None
         elif member.gone_since is None:
-            member.gone_since = (member.ended or time.time()) + member.lead if first_look else now
-            member.modified = 0.0 if observed.recording.closed else _modified(observed.reader.path)
+            since = member.ended or observed.sighting.cut_off_at or time.time()
+            member.gone_since = since + member.lead if first_look else now
+            member.modified = 0.0 if member.has_closed else _modified(observed.reader.path)
+        if observed.has_spoken_since(board.death):
+            board.withdraw_death(now)
         noticed, ended = witness.noticed if witness else None, member.gone_since if observed.over else None
         lead = member.lead if first_look else None
         return board.update(changed, now, noticed, observed.suspensions, lead, ended, observed.judged)
@@ -157,7 +171,8 @@ class Fleet:
 
     def _retire_if_done(self, path: Path, member: Member) -> None:
         gone_for = 0.0 if member.gone_since is None else self._clock.now() - member.gone_since
-        if gone_for > EXPIRY_SECONDS:
+        # While someone still tries to reach it, the message about its silence may have to be corrected.
+        if gone_for > EXPIRY_SECONDS and (member.observed.over or not member.observed.reader.is_locked()):
             self._done[path] = member.modified, member.life()
             self._drop(path)
 
@@ -185,7 +200,7 @@ class Fleet:
         self.unreadable = {path: when for path, when in self.unreadable.items() if path in present}
         for path, member in list(self.members.items()):
             if member.observed.over and member.modified not in (0.0, _modified(path)) and path in present:
-                self._drop(path)
+                self._reopen(path, member)
             elif not member.observed.reader.was_replaced():
                 member.missing_since = None
             elif path in present and not member.observed.over:
@@ -198,7 +213,8 @@ class Fleet:
         return len(present)
 
     def _take_in(self, present: set[Path]) -> None:
-        unknown = present - self.members.keys() - self._done.keys() - self._backlog.keys()
+        self._unwanted &= present
+        unknown = present - self._unwanted - self.members.keys() - self._done.keys() - self._backlog.keys()
         fresh = {path: when for path in sorted(unknown) if (when := _modified(path)) != self.unreadable.get(path)}
         for path in [path for path in fresh if folder.is_held(path)]:
             del fresh[path]
@@ -219,13 +235,20 @@ class Fleet:
         return observed
 
     def _admit(self, path: Path) -> None:
-        if observed := self._open(path):
+        if (observed := self._open(path)) is None:
+            return
+        if not self._is_wanted(observed.run):
+            self._unwanted.add(path)
+            observed.reader.close()
+        else:
             self.members[path] = Member(observed, printable(observed.run.cluster), Board(observed.run.repeat_window))
 
     def _reopen(self, path: Path, member: Member) -> None:
         if observed := self._open(path):
             member.observed.reader.close()
-            member.observed = observed
+            # It is read from its start again, so this is a first look.
+            member.observed, member.lead, member.gone_since = observed, None, None
+            member.jobs.reopen()
 
     def _drop(self, path: Path) -> None:
         if member := self.members.pop(path, None):

@@ -38,6 +38,9 @@ class JobLog:
                 if digests is not None:
                     digests.add(observed.run, account)
 
+    def reopen(self) -> None:
+        self._status, self._closed = None, False
+
     def _count(self, account: JobReport) -> None:
         job = account.job
         self._counted[job.id] = None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from dask_vitals.model import OUTAGE_MINUTES, Incident
 from dask_vitals.policy import Candidate, Clock, Decision, Plan, decide
-from dask_vitals.policy.repeats import Message, Summary
+from dask_vitals.policy.repeats import Message, Summary, correction
 from dask_vitals.recording import layout
 
 EXPIRY_SECONDS = OUTAGE_MINUTES * 60.0
@@ -44,11 +44,18 @@ class Outbox:
         if len(self._told) > layout.EPISODES.cell_count:  # A restarted exporter would not find more either.
             del self._told[next(iter(self._told))]
 
-    def discard(self, incident: Incident, withdrawn: bool = False) -> None:
-        """It is no longer worth a message. One that is on offer stays, unless it was wrong."""
+    def discard(self, incident: Incident) -> None:
+        """It is no longer worth a message. One that is on offer stays."""
         self._changed |= self._told.pop(incident.id, None) is not None
-        if withdrawn:
-            self.offers = {key: offer for key, offer in self.offers.items() if offer.message.incident.id != incident.id}
+
+    def withdraw(self, incident: Incident, now: float, is_wrong: bool) -> None:
+        """If it ``is_wrong``, those who may have read it are told. Otherwise a later message has the rest."""
+        self.discard(incident)
+        sent = [offer.message for offer in self.offers.values() if offer.message.incident.id == incident.id]
+        if is_wrong and sent:
+            for message in sent:
+                del self.offers[message.id]
+            self._offer(correction(sent[-1].incident), now, now + EXPIRY_SECONDS)
 
     def history(self, without: Collection[str] = ()) -> list[Candidate]:
         """What was to be sent earlier, which the policy needs in order to know a repeat."""

@@ -11,7 +11,17 @@ from pathlib import Path
 from dask_vitals.diagnosis import diagnose
 from dask_vitals.diagnosis.silence import SILENT_SECONDS
 from dask_vitals.host import cgroup, process
-from dask_vitals.model import DeathRecord, Incident, Job, Liveness, MemorySpike, Outcome, Recording, Status
+from dask_vitals.model import (
+    CUT_OFF_SECONDS,
+    DeathRecord,
+    Incident,
+    Job,
+    Liveness,
+    MemorySpike,
+    Outcome,
+    Recording,
+    Status,
+)
 from dask_vitals.recording import folder
 from dask_vitals.recording.reader import Reader
 
@@ -45,7 +55,7 @@ class ObservedRun:
         self._patience = patience
         self._witness_folder = witness_folder
         self._final = copies_are_final and self.reader.is_a_copy()
-        self.is_snapshot = self.reader.is_a_copy() and folder.running_path(path).exists()
+        self.is_snapshot = self.reader.is_a_copy() and folder.was_copied_while_running(path)
         self._lock_was_seen = False
         self._same_kernel = process.is_this_boot(self.run.boot_id)
         self._process = process.OtherProcess(self.run)
@@ -66,6 +76,9 @@ class ObservedRun:
     @property
     def is_surely_alive(self) -> bool:
         return not self.over and self._silence_alive is not None
+
+    def has_spoken_since(self, death: Incident | None) -> bool:
+        return death is not None and self.sighting.witness is None and self.recording.last_heard > death.started
 
     def poll(self, timeline: bool = False) -> list[Incident]:
         """The incidents that are new or have changed since the last call."""
@@ -98,13 +111,9 @@ class ObservedRun:
 
     def _diagnose(self) -> list[Incident]:
         recording, sighting = self.recording, self.sighting
-        state = (
-            recording.episodes,
-            sighting.alive,
-            sighting.silence >= SILENT_SECONDS and sighting.silence,
-            sighting.unheard,
-        )
-        if state == self._diagnosed:
+        # What is inferred from silence is withdrawn unless it is found again at each look.
+        is_silent = sighting.silence >= SILENT_SECONDS or sighting.unheard > 0
+        if (state := (recording.episodes, sighting.alive, is_silent)) == self._diagnosed and not is_silent:
             return []
         self._diagnosed, self.judged = state, frozenset(str(episode.id) for episode in recording.episodes)
         # A death may be due to memory that earlier rises left behind.
@@ -135,9 +144,7 @@ class ObservedRun:
         moment, silent = self.recording.moment, self._silence >= SILENT_SECONDS
         if self.run.mirrored:
             self.rss = moment.rss if moment else 0
-            # A newer copy may have taken the place of this one.
-            is_kept = self.reader.is_locked() is not False or self.reader.was_replaced()
-            return Liveness(alive=is_kept, unheard=self._silence * (self._silence > self._patience))
+            return self._look_at_a_copy()
         self._watch_oom_counter(hurry=self._silence > 0)
         if not silent and self._silence_alive is not None:
             self.rss = moment.rss if moment else 0
@@ -174,6 +181,24 @@ class ObservedRun:
             stats.cpu_seconds,
             loop_waits_for_gil=stats.loop_waits_for_gil,
         )
+
+    def _look_at_a_copy(self) -> Liveness:
+        """A lost connection is no death. Only whoever keeps the copy can find that there was one."""
+        try:
+            cut_off_at = folder.cut_off_path(self.reader.path).stat().st_mtime
+        except OSError:
+            cut_off_at = None
+        # A newer copy may have taken the place of this one.
+        is_kept = self.reader.is_locked() is not False or self.reader.was_replaced()
+        # That its keeper leaves does not end a freeze which has been reported.
+        was_frozen = self.sighting.unheard and self.sighting.cut_off_at is None and self._silence > 0
+        if self._known_witness() or not (is_kept or cut_off_at or was_frozen):
+            return Liveness(alive=False)
+        if cut_off_at is None:
+            return Liveness(alive=True, unheard=self._silence if self._silence > self._patience else 0.0)
+        if (lasted := time.time() - cut_off_at) <= min(self._patience, CUT_OFF_SECONDS) and not self.sighting.unheard:
+            return Liveness(alive=True)
+        return Liveness(alive=True, unheard=max(lasted, self._silence), cut_off_at=cut_off_at)
 
     def _is_surely_gone(self) -> bool:
         """Where locks stay on their own machine, a free lock says nothing, and a silence may be a freeze."""

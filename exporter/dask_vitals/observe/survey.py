@@ -11,13 +11,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from dask_vitals.diagnosis import dismissals
 from dask_vitals.diagnosis.history import accounts
-from dask_vitals.model import Incident, JobReport, Problem, Recording, Run, VitalsError
+from dask_vitals.masking import without_login
+from dask_vitals.model import Dismissal, Incident, JobReport, Problem, Recording, Run, VitalsError
 from dask_vitals.observe import parallel
 from dask_vitals.observe.run import ObservedRun
 from dask_vitals.policy import Clock, in_hindsight
 from dask_vitals.recording import archive, folder
-from dask_vitals.text import clock, without_login
+from dask_vitals.text import clock
 
 _PATIENCE_SECONDS = 2.0
 
@@ -45,12 +47,14 @@ class SurveyResult:
     runs: list[tuple[Recording, list[Incident]]] = field(default_factory=list)
     alive: list[Run] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
+    dismissed: list[Dismissal] = field(default_factory=list)
     passed_over: int = 0  # Runs that were not chosen.
 
     def add(self, other: SurveyResult) -> None:
         self.runs += other.runs
         self.alive += other.alive
         self.problems += other.problems
+        self.dismissed += other.dismissed
         self.passed_over += other.passed_over
 
     @property
@@ -111,10 +115,8 @@ def _listing(path: Path) -> list[Path]:
         if not path.is_dir():
             return [path]
         unpacked = folder.recordings(path)
-        return [
-            *unpacked,
-            *sorted(file for file in path.glob(f"*{archive.PACKED}") if file.with_suffix("") not in unpacked),
-        ]
+        packed = [file for file in path.glob(f"*{archive.PACKED}") if file.with_suffix("") not in unpacked]
+        return list(map(Path, archive.latest(map(str, [*unpacked, *packed]))))
     except OSError as error:
         raise VitalsError(f"Cannot list {path}: {error.strerror}. Run as the scheduler's user.") from None
 
@@ -141,6 +143,7 @@ def _read(file: Path, timeline: bool, jobs: bool, choice: Choice, findings: Surv
             findings.passed_over += 1
             return
         incidents = observed.poll()
+        dismissed = dismissals(observed.recording, incidents)
         now = observed.recording.last_heard + observed.sighting.silence
         incidents = in_hindsight(incidents, observed.run.repeat_window, Clock(now, observed.over))
         incidents = [found for found in incidents if choice.overlaps(found.started, found.ended)]
@@ -155,6 +158,7 @@ def _read(file: Path, timeline: bool, jobs: bool, choice: Choice, findings: Surv
             chosen = (job for job in observed.all_jobs() if choice.overlaps(job.started, job.started + job.duration))
             recording = replace(recording, jobs=tuple(chosen))
         findings.runs.append((recording, incidents))
+        findings.dismissed += (d for d in dismissed if choice.overlaps(d.started, d.started + d.duration_seconds))
         findings.problems += observed.reader.problems(observed.recording)
         if observed.is_snapshot and not observed.over:
             copied = f"{file} was copied at {clock(recording.last_heard, '%Y-%m-%d %H:%M:%S UTC')}, while it ran."

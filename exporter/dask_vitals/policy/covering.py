@@ -81,6 +81,9 @@ def covers(leader: Incident, other: Incident) -> bool:
         return led_up_to_it and recent and other.client in (None, leader.client)
     if leader.kind == Kind.WORKER_LOSS:
         return _loss_holds_up_the_work(leader, other)
+    if other.kind == Kind.TASK_FAILURE:
+        by_their_exceptions = leader.kind in (Kind.MEMORY_SPIKE, Kind.MEMORY_LEAK) and leader.cause == Cause.TASK_ERRORS
+        return by_their_exceptions and leader.client == other.client and overlap(leader, other, HANDOVER_SECONDS)
     if is_a_long_freeze(other):
         return False
     if other.kind == Kind.SLOW_CLIENT:

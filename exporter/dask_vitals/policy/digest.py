@@ -5,12 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from heapq import nlargest
 
-from dask_vitals.model import Finding, Incident, Job, JobReport, Run, Severity, identity
+from dask_vitals.model import OF_ONE_RUN, Finding, Incident, Job, JobReport, Run, Severity, identity
 from dask_vitals.text import clock, code, count, given_name, printable, span, task_name, who
 
 KIND = "digest"
 _SHOWN, _MOST_KEPT = 3, 500
-_OF_ONE_RUN = ("slurm_job", "gateway_cluster")
 _FILING_SECONDS = 60.0  # For a job that ended just in time to reach the recording.
 
 
@@ -19,13 +18,16 @@ class Period:
     """Periods count from midnight UTC of 1 January 1970, so they need no state."""
 
     owner: tuple[tuple[str, str], ...]
+    cluster: str  # Routes can go by it, so a digest never mixes clusters that have lasting names.
     seconds: float
     number: int
 
     @classmethod
     def of(cls, run: Run, when: float) -> Period:
-        owner = sorted((name, printable(value, 80)) for name, value in run.owner.items() if name not in _OF_ONE_RUN)
-        return cls(tuple(owner), run.digest, int(when // run.digest))
+        owner = sorted((name, printable(value, 80)) for name, value in run.owner.items() if name not in OF_ONE_RUN)
+        person = run.owner.get("user") or run.owner.get("namespace")
+        cluster = printable(f"{person}-*" if run.is_unnamed and person else run.cluster)
+        return cls(tuple(owner), cluster, run.digest, int(when // run.digest))
 
     @property
     def end(self) -> float:
@@ -37,7 +39,7 @@ class Period:
 
     @property
     def id(self) -> str:
-        return identity(KIND, self.owner, self.seconds, self.number)
+        return identity(KIND, self.owner, self.cluster, self.seconds, self.number)
 
 
 def _name(job: Job) -> str:
@@ -85,7 +87,7 @@ class Digest:
         return Incident(
             kind=KIND,
             cause="findings",
-            cluster=best[0].report.cluster,
+            cluster=period.cluster,
             started=period.end - period.seconds,
             duration_seconds=period.seconds,
             headline=f"{count(len(best), 'change')} would have saved about "

@@ -94,6 +94,19 @@ def _recovery(incident: Incident) -> Message:
     return Message(identity(incident.id, "recovered"), news)
 
 
+def correction(sent: Incident) -> Message:
+    """It keeps the labels and the severity, so that it takes the same route as the message that it corrects."""
+    if sent.kind in DEATHS:
+        headline = "correction: the scheduler is alive"
+    elif sent.kind == Kind.SILENCE:
+        headline = "correction: the scheduler was not lost"
+    else:
+        headline = "correction: the scheduler was not frozen"
+    evidence = f"An earlier message reported it from {clock(sent.started)} on, and it has been heard from since."
+    news = replace(sent, headline=headline, evidence=evidence, advice="Disregard that message.", ongoing=False)
+    return Message(identity(sent.id, "corrected"), news)
+
+
 def fold(incidents: Iterable[Incident], window: float) -> tuple[list[Message], list[Summary]]:
     messages, summaries = list[Message](), list[Summary]()
     series: dict[tuple[object, ...], _Series] = {}

@@ -18,7 +18,7 @@ import psutil
 
 from dask_vitals import settings as configuration
 from dask_vitals.host import cgroup, owner, process
-from dask_vitals.model import Activity, LiveState, Problem, Run, VitalsError
+from dask_vitals.model import OF_ONE_RUN, Activity, LiveState, Problem, Run, VitalsError
 from dask_vitals.probe.core import internals
 from dask_vitals.probe.core.bus import Bus, WorkGrew
 from dask_vitals.probe.core.episodes import Episodes
@@ -28,7 +28,7 @@ from dask_vitals.probe.core.pace import Pace
 from dask_vitals.probe.core.watcher import Watcher
 from dask_vitals.probe.core.writer_thread import WriterThread
 from dask_vitals.probe.signals import Signals
-from dask_vitals.probe.spawn import HousekeepingThread, dashboard_host
+from dask_vitals.probe.spawn import HousekeepingThread, exporter_settings
 from dask_vitals.probe.symptoms.stalls import Stalls
 from dask_vitals.recording import layout
 from dask_vitals.settings import Settings
@@ -38,7 +38,7 @@ _FAREWELL_SECONDS = 2.0
 _probes: dict[str, Probe] = {}
 
 
-def _describe_run(scheduler: Any, settings: Settings) -> Run:
+def _describe_run(scheduler: Any, settings: Settings, exporter: str) -> Run:
     host, own_cgroup = socket.gethostname(), cgroup.find()
     port = scheduler.address.rpartition(":")[2]
     place = f"{host.partition('.')[0][:30]}-{port if port.isdigit() else os.getpid()}"
@@ -51,7 +51,10 @@ def _describe_run(scheduler: Any, settings: Settings) -> Run:
     return Run(
         id=f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:6]}",
         cluster=settings.cluster or owner.default_name(labels, place),
+        is_unnamed=not settings.cluster and (port != "8786" or not labels.keys().isdisjoint(OF_ONE_RUN)),
         labels=labels,
+        exposure=settings.exposure,
+        exporter=exporter,
         address=scheduler.address,
         started=time.time(),
         memory_limit=settings.memory_limit or min(filter(None, limits)),
@@ -82,16 +85,15 @@ class Probe:
     def __init__(self, scheduler: Any, settings: Settings) -> None:
         self.settings = settings
         self.ignored_settings: list[Problem] = []
-        self.run = run = _describe_run(scheduler, settings)
+        self.exporter_settings = served = exporter_settings(scheduler, settings)
+        self.run = run = _describe_run(scheduler, settings, served.exporter_id)
         self.hooks, self.pace, self._bus = Hooks(), Pace(), Bus()
         self._scheduler = scheduler
         self.episodes = Episodes(self._bus)
         self._stopping = threading.Event()
         self._warned_of = 0.0
         self.writer_thread = WriterThread(settings.directory, run, self.episodes, self.hooks.add("scribe", "reliably"))
-        self._housekeeping = HousekeepingThread(
-            settings, dashboard_host(scheduler), self.writer_thread, self.hooks, self._stopping
-        )
+        self._housekeeping = HousekeepingThread(served, run, self.writer_thread, self.hooks, self._stopping)
         self._thread = threading.Thread(target=self._watch, name="dask-vitals", daemon=True)
         self._process = process.OwnProcess()
         try:

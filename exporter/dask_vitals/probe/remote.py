@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
 from time import monotonic
 from typing import Any
 
@@ -13,15 +15,17 @@ from dask_vitals.model import Status, VitalsError
 from dask_vitals.probe import lifecycle
 from dask_vitals.probe.core.threads import off_the_loop
 from dask_vitals.probe.remedies.guard import Guard
-from dask_vitals.probe.spawn import dashboard_host, sent_archive
+from dask_vitals.probe.spawn import sent_archive
 from dask_vitals.probe.symptoms.stuck import StuckDetector
 from dask_vitals.probe.tables import census
 from dask_vitals.probe.taps.worker_probes import WorkerProbes
-from dask_vitals.recording import codec, folder
+from dask_vitals.recording import codec, exporters
+from dask_vitals.recording.reader import Reader
 
 _CENSUS_SECONDS_PER_TASK = 4e-6
 _CENSUS_SECONDS_PER_BYTE = 1.5e-9
 _DISK_SECONDS = 5.0
+_DISK_HANGS = {"disk_hangs": True}
 _HANDOUT_SECONDS = 0.5  # So that the first tasks after watch() are measured too.
 
 
@@ -32,7 +36,7 @@ async def _soon(condition: Callable[[], object], seconds: float = _DISK_SECONDS)
         await asyncio.sleep(0.005)
 
 
-def _description(scheduler: Any, probe: lifecycle.Probe, served: bool | None) -> dict[str, Any]:
+def _description(probe: lifecycle.Probe) -> dict[str, Any]:
     writer = probe.writer_thread.writer
     pending, known = probe.signals.get(StuckDetector).pending, probe.episodes.callers
     callers = {client: known[client] for holdup in pending.values() if (client := holdup.client or "") in known}
@@ -47,15 +51,32 @@ def _description(scheduler: Any, probe: lifecycle.Probe, served: bool | None) ->
         "pending": codec.encode(Status(0.0, pending=pending, callers=callers)),
         "stuck_threshold": probe.run.stuck_threshold,
         "allowance": next((s.allowance() for s in probe.signals.all if isinstance(s, Guard) and s.hook.active), None),
-        "disk_hangs": served is None,
+        "disk_hangs": False,
         "hooks_off": {hook.name: hook.provides for hook in probe.hooks.all if not hook.active},
         "ignored_settings": [str(problem) for problem in probe.ignored_settings],
         "setting_fixes": {problem.wrong: problem.fix for problem in probe.ignored_settings},
-        "served": bool(served),
+        "served": False,
         "pushes": probe.settings.push_url is not None,
-        "exporter_host": probe.settings.host or dashboard_host(scheduler),
+        "exporter_host": probe.exporter_settings.host,
         "exporter_port": probe.settings.port,
         "exporter_tls": probe.settings.tls_cert is not None,
+    }
+
+
+def _about_its_exporter(probe: lifecycle.Probe) -> dict[str, Any]:
+    """It reads the disk. Whoever can call this can run any code here, so the token gives them nothing more."""
+    settings = probe.exporter_settings
+    serving = exporters.serving(settings.directory, probe.run)
+    if serving is None:
+        return {"served": False}
+    is_generated = serving.id and settings.token_file == settings.directory / exporters.TOKEN
+    return {
+        "served": True,
+        "delivery_problem": serving.problem,
+        "exporter_host": serving.exposure.host,
+        "exporter_port": serving.port,
+        "exporter_tls": serving.exposure.tls,
+        "exporter_token": exporters.token(settings.directory) if is_generated else "",
     }
 
 
@@ -63,13 +84,26 @@ async def describe(dask_scheduler: Any) -> dict[str, Any] | None:
     probe = lifecycle.probe_of(dask_scheduler)
     if probe is None:
         return None
-    directory, lock = probe.settings.directory, folder.lock_for(probe.settings.outlets)
-    looking = off_the_loop(lambda: (folder.is_served(directory, lock), folder.read_problem(directory, lock)))
     try:
-        served, problem = await asyncio.wait_for(looking, _DISK_SECONDS)
-    except asyncio.TimeoutError:
-        return _description(dask_scheduler, probe, None)
-    return _description(dask_scheduler, probe, served) | {"delivery_problem": problem if served else ""}
+        exporter = await asyncio.wait_for(off_the_loop(lambda: _about_its_exporter(probe)), _DISK_SECONDS)
+    except (asyncio.TimeoutError, OSError):
+        return _description(probe) | _DISK_HANGS
+    return _description(probe) | exporter
+
+
+async def has_closed(dask_scheduler: Any, recording: str) -> bool | None:
+    """Whether an earlier run in this scheduler's folder shut down. None if that cannot be seen from here."""
+    if (probe := lifecycle.probe_of(dask_scheduler)) is None:
+        return None
+
+    def look() -> bool | None:
+        with closing(Reader(probe.settings.directory / Path(recording).name)) as reader:
+            return None if reader.run.mirrored or reader.is_locked() else reader.read().closed
+
+    try:
+        return await asyncio.wait_for(off_the_loop(look), _DISK_SECONDS)
+    except (asyncio.TimeoutError, VitalsError):
+        return None
 
 
 async def attach(dask_scheduler: Any, cluster: str | None = None) -> dict[str, Any] | str | None:
@@ -82,7 +116,7 @@ async def attach(dask_scheduler: Any, cluster: str | None = None) -> dict[str, A
     await _soon(lambda: probe.writer_thread.writer or probe.writer_thread.failure)
     await _soon(probe.signals.get(WorkerProbes).is_handed_out, _HANDOUT_SECONDS)
     if probe.writer_thread.writer is None:
-        return probe.writer_thread.failure or _description(dask_scheduler, probe, None)
+        return probe.writer_thread.failure or _description(probe) | _DISK_HANGS
     return await describe(dask_scheduler)
 
 

@@ -7,17 +7,22 @@ import gzip
 import io
 import os
 import posixpath
+import re
 import shutil
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
+from dask_vitals.host import files
+from dask_vitals.masking import without_login
 from dask_vitals.model import KiB, VitalsError
 from dask_vitals.recording import folder, layout
-from dask_vitals.text import printable, without_login
+from dask_vitals.text import printable
 
 PACKED = f"{layout.SUFFIX}.gz"
 _RUNNING = b"The scheduler was running when this recording was copied.\n"
+_COPY = re.compile(r"(.*?)(\.\d{13})?(\.running)?\.vitals(\.gz)?")  # The run, the time of the copy, and two marks.
 _BLOCK_BYTES = 64 * KiB
 _EMPTY_BLOCK = bytes(_BLOCK_BYTES)
 
@@ -71,12 +76,16 @@ def store(recording: Path, url: str, over: bool) -> None:
 
 def _store_in_folder(recording: Path, root: Path, over: bool) -> None:
     """Not packed, so that the folder can be read like any other."""
-    root.mkdir(parents=True, exist_ok=True)
+    root.mkdir(mode=0o700, parents=True, exist_ok=True)
     marker = folder.running_path(root / recording.name)
     if not over:
-        marker.write_bytes(_RUNNING)
+        files.write_private(marker, _RUNNING)
     for path in filter(Path.exists, (folder.witness_path(recording), recording)):
-        with path.open("rb") as source, (part := root / f"{path.name}.part").open("wb") as target:
+        (part := root / f"{path.name}.part").unlink(missing_ok=True)
+        with (
+            path.open("rb") as source,
+            open(files.open_file(part, os.O_WRONLY | os.O_CREAT | os.O_EXCL), "wb") as target,
+        ):
             _copy(source, target)
         part.replace(root / path.name)
     if over:
@@ -84,20 +93,32 @@ def _store_in_folder(recording: Path, root: Path, over: bool) -> None:
 
 
 def _upload(recording: Path, storage: Any, root: str, over: bool) -> None:
-    """It only writes, so it needs no other right. The marker stays, and the run's end or its witness outranks it."""
-
-    def put(name: str, content: bytes) -> None:
-        storage.pipe_file(posixpath.join(root, name), content)
-
+    """It needs only the right to create. GCS then allows one write of each name, so copies are named by time."""
     if root.startswith("/"):  # Any other path begins with a bucket, which this would try to create.
         storage.makedirs(root, exist_ok=True)
-    if not over:
-        put(folder.running_path(recording).name, _RUNNING)
     with recording.open("rb") as source, gzip.open(packed := io.BytesIO(), "wb", compresslevel=6) as target:
         shutil.copyfileobj(source, target)
-    put(recording.stem + PACKED, packed.getvalue())
-    if (witness := folder.witness_path(recording)).exists():
-        put(witness.name, witness.read_bytes())
+
+    def put(name: str) -> None:
+        if (witness := folder.witness_path(recording)).exists():
+            storage.pipe_file(posixpath.join(root, name + witness.suffix), witness.read_bytes())
+        storage.pipe_file(posixpath.join(root, name + PACKED), packed.getvalue())
+
+    timed = f"{recording.stem}.{time.time_ns() // 10**6}"
+    if not over:
+        put(timed + folder.RUNNING)
+        return
+    try:
+        put(recording.stem)
+    except Exception:  # An earlier try may have taken that name.
+        put(timed)
+
+
+def latest(paths: Iterable[str]) -> list[str]:
+    """One copy of each run: that of its end, or else the last."""
+    copies = [found for found in map(_COPY.fullmatch, paths) if found]
+    copies.sort(key=lambda copy: (not copy[3], copy[2] or "", bool(copy[4])))
+    return sorted({copy[1]: copy[0] for copy in copies}.values())
 
 
 def listing(url: str) -> list[str]:
@@ -105,9 +126,7 @@ def listing(url: str) -> list[str]:
     with _storage(url, "read") as (storage, root):
         if root.endswith((layout.SUFFIX, PACKED)):
             return [storage.info(root)["name"]]
-        paths = sorted(path for path in storage.ls(root, detail=False) if path.endswith((layout.SUFFIX, PACKED)))
-    # Where an older release has stored the same run, the packed copy is the later one.
-    return list({path.removesuffix(".gz"): path for path in paths}.values())
+        return latest(storage.ls(root, detail=False))
 
 
 def fetch(url: str, path: str, into: Path) -> Path:

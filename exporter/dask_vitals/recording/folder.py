@@ -9,11 +9,10 @@ import time
 from pathlib import Path
 
 from dask_vitals.host import files, owner
-from dask_vitals.model import DeathRecord, VitalsError, identity
+from dask_vitals.model import DeathRecord, VitalsError
 from dask_vitals.recording import codec, layout
 
-EXPORTER_LOCK = "exporter.lock"
-EXPORTER_LOG = "exporter.log"
+RUNNING = ".running"
 _WITNESS_SUFFIX = ".witness"
 _TOO_FRESH_TO_EXPIRE = 600
 _FIX = "Set vitals.directory (DASK_VITALS__DIRECTORY) to a folder of your own."
@@ -57,43 +56,23 @@ def is_held(recording: Path) -> bool:
     return False
 
 
-def lock_for(outlets: tuple[object, ...]) -> str:
-    """An exporter that sends nothing, or sends elsewhere, is of no use to a scheduler with outlets."""
-    return f"exporter-{identity(*outlets)}.lock" if outlets else EXPORTER_LOCK
-
-
-def problem_path(directory: Path, lock: str) -> Path:
-    """Where that exporter says why it cannot deliver, for the scheduler's log."""
-    return (directory / lock).with_suffix(".problem")
-
-
-def read_problem(directory: Path, lock: str) -> str:
-    try:
-        return problem_path(directory, lock).read_text(encoding="utf-8", errors="replace")
-    except OSError:
-        return ""
-
-
 def running_path(recording: Path) -> Path:
     """Marks a copy that was made while its scheduler ran."""
-    return recording.with_suffix(".running")
+    return recording.with_suffix(RUNNING)
+
+
+def was_copied_while_running(recording: Path) -> bool:
+    return recording.stem.endswith(RUNNING) or running_path(recording).exists()
+
+
+def cut_off_path(recording: Path) -> Path:
+    """Marks a copy whose scheduler is out of reach. Its time is when contact was lost."""
+    return recording.with_suffix(".cut-off")
 
 
 def waiting_path(recording: Path) -> Path:
     """A scheduler that is about to exit makes this file, and the exporter deletes it once that is told."""
     return recording.with_suffix(".waiting")
-
-
-def is_served(directory: Path, lock: str = EXPORTER_LOCK) -> bool:
-    """Whether an exporter holds the folder's lock."""
-    try:
-        fd = files.open_file(directory / lock, os.O_RDWR)
-    except OSError:
-        return False
-    try:
-        return bool(files.is_locked(fd, shared=False))
-    finally:
-        os.close(fd)
 
 
 def witness_path(recording: Path, directory: Path | None = None) -> Path:
@@ -124,4 +103,5 @@ def expire(directory: Path, keep_runs: int, keep_age: float) -> None:
         if age > keep_age or (rank >= keep_runs and age > _TOO_FRESH_TO_EXPIRE):
             with contextlib.suppress(OSError):
                 path.unlink()
-                witness_path(path).unlink()
+                witness_path(path).unlink(missing_ok=True)
+                cut_off_path(path).unlink(missing_ok=True)

@@ -73,21 +73,41 @@ class Mirror:
             if (track := _TRACKS.get(name)) and self._writer.put(track, sequence, body):
                 self.cursor[name] = sequence + 1
         if is_current and (unseen := self._writer.path) != self.path and not is_an_original(self.path):
+            note_contact(self.path)
             self._writer.move(self.path)
             unseen.parent.rmdir()
 
     def write(self, track: layout.Track, record: object) -> None:
         self._writer.write(track, record)
 
-    def close(self, died: bool = False) -> None:
-        try:
-            if died and self._writer.path == self.path:
-                with closing(Reader(self.path)) as reader:
-                    last = reader.read()
-                witness = DeathRecord(time(), rss=last.moment.rss if last.moment else 0, last_heard=last.last_heard)
-                folder.write_witness(folder.witness_path(self.path), witness)
-        finally:
-            self._writer.close()
+    def close(self) -> None:
+        self._writer.close()
         if (unseen := self._writer.path) != self.path:
             unseen.unlink()
             unseen.parent.rmdir()
+
+
+def _is_a_copy(path: Path) -> bool:
+    return path.exists() and not is_an_original(path)
+
+
+def note_cut_off(copy: Path) -> None:
+    if _is_a_copy(copy) and not (marker := folder.cut_off_path(copy)).exists():
+        marker.touch(0o600)
+        os.utime(marker, (time(), time()))  # By our clock, and not a file server's.
+        copy.touch()  # So that an exporter that has put it aside looks again.
+
+
+def note_contact(copy: Path) -> None:
+    """Its scheduler answers again, or is known to have shut down."""
+    folder.cut_off_path(copy).unlink(missing_ok=True)
+
+
+def note_death(copy: Path) -> None:
+    if _is_a_copy(copy):
+        with closing(Reader(copy)) as reader:
+            last = reader.read()
+        witness = DeathRecord(time(), rss=last.moment.rss if last.moment else 0, last_heard=last.last_heard)
+        folder.write_witness(folder.witness_path(copy), witness)
+        note_contact(copy)
+        copy.touch()

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from dask_vitals.model import WAIT_WORDS, Incident, JobReport
+from dask_vitals.model import WAIT_WORDS, Dismissal, Incident, JobReport
 
 FIELDS = (
     *("kind", "cause", "cluster", "started", "duration_seconds", "client", "payload_bytes", "tasks"),
@@ -15,12 +15,14 @@ FIELDS = (
 )
 
 
-def as_json(incidents: Iterable[Incident], indent: int | None = 2) -> str:
+def as_json(incidents: Iterable[Incident], dismissed: Sequence[Dismissal] = (), indent: int | None = 2) -> str:
     rows = [
         {name: getattr(incident, name) for name in FIELDS} | {"objects": list(map(vars, incident.objects))}
         for incident in incidents
     ]
-    return json.dumps({"incidents": rows}, indent=indent)
+    return json.dumps(
+        {"incidents": rows} | ({"dismissed": list(map(vars, dismissed))} if dismissed else {}), indent=indent
+    )
 
 
 def job_row(account: JobReport) -> dict[str, Any]:

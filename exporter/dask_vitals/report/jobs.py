@@ -64,7 +64,7 @@ def worker_time(job: Job) -> list[Slice]:
 
 
 def name(job: Job) -> str:
-    return printable(job.site or (job.operations[0].name if job.operations else f"job {job.id}"), 100)
+    return printable(job.site or (task_name(job.operations[0].name) if job.operations else f"job {job.id}"), 100)
 
 
 def title(job: Job) -> str:

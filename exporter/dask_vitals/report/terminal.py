@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
-from dask_vitals.model import Incident
+from dask_vitals.model import Dismissal, Incident
 from dask_vitals.policy import Delivery
-from dask_vitals.text import clock, printable
+from dask_vitals.text import clock, count, printable
 
 MOST_LAID_OUT = 100  # Rich takes a millisecond for each, so those that scroll out of sight stay plain.
 COLOURS = {"info": "cyan", "warning": "yellow", "critical": "red"}
@@ -52,3 +53,12 @@ def show(incidents: Sequence[Incident], console: Console) -> None:
         console.file.write("".join(f"{heading}{text}\n" for heading, text, _ in _lines(incident)) + "\n")
     for incident in incidents[-MOST_LAID_OUT:]:
         console.print(render(incident))
+
+
+def show_dismissed(dismissed: Sequence[Dismissal], console: Console) -> None:
+    by_reason: defaultdict[tuple[str, str], list[float]] = defaultdict(list)
+    for dismissal in dismissed:
+        by_reason[dismissal.kind, dismissal.reason].append(dismissal.started)
+    for (kind, reason), times in by_reason.items():
+        when = f"{count(len(times), 'time')}, last at {clock(max(times), '%Y-%m-%d %H:%M:%S UTC')}"
+        console.print(Text(f"Recorded, but no {kind} incident ({when}): {reason}", style="dim"))

@@ -13,7 +13,9 @@ from urllib.parse import urlsplit
 import yaml
 
 from dask_vitals.model import VitalsError
-from dask_vitals.stack.environment import Environment, read_text
+from dask_vitals.stack import own_routes
+from dask_vitals.stack.access import USER
+from dask_vitals.stack.environment import Environment
 
 _TEAM = re.compile(r"([a-zA-Z]\w*) *= *((?:(?!://)[^\\])*?[^\\ =:])[ =:]+<?(https?://\S+)", re.ASCII)
 _LOCAL = re.compile(r"localhost|127\..*|::1|exporter|")
@@ -26,7 +28,9 @@ def has_pages(program: str) -> bool:
     return folder is None or Path(folder[1], "index.html").exists()
 
 
-def configure(environment: Environment, source: Path, routes: Path, folder: Path, host_name: str = "") -> None:
+def configure(
+    environment: Environment, source: Path, routes: Path, folder: Path, site: Path, host_name: str = ""
+) -> None:
     """``source`` holds our alertmanager.yml, and ``routes`` the user's lists. A container's host is ``host_name``."""
     config = yaml.safe_load((source / "alertmanager.yml").read_text(encoding="utf-8"))
     ours, our_routes = config["receivers"].pop(), config["route"]["routes"]
@@ -35,15 +39,19 @@ def configure(environment: Environment, source: Path, routes: Path, folder: Path
         old.unlink()
 
     def receiver(name: str, file: str, webhook: str) -> dict[str, Any]:
-        (folder / file).write_text(webhook or environment.url("VITALS_INBOX_URL"), encoding="utf-8")
-        proxy = _proxy_for(webhook, environment, host_name)
-        slack = {"api_url_file": str(folder.absolute() / file), "http_config": {"proxy_url": proxy} if proxy else {}}
+        inbox, http = environment.url("VITALS_INBOX_URL"), dict[str, Any]()
+        (folder / file).write_text(webhook or inbox, encoding="utf-8")
+        if f"{webhook or inbox}/".startswith(f"{inbox}/"):
+            http["basic_auth"] = {"username": USER, "password_file": str(site / "password")}
+        elif proxy := _proxy_for(webhook, environment, host_name):
+            http["proxy_url"] = proxy
+        slack = {"api_url_file": str(folder.absolute() / file), "http_config": http}
         return {"name": name, "slack_configs": [copy.deepcopy(each) | slack for each in ours["slack_configs"]]}
 
-    first = _own_list(routes, "routes")
+    first = own_routes.read(routes, "routes")
     # Without this, an alert that one of the user's routes matches and passes on would reach no default.
     last = [{"receiver": "slack"}] if first else []
-    config["receivers"] += _own_list(routes, "receivers")
+    config["receivers"] += own_routes.read(routes, "receivers")
     for number, (matcher, webhook) in enumerate(_teams(environment.get("SLACK_ROUTES")), 1):
         first.append({"matchers": [matcher], "receiver": f"slack-{number}", "routes": copy.deepcopy(our_routes[1:])})
         config["receivers"].append(receiver(f"slack-{number}", f"route-{number}.url", webhook))
@@ -51,7 +59,7 @@ def configure(environment: Environment, source: Path, routes: Path, folder: Path
     # The file's name shows in Alertmanager's status, which is how `dask-vitals doctor` knows.
     webhook = environment.url("SLACK_WEBHOOK_URL")
     config["receivers"].append(receiver("slack", "webhook.url" if webhook else "inbox.url", webhook))
-    (folder / "alertmanager.yml").write_text(yaml.safe_dump(config, sort_keys=False), encoding="utf-8")
+    (folder / "alertmanager.yml").write_text(own_routes.dump(config), encoding="utf-8")
     (folder / "links.tmpl").write_text(_links(environment), encoding="utf-8")
     (folder / "external.url").write_text(environment.url("ALERTMANAGER_URL"), encoding="utf-8")
     shutil.copyfile(source / "slack.tmpl", folder / "slack.tmpl")
@@ -66,21 +74,9 @@ def _teams(setting: str) -> list[tuple[str, str]]:
             raise VitalsError(
                 f"Entry {number} of SLACK_ROUTES is not understood. Write LABEL=VALUE URL, with commas between entries."
             )
+        own_routes.check_label(match[1], f"Entry {number} of SLACK_ROUTES")
         teams.append((f'{match[1]}="{match[2]}"', match[3].rstrip(">/")))
     return teams
-
-
-def _own_list(folder: Path, name: str) -> list[Any]:
-    path = next((path for suffix in ("yml", "yaml") if (path := folder / f"{name}.{suffix}").is_file()), None)
-    try:
-        found = yaml.safe_load(read_text(path)) if path else None
-    except yaml.YAMLError as error:  # Its own text quotes the line, which may hold a secret.
-        line = f" at line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
-        raise VitalsError(f"{path} is not valid YAML{line}. Indent it with spaces, and close its quotes.") from None
-    found = found[name] if isinstance(found, dict) and list(found) == [name] else found
-    if found is not None and not isinstance(found, list):
-        raise VitalsError(f'{path} is not a list. Start each entry with "- ", as in Alertmanager\'s {name}.')
-    return found or []
 
 
 def _proxy_for(webhook: str, environment: Environment, host_name: str) -> str:
@@ -98,7 +94,7 @@ def _proxy_for(webhook: str, environment: Environment, host_name: str) -> str:
 
 def _links(environment: Environment) -> str:
     parts, nothing = {"docs_url": environment.url("VITALS_DOCS_URL")}, '{{ "" }}'
-    if environment.get("ALERTMANAGER_PAGES", "true") != "true":
+    if not environment.switch("ALERTMANAGER_PAGES", True):
         parts["silence_item"] = nothing
     if grafana := environment.url("GRAFANA_URL"):
         parts["grafana_url"] = grafana

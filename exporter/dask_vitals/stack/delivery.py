@@ -12,11 +12,14 @@ from typing import Any
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from dask_vitals.model import VitalsError
-from dask_vitals.stack.processes import direct
+from dask_vitals.model import Problem, VitalsError
+from dask_vitals.stack.running import WRONG_PASSWORD, RunningStack
 from dask_vitals.text import printable
 
 _PATIENCE_SECONDS = 30
+_START = (
+    "Start the stack with `docker compose up` or `dask-vitals up`, or set ALERTMANAGER_PORT if it uses another port."
+)
 _TITLE = "this is a test, and alerts reach you"
 
 
@@ -24,34 +27,40 @@ def _json_request(url: str, body: Any) -> urllib.request.Request:
     return urllib.request.Request(url, json.dumps(body).encode(), {"Content-Type": "application/json"})
 
 
-def _ask(alertmanager: str, path: str, body: Any = None) -> str:
+def _ask(stack: RunningStack, path: str, body: Any = None) -> str:
     try:
-        url = alertmanager + path
-        with direct.open(url if body is None else _json_request(url, body), timeout=10) as answer:
-            return str(answer.read().decode())
+        return stack.ask("ALERTMANAGER_PORT", path, body)
     except (OSError, ValueError) as error:
+        where = f"Alertmanager at {stack.url('ALERTMANAGER_PORT')}"
+        if getattr(error, "code", None) == 401:
+            raise VitalsError(Problem(f"{where} asks for another password.", WRONG_PASSWORD)) from None
         raise VitalsError(
-            f"Alertmanager does not answer at {alertmanager} ({error}). Start the stack with "
-            "`docker compose up` or `dask-vitals up`, or set ALERTMANAGER_PORT."
+            Problem(f"Alertmanager does not answer at {stack.url('ALERTMANAGER_PORT')}.", _START)
         ) from None
 
 
-def has_webhook(alertmanager: str) -> bool:
+def _status(stack: RunningStack) -> str:
+    if "vitals.title" not in (status := _ask(stack, "/api/v2/status")):
+        raise VitalsError(Problem(f"The Alertmanager at {stack.url('ALERTMANAGER_PORT')} is not this stack's.", _START))
+    return status
+
+
+def has_webhook(stack: RunningStack) -> bool:
     """``alertmanager.configure`` names the URL's file after where it leads."""
-    return "inbox.url" not in _ask(alertmanager, "/api/v2/status")
+    return "inbox.url" not in _status(stack)
 
 
-def has_proxy(alertmanager: str) -> bool:
-    return "proxy_url:" in _ask(alertmanager, "/api/v2/status")
+def has_proxy(stack: RunningStack) -> bool:
+    return "proxy_url:" in _status(stack)
 
 
-def _attempts(alertmanager: str) -> tuple[float, float]:
+def _attempts(stack: RunningStack) -> tuple[float, float]:
     """Requests to Slack so far, and how many of them failed."""
     totals = {
         "alertmanager_notification_requests_total": 0.0,
         "alertmanager_notification_requests_failed_total": 0.0,
     }
-    for family in text_string_to_metric_families(_ask(alertmanager, "/metrics")):
+    for family in text_string_to_metric_families(_ask(stack, "/metrics")):
         for sample in family.samples:
             if sample.name in totals and sample.labels.get("integration") == "slack":
                 totals[sample.name] += sample.value
@@ -72,9 +81,10 @@ def _reason(webhook: str) -> str:
         return f"It cannot be reached ({type(getattr(error, 'reason', error)).__name__})."
 
 
-def send_test(alertmanager: str, webhook: str) -> None:
+def send_test(stack: RunningStack, webhook: str) -> None:
     """Return once Slack or the inbox has accepted the message; otherwise raise VitalsError."""
-    made, failed = _attempts(alertmanager)
+    _status(stack)  # Another Alertmanager would send it to someone else's channel.
+    made, failed = _attempts(stack)
     alert = {
         "labels": {
             "alertname": "DaskVitalsTest",
@@ -87,13 +97,13 @@ def send_test(alertmanager: str, webhook: str) -> None:
         },
         "endsAt": (datetime.now(timezone.utc) + timedelta(seconds=_PATIENCE_SECONDS)).isoformat(),
     }
-    _ask(alertmanager, "/api/v2/alerts", [alert])
+    _ask(stack, "/api/v2/alerts", [alert])
     deadline = time.monotonic() + _PATIENCE_SECONDS
-    while _attempts(alertmanager)[0] == made:
+    while _attempts(stack)[0] == made:
         if time.monotonic() > deadline:
             raise VitalsError("Alertmanager took the alert but sent nothing. Look for a silence that matches it.")
         time.sleep(0.3)
-    if _attempts(alertmanager)[1] > failed:
+    if _attempts(stack)[1] > failed:
         raise VitalsError(
             f"The webhook rejected the message. {_reason(webhook)} Check SLACK_WEBHOOK_URL, then restart the stack."
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ from pathlib import Path
 from dotenv import dotenv_values
 
 from dask_vitals.model import VitalsError
+from dask_vitals.settings import parse_switch
 from dask_vitals.text import printable
 
 DEFAULT_PORTS = {
@@ -58,6 +60,23 @@ class Environment:
         if url and (not url.startswith(("http://", "https://")) or any(char.isspace() for char in url)):
             raise VitalsError(f"{name} is not a URL. Set it to one that starts with https:// or http://.")
         return url
+
+    def switch(self, name: str, default: bool) -> bool:
+        try:
+            return parse_switch(self.get(name, str(default)).strip("\"'"))
+        except ValueError:
+            raise VitalsError(f"{name} is {printable(self.get(name))!r}. Set it to true or false.") from None
+
+    def retention(self) -> tuple[str, str]:
+        """Prometheus's two limits. A slip in either would delete the history, so each must be in its own words."""
+        time, size = self.get("PROMETHEUS_RETENTION_TIME", "15d"), self.get("PROMETHEUS_RETENTION_SIZE", "2GB")
+        if not re.fullmatch(r"[1-9]\d*[hdwy](\d+[hdwms])*", time):
+            raise VitalsError(
+                f"PROMETHEUS_RETENTION_TIME is {printable(time)!r}. Write hours, days, weeks or years, such as 90d."
+            )
+        if not re.fullmatch(r"0B?|[1-9]\d{2,}Mi?B|(?!0\.0|0[GTP])\d+(\.\d+)?[GTP]i?B", size):
+            raise VitalsError(f"PROMETHEUS_RETENTION_SIZE is {printable(size)!r}. Write 100MB or more, such as 20GB.")
+        return time, size
 
     def proxies(self) -> dict[str, str]:
         """The usual proxy variables that are set, in either case."""

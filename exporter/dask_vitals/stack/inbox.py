@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from dask_vitals.metrics.web import WebServer, reply
+from dask_vitals.metrics.web import reply
 from dask_vitals.text import clock
 
 _LARGEST_BODY = 100_000
@@ -45,13 +45,11 @@ def _to_html(markup: str) -> str:
 
 
 class Inbox:
-    def __init__(self, host: str, port: int, on_message: Callable[[ReceivedMessage], object] = lambda _: None) -> None:
+    def __init__(self, on_message: Callable[[ReceivedMessage], object]) -> None:
         self.messages: deque[ReceivedMessage] = deque(maxlen=200)
         self._on_message = on_message
-        self._server = WebServer(host, port, self._route)
-        self.port = self._server.server_port
 
-    def _route(self, environ: dict[str, Any], start: Any) -> Iterable[bytes]:
+    def route(self, environ: dict[str, Any], start: Any) -> Iterable[bytes]:
         if environ["REQUEST_METHOD"] == "POST":
             return self._receive(environ, start)
         newest_first = list(self.messages)[::-1]
@@ -78,6 +76,3 @@ class Inbox:
         self.messages.append(message)
         self._on_message(message)
         return reply(start, "200 OK", "ok")  # Alertmanager takes any other answer for a failure.
-
-    def close(self) -> None:
-        self._server.stop()

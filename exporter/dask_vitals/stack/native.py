@@ -2,38 +2,41 @@
 
 from __future__ import annotations
 
+import logging
 import os
-import secrets
 import shutil
+import signal
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
+from urllib.request import Request
 
 from dotenv import dotenv_values
 
 from dask_vitals.assets import asset
 from dask_vitals.host import files
 from dask_vitals.host.network import free_port, listen_problem
-from dask_vitals.metrics.exporter import Exporter
+from dask_vitals.host.owner import user_id
 from dask_vitals.model import VitalsError
-from dask_vitals.observe.digests import Digests
-from dask_vitals.observe.fleet import Fleet
 from dask_vitals.settings import Settings
-from dask_vitals.stack import alertmanager, pushes
+from dask_vitals.stack import alertmanager, relay, running
+from dask_vitals.stack.access import authorization
 from dask_vitals.stack.environment import DEFAULT_PORTS, Environment
-from dask_vitals.stack.inbox import Inbox, ReceivedMessage
+from dask_vitals.stack.inbox import ReceivedMessage
+from dask_vitals.stack.places import Places
 from dask_vitals.stack.processes import Processes, answers
-from dask_vitals.stack.schedulers import Schedulers
-from dask_vitals.stack.site import Site
+from dask_vitals.stack.services import Services
 from dask_vitals.stack.targets import Target
+
+logger = logging.getLogger(__name__)
 
 HOW_TO_INSTALL = (
     "On Debian or Ubuntu: sudo apt install prometheus prometheus-alertmanager. On macOS or without root: unpack "
     "both from https://prometheus.io/download/ and add their folders to PATH."
 )
-_OWN_PORTS = ("VITALS_DOCS_PORT", "VITALS_INBOX_PORT")
+_CONFIG = "dask-vitals-config"  # --data-dir may be a folder in which the user has a config of their own.
+_PORT_STEP = 1000  # A default that is taken moves by this, so that links in messages stay the same after a restart.
 
 
 def find_programs() -> tuple[str | None, str | None]:
@@ -47,7 +50,17 @@ def _grafana_command() -> list[str] | None:
     prefix = Path(program).resolve().parent.parent
     homes = (prefix, prefix / "share/grafana", Path("/usr/share/grafana"))
     home = next((home for home in homes if (home / "conf/defaults.ini").exists()), prefix)
+    # The wrapper in Grafana's own deb names a config file that only its service can read.
+    program = str(own) if (own := home / "bin" / Path(program).name).is_file() else program
     return [program, *(["server"] if Path(program).name == "grafana" else []), "--homepath", str(home)]
+
+
+def _make_private(folder: Path) -> None:
+    """The folder around it may be open to others."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if user_id() not in (None, folder.stat().st_uid):
+        raise VitalsError(f"{folder} belongs to another user. Choose another --data-dir.")
+    folder.chmod(0o700)
 
 
 class NativeStack:
@@ -65,29 +78,35 @@ class NativeStack:
             raise VitalsError(f"Not on PATH: {' and '.join(missing)}. {HOW_TO_INSTALL}")
         self._prometheus, self._alertmanager = prometheus, manager
         self._grafana = _grafana_command() if with_grafana else None
-        self._settings, self._data, self._stop = settings, data.absolute(), stop
+        self.has_grafana_program = self._grafana is not None
+        self._settings, self._data, self._config = settings, data.absolute(), data.absolute() / _CONFIG
         self._bind = environment.get("VITALS_BIND", "127.0.0.1")
-        self.environment = self._with_usable_ports(environment)
+        self.environment = environment
         self.webhook_is_set = bool(environment.url("SLACK_WEBHOOK_URL"))
         self.processes = Processes(self._data, stop)
         self._cleanup = ExitStack()
-        self._schedulers: Schedulers | None = None
 
-    def _with_usable_ports(self, environment: Environment) -> Environment:
-        moved, taken = {}, dict[int, str]()
-        for name in DEFAULT_PORTS:
-            if name == "GRAFANA_PORT" and not self._grafana:
-                continue
+    def _choose_ports(self) -> None:
+        environment = self.environment
+        names = [name for name in DEFAULT_PORTS if name != "GRAFANA_PORT" or self._grafana]
+        chosen: dict[int, str] = {}
+        for name in sorted(names, key=lambda name: not environment.get(name)):  # Those that were set come first.
             port = environment.port(name)
+            if not environment.get(name):
+                usable = (
+                    p for p in range(port, 30000, _PORT_STEP) if p not in chosen and not listen_problem(self._bind, p)
+                )
+                port = next(usable, port)
             problem = listen_problem(self._bind, port, name, "VITALS_BIND", " Is the stack running already?")
-            if port in taken:
-                problem = f"{name} and {taken[port]} are both {port}. Give each its own port."
-            taken[port] = name
-            if problem and name in _OWN_PORTS and not environment.get(name):
-                moved[name] = str(free_port())
+            if port in chosen:
+                problem = f"{name} and {chosen[port]} are both {port}. Give each its own port."
+            if problem and name == "GRAFANA_PORT":
+                self._go_on_without_grafana(problem)
             elif problem:
                 raise VitalsError(problem)
-        return Environment({**environment.values, **moved})
+            else:
+                chosen[port] = name
+        self.environment = Environment({**environment.values, **{name: str(port) for port, name in chosen.items()}})
 
     def url(self, port_name: str) -> str:
         return self.environment.local_url(port_name)
@@ -104,44 +123,35 @@ class NativeStack:
     def start(
         self, targets: set[Target], targets_folder: Path, on_message: Callable[[ReceivedMessage], object]
     ) -> None:
-        environment, config = self.environment, self._data / "config"
-        self._claim_data_folder()
-        shutil.rmtree(config, ignore_errors=True)
-        for own_folder in (config, targets_folder, self._data / "routes"):
-            own_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._claim_data_folder(targets_folder)
+        self.processes.end_leftovers()
+        self._choose_ports()
         for name in ("prometheus.yml", "rules.yml"):
-            shutil.copyfile(asset("alerts") / name, config / name)
-        own = Target(self._address("VITALS_DOCS_PORT"))
-        address, token = self._address("ALERTMANAGER_PORT"), environment.get("VITALS_TOKEN")
-        relay = own if pushes.are_accepted(environment) else None
-        self._site = Site(config / "site", address, token, {own, *targets}, targets_folder, relay=relay)
-
-        fleet = Fleet(lambda: [self._settings.directory])
-        fleet.digests = Digests(self._data)
-        plain = replace(self._settings, token_file=None, tls_cert=None, tls_key=None)
-        self._exporter = Exporter(fleet, self._bind, environment.port("VITALS_DOCS_PORT"), plain)
-        self._cleanup.callback(self._exporter.close)
-        if relay:
-            host, port = (
-                environment.get("VITALS_PUSH_BIND", "127.0.0.1"),
-                environment.port("VITALS_PUSH_PORT", pushes.PORT),
-            )
-            pushes.accept(environment, self._exporter, host, port, self._cleanup, self._address("PROMETHEUS_PORT"))
-        self._cleanup.callback(Inbox(self._bind, environment.port("VITALS_INBOX_PORT"), on_message).close)
+            shutil.copyfile(asset("alerts") / name, self._config / name)
+        # Alertmanager's own port is for the stack alone. People reach it through ALERTMANAGER_PORT, which we guard.
+        servers = self._address("VITALS_DOCS_PORT"), self._address("PROMETHEUS_PORT"), f"127.0.0.1:{free_port()}"
+        directory = self._settings.directory
+        self._places = Places(
+            lambda: [directory], directory, self._data, self._config / "site", targets_folder, *servers
+        )
+        self.services = Services(self.environment, self._places, targets, on_message=on_message)
+        self._cleanup.callback(self.services.close)
         self._cleanup.callback(self.processes.close)
-        self.start_alertmanager()
-        self.start_prometheus()
+        self._start_alertmanager()
+        self._start_prometheus()
         if self._grafana:
             self._start_grafana(self._grafana)
 
-    def watch(self, entries: list[str], tls: dict[str, str | None]) -> None:
-        directory = self._settings.directory
-        self._schedulers = Schedulers(entries, tls, directory, lambda: [directory])
-        self._cleanup.callback(self._schedulers.close)
+    def make_findable(self) -> None:
+        note = running.noted(self.environment, self.services.access.password, self._data / "stack.lock")
+        self._cleanup.enter_context(note)
 
-    def _claim_data_folder(self) -> None:
+    def _claim_data_folder(self, targets_folder: Path) -> None:
         try:
-            self._data.mkdir(mode=0o700, parents=True, exist_ok=True)
+            for folder in (self._data, targets_folder, self._data / "routes"):
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            for name in (_CONFIG, "prometheus", "alertmanager", *(["grafana"] if self._grafana else [])):
+                _make_private(self._data / name)
             lock = files.open_file(self._data / "stack.lock", os.O_RDWR | os.O_CREAT)
         except OSError as error:
             raise VitalsError(f"Cannot write to {self._data}: {error.strerror}. Choose another --data-dir.") from None
@@ -149,13 +159,15 @@ class NativeStack:
         if files.is_locked(lock) is not None and not files.try_lock(lock):
             raise VitalsError(f"Another stack is using {self._data}. Stop it, or choose another --data-dir.")
 
-    def _wait_for(self, name: str, url: str) -> None:
-        self.processes.wait_until(lambda: self._exporter.refresh() and answers(url), name)
+    def _wait_for(self, name: str, address: str) -> None:
+        login = {"Authorization": authorization(self.services.access.password)}
+        ready = Request(f"http://{address}/-/ready", headers=login)
+        self.processes.wait_until(lambda: self.services.tick() and answers(ready), name)
 
-    def start_alertmanager(self) -> None:
-        get, folder = self.environment.get, self._data / "config" / "alertmanager"
+    def _configure_alertmanager(self) -> Environment:
+        get = self.environment.get
         defaults = {
-            "ALERTMANAGER_PAGES": str(alertmanager.has_pages(self._alertmanager)).lower(),
+            "ALERTMANAGER_PAGES": str(alertmanager.has_pages(self._alertmanager)),
             "ALERTMANAGER_URL": self.url("ALERTMANAGER_PORT"),
             "GRAFANA_URL": self.links().get("Grafana", ""),
             "VITALS_DOCS_URL": self.url("VITALS_DOCS_PORT"),
@@ -163,34 +175,43 @@ class NativeStack:
         }
         settings = Environment({**self.environment.values, **{name: get(name, url) for name, url in defaults.items()}})
         routes = Path(get("VITALS_ROUTES_FOLDER", str(self._data / "routes")))
-        alertmanager.configure(settings, asset("alerts"), routes, folder)
+        alertmanager.configure(settings, asset("alerts"), routes, self._config / "alertmanager", self._places.site)
+        return settings
+
+    def _start_alertmanager(self) -> None:
+        settings = self._configure_alertmanager()
         command = [
             self._alertmanager,
-            f"--config.file={folder / 'alertmanager.yml'}",
+            f"--config.file={self._config / 'alertmanager' / 'alertmanager.yml'}",
             f"--storage.path={self._data / 'alertmanager'}",
+            "--data.maintenance-interval=1s",  # It saves silences and what it has sent only then, and at a clean exit.
+            f"--web.config.file={self._places.site / 'web.yml'}",
             f"--web.external-url={settings.url('ALERTMANAGER_URL')}",
-            f"--web.listen-address={self._bind}:{self.environment.port('ALERTMANAGER_PORT')}",
+            f"--web.listen-address={self._places.alertmanager}",
             "--web.route-prefix=/",
             "--cluster.listen-address=",
         ]
         self.processes.start("alertmanager", command, dict(os.environ))
-        self._wait_for("Alertmanager", f"{self.url('ALERTMANAGER_PORT')}/-/ready")
+        self._wait_for("Alertmanager", self._places.alertmanager)
 
-    def start_prometheus(self) -> None:
-        get, config = self.environment.get, self._data / "config"
+    def _start_prometheus(self) -> None:
+        time, size = self.environment.retention()
         command = [
             self._prometheus,
-            f"--config.file={config / 'prometheus.yml'}",
+            f"--config.file={self._config / 'prometheus.yml'}",
             f"--storage.tsdb.path={self._data / 'prometheus'}",
-            f"--storage.tsdb.retention.time={get('PROMETHEUS_RETENTION_TIME', '15d')}",
-            f"--storage.tsdb.retention.size={get('PROMETHEUS_RETENTION_SIZE', '2GB')}",
+            f"--storage.tsdb.retention.time={time}",
+            f"--storage.tsdb.retention.size={size}",
             "--rules.alert.resend-delay=30s",
-            *["--web.enable-remote-write-receiver"] * pushes.are_accepted(self.environment),
+            f"--web.config.file={self._places.site / 'web.yml'}",
+            "--web.cors.origin=none",
             f"--web.listen-address={self._bind}:{self.environment.port('PROMETHEUS_PORT')}",
         ]
-        certificates = f"{os.environ.get('SSL_CERT_DIR', '/etc/ssl/certs')}:{config / 'site' / 'certs'}"
+        if relay.is_wanted(self.environment):
+            command.append("--web.enable-remote-write-receiver")
+        certificates = f"{os.environ.get('SSL_CERT_DIR', '/etc/ssl/certs')}:{self._places.site / 'certs'}"
         self.processes.start("prometheus", command, os.environ | {"SSL_CERT_DIR": certificates})
-        self._wait_for("Prometheus", f"{self.url('PROMETHEUS_PORT')}/-/ready")
+        self._wait_for("Prometheus", self._places.prometheus)
 
     def _start_grafana(self, command: list[str]) -> None:
         provisioning, dashboards = asset("dashboards/provisioning"), asset("dashboards/json")
@@ -198,6 +219,7 @@ class NativeStack:
         env = (
             os.environ
             | shared
+            | self.services.access.for_grafana(self.environment)
             | {
                 "GF_PATHS_PROVISIONING": str(provisioning),
                 **{
@@ -207,7 +229,6 @@ class NativeStack:
                 "GF_SERVER_HTTP_ADDR": self._bind,
                 "GF_SERVER_HTTP_PORT": str(self.environment.port("GRAFANA_PORT")),
                 "GF_SERVER_ROOT_URL": self.environment.url("GRAFANA_URL", self.url("GRAFANA_PORT")),
-                "GF_SECURITY_ADMIN_PASSWORD": self.environment.get("GRAFANA_ADMIN_PASSWORD", secrets.token_urlsafe()),
                 "GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH": str(dashboards / "scheduler.json"),
                 "VITALS_DASHBOARDS": str(dashboards),
                 # Grafana would send its queries to the site's proxy.
@@ -215,13 +236,24 @@ class NativeStack:
                 "VITALS_PROMETHEUS_URL": self.url("PROMETHEUS_PORT"),
             }
         )
-        self.processes.start("grafana", command, env)
+        try:
+            self.processes.start("grafana", command, env)
+        except OSError as error:
+            self._go_on_without_grafana(f"Cannot start {command[0]}: {error.strerror}.")
+
+    def _go_on_without_grafana(self, problem: str) -> None:
+        logger.warning("The stack goes on without Grafana. %s", problem)
+        self._grafana = None
+        if (manager := self.processes.running.get("alertmanager")) and hasattr(signal, "SIGHUP"):
+            self._configure_alertmanager()  # Without links to dashboards.
+            manager.send_signal(signal.SIGHUP)
 
     def tick(self) -> float:
-        """Keep the exporter and the targets up to date. Return how long to wait until the next call."""
-        self.processes.check()
-        self._site.refresh(self._schedulers.exporters() if self._schedulers else ())
-        return self._exporter.refresh()
+        """Return how long to wait until the next call."""
+        if failure := self.processes.failure_of("grafana"):
+            self._go_on_without_grafana(failure)
+        self.processes.check("prometheus", "alertmanager")
+        return self.services.tick()
 
     def close(self) -> None:
         self._cleanup.close()

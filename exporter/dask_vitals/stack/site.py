@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import json
 import logging
+import shlex
 import time
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from pathlib import Path
 
 from dask_vitals.stack import targets
+from dask_vitals.stack.access import Access
+from dask_vitals.stack.environment import Environment
+from dask_vitals.stack.places import Places
 from dask_vitals.stack.targets import Target
 
 logger = logging.getLogger(__name__)
@@ -18,39 +22,38 @@ def _write(path: Path, content: bytes) -> None:
     if not path.exists() or path.read_bytes() != content:
         scratch = path.with_name(f".{path.name}.new")
         scratch.write_bytes(content)
-        scratch.chmod(0o644)  # Prometheus runs as another user under Compose.
+        scratch.chmod(0o644)  # Under Compose the readers are other users. The folder is what keeps it private.
         scratch.replace(path)
 
 
-def _discovery(addresses: list[str], optional: list[str] | None = None) -> bytes:
+def _discovery(targets: Iterable[Target], optional: Container[Target] = ()) -> bytes:
     """No alert says that an optional target has never answered."""
-    extra = [{"targets": optional, "labels": {"optional": "true"}}] if optional else []
-    return json.dumps([{"targets": addresses}, *extra]).encode()
+    groups = []
+    for target in sorted(targets):
+        labels = {"optional": "true" if target in optional else "", "__param_token": target.token}
+        groups.append({"targets": [target.address], "labels": {name: text for name, text in labels.items() if text}})
+    return json.dumps(groups).encode()
 
 
 class Site:
-    def __init__(
-        self,
-        folder: Path,
-        alertmanager: str,
-        token: str,
-        fixed: set[Target],
-        targets_folder: Path,
-        optional: Target | None = None,
-        relay: Target | None = None,
-    ) -> None:
-        self._optional = optional
-        self._folder = folder
-        self._fixed = fixed
-        self._targets_folder = targets_folder
+    def __init__(self, places: Places, access: Access, environment: Environment, fixed: set[Target]) -> None:
+        self._folder = folder = places.site
+        self._fixed, self._targets_folder = fixed, places.targets
         self._problems: list[str] = []
         self._due = 0.0
         (folder / "certs").mkdir(parents=True, exist_ok=True)
-        _write(folder / "alertmanager.json", _discovery([alertmanager]))
-        _write(folder / "relay.json", _discovery([relay.address] if relay else []))
-        _write(folder / "token", (token or "none").encode())
-        for certificate in targets_folder.glob("*"):
-            if certificate.suffix in targets.CERTIFICATE_SUFFIXES and b"PRIVATE KEY" not in certificate.read_bytes():
+        _write(folder / "alertmanager.json", _discovery([Target(places.alertmanager)]))
+        _write(folder / "stack.json", _discovery([Target(places.exporter)]))
+        _write(folder / "token", environment.get("VITALS_TOKEN", "none").encode())
+        _write(folder / "password", access.password.encode())
+        _write(folder / "web.yml", access.web_config())
+        grafana = "".join(
+            f"export {name}={shlex.quote(text)}\n" for name, text in access.for_grafana(environment).items()
+        )
+        _write(folder / "grafana.sh", grafana.encode())
+        for certificate in places.targets.glob("*"):
+            is_one = certificate.suffix.lower() in targets.CERTIFICATE_SUFFIXES
+            if is_one and b"PRIVATE KEY" not in certificate.read_bytes():
                 _write(folder / "certs" / certificate.name, certificate.read_bytes())
         self.refresh()
 
@@ -64,7 +67,9 @@ class Site:
             if problem not in self._problems:
                 logger.warning("%s", problem)
         self._problems = problems
-        every = sorted(self._fixed | listed)
-        optional = sorted({target.address for target in (self._optional, *found) if target and target not in every})
-        _write(self._folder / "exporters.json", _discovery([t.address for t in every if not t.tls], optional))
-        _write(self._folder / "exporters-tls.json", _discovery([t.address for t in every if t.tls]))
+        wanted = self._fixed | listed
+        # One exporter may be known both with its token and without.
+        every = {(t.address, t.tls): t for t in sorted({*wanted, *found})}.values()
+        optional = [target for target in every if all(target.address != other.address for other in wanted)]
+        _write(self._folder / "exporters.json", _discovery((t for t in every if not t.tls), optional))
+        _write(self._folder / "exporters-tls.json", _discovery(t for t in every if t.tls))

@@ -5,19 +5,27 @@ from __future__ import annotations
 import ipaddress
 import re
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, urlsplit
 
+from dask_vitals.masking import without_login
 from dask_vitals.metrics.outlets import announce
 from dask_vitals.model import VitalsError
 from dask_vitals.settings import Settings
+from dask_vitals.stack import target_files
 from dask_vitals.stack.environment import read_text
-from dask_vitals.text import printable, without_login
+from dask_vitals.text import printable
 
 CERTIFICATE_SUFFIXES = (".pem", ".crt")
 _HOST = re.compile(r"(?!-)[\w-]{1,63}(\.[\w-]{1,63})*\.?", re.ASCII)
 _QUOTES = "\"'`“”‘’<>\ufeff\u200b"  # noqa: RUF001 (editors and chat programs curl quotes)
+# No dot or colon, and either long hexadecimal, or long with capitals and small letters, or a UUID, or a JWT.
+_LOOKS_SECRET = re.compile(r"[0-9a-f]{20,}|(?=.*[a-z])(?=.*[A-Z])[\w+/=-]{20,}|[0-9a-f]{8}-[0-9a-f-]{27}|eyJ\S{20,}")
+_NAMES_A_SECRET = re.compile(r"token|secret|passw", re.IGNORECASE)
+_WHERE_TOKENS_GO = "Set VITALS_TOKEN, or add ?token=TOKEN to the exporter's URL."
+_NOT_LISTS = re.compile(r"\..*|readme.*|.*(~|\.(md|key|bak|swp|orig|pem|crt))", re.IGNORECASE)
+_ANNOUNCEMENT = re.compile(rf".+-\d+{re.escape(announce.SUFFIX)}")
 _DASK_PORTS = {8786: "the scheduler's own port", 8787: "Dask's dashboard"}
 _DASK_SCHEMES = ("tcp", "tls", "ws", "wss", "ucx")
 
@@ -26,6 +34,7 @@ _DASK_SCHEMES = ("tcp", "tls", "ws", "wss", "ucx")
 class Target:
     address: str
     tls: bool = False
+    token: str = field(default="", repr=False)
 
 
 def _is_address(text: str) -> bool:
@@ -57,7 +66,8 @@ def parse_entry(entry: str) -> Target:
         raise ValueError("ports run from 1 to 65535")
     if port in _DASK_PORTS:
         raise ValueError(f"{port} is {_DASK_PORTS[port]}; leave the port out for the exporter's, {Settings.port}")
-    return Target(f"{f'[{host}]' if ':' in host else host}:{port or Settings.port}", url.scheme == "https")
+    address = f"{f'[{host}]' if ':' in host else host}:{port or Settings.port}"
+    return Target(address, url.scheme == "https", parse_qs(url.query).get("token", [""])[0])
 
 
 def words_of(text: str) -> list[str]:
@@ -71,6 +81,9 @@ def parse(text: str, source: str) -> tuple[set[Target], list[str]]:
     """The good entries, and a message for each bad one."""
     targets, problems = set(), []
     for entry in words_of(text):
+        if _LOOKS_SECRET.fullmatch(entry):
+            problems.append(f"Skipping an entry in {source}: it looks like a token. {_WHERE_TOKENS_GO}")
+            continue
         try:
             targets.add(parse_entry(entry))
         except ValueError as error:
@@ -81,7 +94,7 @@ def parse(text: str, source: str) -> tuple[set[Target], list[str]]:
 def _has_expired(path: Path) -> bool:
     """An exporter that lists itself renews its file, and one that is killed leaves it behind."""
     try:
-        if path.suffix != announce.SUFFIX or time.time() - path.stat().st_mtime < announce.EXPIRY_SECONDS:
+        if not _ANNOUNCEMENT.fullmatch(path.name) or time.time() - path.stat().st_mtime < announce.EXPIRY_SECONDS:
             return False
         path.unlink()
     except OSError:
@@ -89,18 +102,21 @@ def _has_expired(path: Path) -> bool:
     return True
 
 
+def _parse_file(path: Path, source: str) -> tuple[set[Target], list[str]]:
+    if _NAMES_A_SECRET.search(path.name) and not _ANNOUNCEMENT.fullmatch(path.name):
+        return set(), [f"Skipping {source}, which is named like a secret. {_WHERE_TOKENS_GO}"]
+    try:
+        return parse(target_files.entries_in(read_text(path), source), source)
+    except VitalsError as error:
+        return set(), [str(error)]
+
+
 def parse_folder(folder: Path) -> tuple[set[Target], list[str]]:
     targets: set[Target] = set()
     problems: list[str] = []
     for path in sorted(folder.glob("*")):
-        ignored = path.suffix in (".md", ".json", ".key", ".bak", ".swp", *CERTIFICATE_SUFFIXES)
-        if path.is_file() and not (
-            ignored or path.name.startswith(".") or path.name.endswith("~") or _has_expired(path)
-        ):
-            try:
-                found, bad = parse(read_text(path), printable(f"{folder.name}/{path.name}"))
-            except VitalsError as error:
-                found, bad = set(), [str(error)]
+        if path.is_file() and not (_NOT_LISTS.fullmatch(path.name) or _has_expired(path)):
+            found, bad = _parse_file(path, printable(f"{folder.name}/{path.name}"))
             targets |= found
             problems += bad
     return targets, problems

@@ -6,6 +6,7 @@ import ipaddress
 import socket
 from pathlib import Path
 
+from dask_vitals.host import files
 from dask_vitals.metrics.outlets.outlet import Outlet
 from dask_vitals.model import VitalsError
 
@@ -15,11 +16,12 @@ _PERIOD_SECONDS = 60.0
 
 
 class Announcer(Outlet):
-    def __init__(self, targets_folder: Path, host: str, port: int, tls: bool) -> None:
+    def __init__(self, targets_folder: Path, host: str, port: int, tls: bool, token: str) -> None:
         """``host`` is the address that the exporter listens on."""
         super().__init__()
         name = socket.gethostname() if ipaddress.ip_address(host).is_unspecified else host
-        self._entry = f"{'https' if tls else 'http'}://{f'[{name}]' if ':' in name else name}:{port}\n"
+        self._entry = f"{'https' if tls else 'http'}://{f'[{name}]' if ':' in name else name}:{port}"
+        self._entry += f"/?token={token}\n" if token else "\n"
         self._path = targets_folder / f"{socket.gethostname()}-{port}{SUFFIX}"
         self._due = 0.0
         self._leaving = False
@@ -45,7 +47,7 @@ class Announcer(Outlet):
                 self._path.touch()
             else:
                 self._path.parent.mkdir(parents=True, exist_ok=True)
-                self._path.write_text(self._entry)
+                files.write_private(self._path, self._entry.encode())
         except OSError as error:
             fix = "Set vitals.announce to the stack's targets folder."
             raise VitalsError(f"Cannot write {self._path}: {error.strerror}. {fix}") from None

@@ -42,7 +42,10 @@ class Pusher(Outlet):
         self.delivered = 0.0
         self._fleet, self._collector, self._interval = fleet, collector, settings.push_interval
         self._receiver = Receiver(settings)
-        self._sender = {"job": PUSH_JOB, "instance": f"{socket.gethostname()}-{identity(settings.directory)[:6]}"}
+        self._sender = {
+            "job": PUSH_JOB,
+            "instance": f"{socket.gethostname()}-{identity(settings.directory, settings.exporter_id)[:6]}",
+        }
         self._waiting: deque[_Request] = deque()
         self._current: set[Series] = set()
         self._news: object = None

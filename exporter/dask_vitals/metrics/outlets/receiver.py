@@ -12,11 +12,12 @@ from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from dask_vitals.masking import without_login
 from dask_vitals.metrics import remote_write
 from dask_vitals.metrics.exporter import read_token
 from dask_vitals.model import VitalsError
 from dask_vitals.settings import Settings
-from dask_vitals.text import printable, without_login
+from dask_vitals.text import printable
 
 _TIMEOUT_SECONDS = 10.0
 _PATHS = "/api/v1/write for Prometheus and VictoriaMetrics, /api/v1/push for Mimir and /api/v1/receive for Thanos"

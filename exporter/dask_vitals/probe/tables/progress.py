@@ -9,7 +9,7 @@ from dask_vitals.model import Status
 from dask_vitals.probe.core import internals
 from dask_vitals.probe.core.signal import Signal
 from dask_vitals.probe.core.slicing import Walk, batches
-from dask_vitals.text import printable
+from dask_vitals.text import printable, shorten
 
 _NAMED = 5
 _TABLES = ("prefix_tasks", "prefix_done_tasks", "prefix_compute_seconds")
@@ -40,10 +40,10 @@ class Progress(Signal):
             yield
         tables = {name: {"other": total} for name, total in zip(_TABLES, other, strict=True)}
         for _, name, named in largest:
-            label = printable(name, 40)
+            label = printable(shorten(name, 40))
             for table, figure in zip(tables.values(), named, strict=True):
                 table[label] = table.get(label, 0) + figure
-        self._tables, self.largest = tables, printable(max(largest)[1], 80) if largest else self.largest
+        self._tables, self.largest = tables, printable(shorten(max(largest)[1], 80), 80) if largest else self.largest
 
     def report(self, status: Status) -> None:
         status.tables.update(self._tables)
