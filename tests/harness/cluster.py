@@ -151,7 +151,8 @@ class Cluster:
     @property
     def token(self):
         path = self.directory / exporters.TOKEN
-        return path.read_text() if path.exists() else ""
+        is_spawned = self.env.get("DASK_VITALS__SPAWN_EXPORTER") != "false"  # Otherwise its disk may hang on purpose.
+        return path.read_text() if is_spawned and path.exists() else ""
 
     @property
     def metrics_url(self):
