@@ -1,5 +1,5 @@
 # dask_vitals/stack/alertmanager.py writes webhook.url, links.tmpl and the proxy, since Alertmanager reads no environment.
-# It adds the user's routes after the first route, and copies the last receiver for each entry of SLACK_ROUTES.
+# It adds the user's routes before ours, and copies the last receiver for each entry of SLACK_ROUTES.
 # There are no inhibitions: the exporter and the rules leave out what another message covers.
 templates:
   - slack.tmpl
@@ -13,15 +13,11 @@ route:
   group_interval: 3s
   repeat_interval: 12h
   routes:
-    # The message about a larger incident covers these, which come from older rules.
-    - matchers: ['part_of=~".+"']
-      receiver: nobody
     - matchers: ['incident=~".+"']
       group_by: [alertname, dask_cluster, incident, severity]
       repeat_interval: 96h
 
 receivers:
-  - name: nobody
   - name: slack
     slack_configs:
       - api_url_file: webhook.url

@@ -41,17 +41,17 @@ def rate(name: str, window: str, by: str = SERVED) -> str:
 
 
 def each_run(condition: str, *kept: str) -> str:
-    """One result for each live run, with its owner, however many exporters report it. Older exporters name no run."""
+    """One result for each live run, with its owner, however many exporters report it."""
     live = f"(({condition})\n  unless on ({SERVED}) {PREFIX}scheduler_up == 0 unless on ({SERVED}) {UNHEARD})"
     named = f"(0 * {_LIVE_RUN} + on ({SERVED}) group_left ({', '.join(kept)})\n  {live})"
-    return f"max without ({ROUTE}) (\n  {named}\n  or on ({SERVED})\n  {live}\n)"
+    return f"max without ({ROUTE}) (\n  {named}\n)"
 
 
 def each_series(condition: str) -> str:
     """The same for series that carry their owner themselves, of which a run may have several."""
     live = f"(({condition}) unless on ({SERVED}) {UNHEARD})"
     named = f"{live} * on ({SERVED}) group_left (run) {_LIVE_RUN}"
-    return f"max without ({ROUTE}) (\n  {named}\n  or on ({SERVED}) {live}\n)"
+    return f"max without ({ROUTE}) (\n  {named}\n)"
 
 
 def unless_covered(alert: str) -> str:
@@ -68,21 +68,15 @@ def event(alert: Alert, selector: str) -> Rule:
 
     The text comes in labels, which the rule then clears, so that a revised text is still the same alert.
     """
-    labels = ", ".join((CLUSTER_LABEL, "run", "incident", "kind", "cause", "severity", *TEXT_LABELS))
     offered = f"min without ({ROUTE}) (last_over_time({PREFIX}incident_message{{{selector}}}{OUTAGE}))"
-    described = last(f'last_incident_description{{{selector},severity!="info",part_of=""}}', by=labels)
-    # Only newer exporters have these two. Looking back over every cluster's run_up would be most of the rule's cost.
-    of_newer_exporters = f"({PREFIX}run_up or last_over_time({PREFIX}incident_message{OUTAGE}))"
-    from_older_exporters = f"{described}\n  unless on ({CLUSTER_LABEL}) {of_newer_exporters}"
     return {
         "alert": alert.name,
-        "expr": f"bottomk by (incident) (1, {offered})\nor\n"
-        f"topk by ({CLUSTER_LABEL}, incident, cause, severity) (1,\n  {from_older_exporters})",
+        "expr": f"bottomk by (incident) (1, {offered})",
         "labels": dict.fromkeys(TEXT_LABELS, ""),
         "annotations": {
             "summary": f"{CLUSTER}: {{{{ $labels.headline }}}}",
             "description": "{{ $labels.evidence }}",
-            "advice": '{{ or $labels.advice "The runbook has the fix." }}',
+            "advice": "{{ $labels.advice }}",
             "dashboard": f"dask-vitals-{alert.dashboard}",
             "dashboard_range": _LONG_RANGE if alert.slow else _SHORT_RANGE,
         },

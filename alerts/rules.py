@@ -36,15 +36,10 @@ def _rounded(share: str) -> str:
 
 def _lost() -> str:
     """Runs whose last word, at every exporter, was that they were up."""
-    runs, clusters = last("run_up", by=f"{SERVED}, run"), last("scheduler_up", "[15m]")
+    runs = last("run_up", by=f"{SERVED}, run")
     owned = f"max without ({ROUTE_BUT_INSTANCE}) (last_over_time(dask_vitals_run_up{OUTAGE}))"
     heard = f"(dask_vitals_run_up unless {UNHEARD})"
-    named = f"{owned} == 1 unless on (run) {heard} unless on (run) {runs} == 0"
-    from_older_exporters = (
-        f"{clusters} == 1 unless on (dask_cluster) dask_vitals_scheduler_up\n"
-        f"  unless on (dask_cluster) {clusters} == 0 unless on (dask_cluster) {runs}"
-    )
-    lost = f"(({named})\n  or ({from_older_exporters}))"
+    lost = f"({owned} == 1 unless on (run) {heard} unless on (run) {runs} == 0)"
     # Bytes in flight decide between phases that were active at once.
     by_phase = f"{SERVED}, phase"
     phases = f"{last('phase_inflight_bytes', '[3m]', by_phase)} + {last('phase_active', '[3m]', by_phase)}"

@@ -4,12 +4,7 @@ groups:
   interval: 2s
   rules:
   - alert: DaskSchedulerDied
-    expr: |-
-      bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"death|oom_kill"}[35m])))
-      or
-      topk by (dask_cluster, incident, cause, severity) (1,
-        max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"death|oom_kill",severity!="info",part_of=""}[35m]))
-        unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
+    expr: bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"death|oom_kill"}[35m])))
     labels:
       client: ''
       headline: ''
@@ -18,16 +13,11 @@ groups:
     annotations:
       summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
       description: '{{ $labels.evidence }}'
-      advice: '{{ or $labels.advice "The runbook has the fix." }}'
+      advice: '{{ $labels.advice }}'
       dashboard: dask-vitals-scheduler
       dashboard_range: from=now-10m&to=now
   - alert: DaskSchedulerCrashPrevented
-    expr: |-
-      bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"guard"}[35m])))
-      or
-      topk by (dask_cluster, incident, cause, severity) (1,
-        max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"guard",severity!="info",part_of=""}[35m]))
-        unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
+    expr: bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"guard"}[35m])))
     labels:
       client: ''
       headline: ''
@@ -36,16 +26,11 @@ groups:
     annotations:
       summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
       description: '{{ $labels.evidence }}'
-      advice: '{{ or $labels.advice "The runbook has the fix." }}'
+      advice: '{{ $labels.advice }}'
       dashboard: dask-vitals-scheduler
       dashboard_range: from=now-10m&to=now
   - alert: DaskSchedulerInterrupted
-    expr: |-
-      bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"interrupted"}[35m])))
-      or
-      topk by (dask_cluster, incident, cause, severity) (1,
-        max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"interrupted",severity!="info",part_of=""}[35m]))
-        unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
+    expr: bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"interrupted"}[35m])))
     labels:
       client: ''
       headline: ''
@@ -54,16 +39,11 @@ groups:
     annotations:
       summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
       description: '{{ $labels.evidence }}'
-      advice: '{{ or $labels.advice "The runbook has the fix." }}'
+      advice: '{{ $labels.advice }}'
       dashboard: dask-vitals-scheduler
       dashboard_range: from=now-10m&to=now
   - alert: DaskSchedulerMemoryLeak
-    expr: |-
-      bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"memory_leak"}[35m])))
-      or
-      topk by (dask_cluster, incident, cause, severity) (1,
-        max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"memory_leak",severity!="info",part_of=""}[35m]))
-        unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
+    expr: bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"memory_leak"}[35m])))
     labels:
       client: ''
       headline: ''
@@ -72,16 +52,11 @@ groups:
     annotations:
       summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
       description: '{{ $labels.evidence }}'
-      advice: '{{ or $labels.advice "The runbook has the fix." }}'
+      advice: '{{ $labels.advice }}'
       dashboard: dask-vitals-scheduler
       dashboard_range: from=now-2h&to=now
   - alert: DaskSchedulerMemorySpike
-    expr: |-
-      bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"memory_spike",cause!~"graph_shape|graph_data|graph_tasks|result_gather"}[35m])))
-      or
-      topk by (dask_cluster, incident, cause, severity) (1,
-        max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"memory_spike",cause!~"graph_shape|graph_data|graph_tasks|result_gather",severity!="info",part_of=""}[35m]))
-        unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
+    expr: bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"memory_spike",cause!~"graph_shape|graph_data|graph_tasks|result_gather"}[35m])))
     labels:
       client: ''
       headline: ''
@@ -90,16 +65,11 @@ groups:
     annotations:
       summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
       description: '{{ $labels.evidence }}'
-      advice: '{{ or $labels.advice "The runbook has the fix." }}'
+      advice: '{{ $labels.advice }}'
       dashboard: dask-vitals-scheduler
       dashboard_range: from=now-10m&to=now
   - alert: DaskSchedulerGraphSpike
-    expr: |-
-      bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"memory_spike",cause=~"graph_shape|graph_data|graph_tasks"}[35m])))
-      or
-      topk by (dask_cluster, incident, cause, severity) (1,
-        max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"memory_spike",cause=~"graph_shape|graph_data|graph_tasks",severity!="info",part_of=""}[35m]))
-        unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
+    expr: bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"memory_spike",cause=~"graph_shape|graph_data|graph_tasks"}[35m])))
     labels:
       client: ''
       headline: ''
@@ -108,16 +78,11 @@ groups:
     annotations:
       summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
       description: '{{ $labels.evidence }}'
-      advice: '{{ or $labels.advice "The runbook has the fix." }}'
+      advice: '{{ $labels.advice }}'
       dashboard: dask-vitals-scheduler
       dashboard_range: from=now-10m&to=now
   - alert: DaskSchedulerResultSpike
-    expr: |-
-      bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"memory_spike",cause=~"result_gather"}[35m])))
-      or
-      topk by (dask_cluster, incident, cause, severity) (1,
-        max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"memory_spike",cause=~"result_gather",severity!="info",part_of=""}[35m]))
-        unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
+    expr: bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"memory_spike",cause=~"result_gather"}[35m])))
     labels:
       client: ''
       headline: ''
@@ -126,16 +91,11 @@ groups:
     annotations:
       summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
       description: '{{ $labels.evidence }}'
-      advice: '{{ or $labels.advice "The runbook has the fix." }}'
+      advice: '{{ $labels.advice }}'
       dashboard: dask-vitals-scheduler
       dashboard_range: from=now-10m&to=now
   - alert: DaskSchedulerOverloaded
-    expr: |-
-      bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"overload"}[35m])))
-      or
-      topk by (dask_cluster, incident, cause, severity) (1,
-        max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"overload",severity!="info",part_of=""}[35m]))
-        unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
+    expr: bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"overload"}[35m])))
     labels:
       client: ''
       headline: ''
@@ -144,16 +104,11 @@ groups:
     annotations:
       summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
       description: '{{ $labels.evidence }}'
-      advice: '{{ or $labels.advice "The runbook has the fix." }}'
+      advice: '{{ $labels.advice }}'
       dashboard: dask-vitals-stalls
       dashboard_range: from=now-2h&to=now
   - alert: DaskSchedulerSilent
-    expr: |-
-      bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"silence"}[35m])))
-      or
-      topk by (dask_cluster, incident, cause, severity) (1,
-        max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"silence",severity!="info",part_of=""}[35m]))
-        unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
+    expr: bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"silence"}[35m])))
     labels:
       client: ''
       headline: ''
@@ -162,16 +117,11 @@ groups:
     annotations:
       summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
       description: '{{ $labels.evidence }}'
-      advice: '{{ or $labels.advice "The runbook has the fix." }}'
+      advice: '{{ $labels.advice }}'
       dashboard: dask-vitals-scheduler
       dashboard_range: from=now-10m&to=now
   - alert: DaskClientSlow
-    expr: |-
-      bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"slow_client"}[35m])))
-      or
-      topk by (dask_cluster, incident, cause, severity) (1,
-        max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"slow_client",severity!="info",part_of=""}[35m]))
-        unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
+    expr: bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"slow_client"}[35m])))
     labels:
       client: ''
       headline: ''
@@ -180,16 +130,11 @@ groups:
     annotations:
       summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
       description: '{{ $labels.evidence }}'
-      advice: '{{ or $labels.advice "The runbook has the fix." }}'
+      advice: '{{ $labels.advice }}'
       dashboard: dask-vitals-scheduler
       dashboard_range: from=now-10m&to=now
   - alert: DaskSchedulerStalled
-    expr: |-
-      bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"stall"}[35m])))
-      or
-      topk by (dask_cluster, incident, cause, severity) (1,
-        max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"stall",severity!="info",part_of=""}[35m]))
-        unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
+    expr: bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"stall"}[35m])))
     labels:
       client: ''
       headline: ''
@@ -198,16 +143,11 @@ groups:
     annotations:
       summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
       description: '{{ $labels.evidence }}'
-      advice: '{{ or $labels.advice "The runbook has the fix." }}'
+      advice: '{{ $labels.advice }}'
       dashboard: dask-vitals-stalls
       dashboard_range: from=now-10m&to=now
   - alert: DaskQueueStarved
-    expr: |-
-      bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"starvation"}[35m])))
-      or
-      topk by (dask_cluster, incident, cause, severity) (1,
-        max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"starvation",severity!="info",part_of=""}[35m]))
-        unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
+    expr: bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"starvation"}[35m])))
     labels:
       client: ''
       headline: ''
@@ -216,16 +156,11 @@ groups:
     annotations:
       summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
       description: '{{ $labels.evidence }}'
-      advice: '{{ or $labels.advice "The runbook has the fix." }}'
+      advice: '{{ $labels.advice }}'
       dashboard: dask-vitals-workers
       dashboard_range: from=now-10m&to=now
   - alert: DaskWorkStuck
-    expr: |-
-      bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"stuck"}[35m])))
-      or
-      topk by (dask_cluster, incident, cause, severity) (1,
-        max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"stuck",severity!="info",part_of=""}[35m]))
-        unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
+    expr: bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"stuck"}[35m])))
     labels:
       client: ''
       headline: ''
@@ -234,16 +169,11 @@ groups:
     annotations:
       summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
       description: '{{ $labels.evidence }}'
-      advice: '{{ or $labels.advice "The runbook has the fix." }}'
+      advice: '{{ $labels.advice }}'
       dashboard: dask-vitals-workers
       dashboard_range: from=now-2h&to=now
   - alert: DaskTasksAllFailing
-    expr: |-
-      bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"task_failure",cause!~"graph_rejected"}[35m])))
-      or
-      topk by (dask_cluster, incident, cause, severity) (1,
-        max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"task_failure",cause!~"graph_rejected",severity!="info",part_of=""}[35m]))
-        unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
+    expr: bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"task_failure",cause!~"graph_rejected"}[35m])))
     labels:
       client: ''
       headline: ''
@@ -252,16 +182,11 @@ groups:
     annotations:
       summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
       description: '{{ $labels.evidence }}'
-      advice: '{{ or $labels.advice "The runbook has the fix." }}'
+      advice: '{{ $labels.advice }}'
       dashboard: dask-vitals-workers
       dashboard_range: from=now-10m&to=now
   - alert: DaskGraphRejected
-    expr: |-
-      bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"task_failure",cause=~"graph_rejected"}[35m])))
-      or
-      topk by (dask_cluster, incident, cause, severity) (1,
-        max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"task_failure",cause=~"graph_rejected",severity!="info",part_of=""}[35m]))
-        unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
+    expr: bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"task_failure",cause=~"graph_rejected"}[35m])))
     labels:
       client: ''
       headline: ''
@@ -270,16 +195,11 @@ groups:
     annotations:
       summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
       description: '{{ $labels.evidence }}'
-      advice: '{{ or $labels.advice "The runbook has the fix." }}'
+      advice: '{{ $labels.advice }}'
       dashboard: dask-vitals-workers
       dashboard_range: from=now-10m&to=now
   - alert: DaskWorkersLost
-    expr: |-
-      bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"worker_loss",cause!~"result_gather|worker_leak|task_payload|shuffle_buffers|memory_too_many_threads|memory_skewed_task|memory_all_tasks"}[35m])))
-      or
-      topk by (dask_cluster, incident, cause, severity) (1,
-        max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"worker_loss",cause!~"result_gather|worker_leak|task_payload|shuffle_buffers|memory_too_many_threads|memory_skewed_task|memory_all_tasks",severity!="info",part_of=""}[35m]))
-        unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
+    expr: bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"worker_loss",cause!~"result_gather|worker_leak|task_payload|shuffle_buffers|memory_too_many_threads|memory_skewed_task|memory_all_tasks"}[35m])))
     labels:
       client: ''
       headline: ''
@@ -288,16 +208,11 @@ groups:
     annotations:
       summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
       description: '{{ $labels.evidence }}'
-      advice: '{{ or $labels.advice "The runbook has the fix." }}'
+      advice: '{{ $labels.advice }}'
       dashboard: dask-vitals-workers
       dashboard_range: from=now-10m&to=now
   - alert: DaskWorkersOutOfMemory
-    expr: |-
-      bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"worker_loss",cause=~"result_gather|worker_leak|task_payload|shuffle_buffers|memory_too_many_threads|memory_skewed_task|memory_all_tasks"}[35m])))
-      or
-      topk by (dask_cluster, incident, cause, severity) (1,
-        max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind=~"worker_loss",cause=~"result_gather|worker_leak|task_payload|shuffle_buffers|memory_too_many_threads|memory_skewed_task|memory_all_tasks",severity!="info",part_of=""}[35m]))
-        unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
+    expr: bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"worker_loss",cause=~"result_gather|worker_leak|task_payload|shuffle_buffers|memory_too_many_threads|memory_skewed_task|memory_all_tasks"}[35m])))
     labels:
       client: ''
       headline: ''
@@ -306,16 +221,11 @@ groups:
     annotations:
       summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
       description: '{{ $labels.evidence }}'
-      advice: '{{ or $labels.advice "The runbook has the fix." }}'
+      advice: '{{ $labels.advice }}'
       dashboard: dask-vitals-workers
       dashboard_range: from=now-10m&to=now
   - alert: DaskJobsDigest
-    expr: |-
-      bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind="digest"}[35m])))
-      or
-      topk by (dask_cluster, incident, cause, severity) (1,
-        max by (dask_cluster, run, incident, kind, cause, severity, client, headline, evidence, advice) (last_over_time(dask_vitals_last_incident_description{kind="digest",severity!="info",part_of=""}[35m]))
-        unless on (dask_cluster) (dask_vitals_run_up or last_over_time(dask_vitals_incident_message[35m])))
+    expr: bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind="digest"}[35m])))
     labels:
       client: ''
       headline: ''
@@ -324,7 +234,7 @@ groups:
     annotations:
       summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
       description: '{{ $labels.evidence }}'
-      advice: '{{ or $labels.advice "The runbook has the fix." }}'
+      advice: '{{ $labels.advice }}'
       dashboard: dask-vitals-jobs
       dashboard_range: from=now-2h&to=now
 - name: dask-vitals-cluster
@@ -338,11 +248,6 @@ groups:
         unless on (dask_cluster, instance) dask_vitals_scheduler_info{shared_process="true"}
         unless on (dask_cluster, instance) dask_vitals_incident_message{kind=~"memory_spike",severity=~"critical"})
         unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60))
-        or on (dask_cluster, instance)
-        ((max by (dask_cluster, instance) (dask_vitals_memory_resident_bytes) / max by (dask_cluster, instance) (dask_vitals_memory_limit_bytes) >= 0.85
-        unless on (dask_cluster, instance) dask_vitals_scheduler_info{shared_process="true"}
-        unless on (dask_cluster, instance) dask_vitals_incident_message{kind=~"memory_spike",severity=~"critical"})
-        unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60)
       ), 0.01)
     for: 1m
     labels:
@@ -362,12 +267,6 @@ groups:
         unless on (dask_cluster, instance) dask_vitals_incident_message{kind=~"stall|overload"}
         unless on (dask_cluster, instance) dask_vitals_incident_message{kind=~"memory_spike",cause=~"graph_data|graph_tasks|graph_shape"})
         unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60))
-        or on (dask_cluster, instance)
-        ((max by (dask_cluster, instance) (rate(dask_vitals_gc_seconds_total[2m])) > 0.3
-        unless on (dask_cluster, instance) dask_vitals_scheduler_info{shared_process="true"}
-        unless on (dask_cluster, instance) dask_vitals_incident_message{kind=~"stall|overload"}
-        unless on (dask_cluster, instance) dask_vitals_incident_message{kind=~"memory_spike",cause=~"graph_data|graph_tasks|graph_shape"})
-        unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60)
       ), 0.01)
     for: 1m
     labels:
@@ -391,14 +290,6 @@ groups:
         unless on (dask_cluster, instance) dask_vitals_incident_message{kind=~"stall|overload"}
         unless on (dask_cluster, instance) dask_vitals_incident_message{kind=~"memory_spike",cause=~"graph_data|graph_tasks|graph_shape"}))
         unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60))
-        or on (dask_cluster, instance)
-        (((max by (dask_cluster, instance) (rate(dask_vitals_event_loop_cpu_seconds_total[2m])) > 0.9
-        unless on (dask_cluster, instance) dask_vitals_incident_message{kind=~"stall|overload"}
-        unless on (dask_cluster, instance) dask_vitals_incident_message{kind=~"memory_spike",cause=~"graph_data|graph_tasks|graph_shape"}) + on (dask_cluster, instance) group_left (handler) 0 * topk by (dask_cluster, instance) (1, max by (dask_cluster, instance, handler) (rate(dask_vitals_handler_seconds_total[5m])))
-        or on (dask_cluster, instance) (max by (dask_cluster, instance) (rate(dask_vitals_event_loop_cpu_seconds_total[2m])) > 0.9
-        unless on (dask_cluster, instance) dask_vitals_incident_message{kind=~"stall|overload"}
-        unless on (dask_cluster, instance) dask_vitals_incident_message{kind=~"memory_spike",cause=~"graph_data|graph_tasks|graph_shape"}))
-        unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60)
       ), 0.01))
     for: 10m
     labels:
@@ -418,9 +309,6 @@ groups:
         (0 * topk by (dask_cluster, instance) (1, dask_vitals_run_up == 1) + on (dask_cluster, instance) group_left ()
         ((max by (dask_cluster, instance) (dask_vitals_open_fds) / max by (dask_cluster, instance) (dask_vitals_max_fds) > 0.8)
         unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60))
-        or on (dask_cluster, instance)
-        ((max by (dask_cluster, instance) (dask_vitals_open_fds) / max by (dask_cluster, instance) (dask_vitals_max_fds) > 0.8)
-        unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60)
       ), 0.01)
     for: 1m
     labels:
@@ -434,14 +322,10 @@ groups:
   - alert: DaskSchedulerLost
     expr: |-
       topk by (dask_cluster, run) (1,
-        ((max without (job, optional, pod, container, endpoint) (last_over_time(dask_vitals_run_up[35m])) == 1 unless on (run) (dask_vitals_run_up unless time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60) unless on (run) max by (dask_cluster, instance, run) (last_over_time(dask_vitals_run_up[35m])) == 0)
-        or (max by (dask_cluster, instance) (last_over_time(dask_vitals_scheduler_up[15m])) == 1 unless on (dask_cluster) dask_vitals_scheduler_up
-        unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_scheduler_up[15m])) == 0 unless on (dask_cluster) max by (dask_cluster, instance, run) (last_over_time(dask_vitals_run_up[35m]))))
+        (max without (job, optional, pod, container, endpoint) (last_over_time(dask_vitals_run_up[35m])) == 1 unless on (run) (dask_vitals_run_up unless time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60) unless on (run) max by (dask_cluster, instance, run) (last_over_time(dask_vitals_run_up[35m])) == 0)
         * on (dask_cluster, instance) group_left (phase) (max by (dask_cluster, instance) (last_over_time(dask_vitals_memory_resident_bytes[3m])) / 2^20
         + on (dask_cluster, instance) group_left (phase) 0 * topk by (dask_cluster, instance) (1, max by (dask_cluster, instance, phase) (last_over_time(dask_vitals_phase_inflight_bytes[3m])) + max by (dask_cluster, instance, phase) (last_over_time(dask_vitals_phase_active[3m]))))
-        or ((max without (job, optional, pod, container, endpoint) (last_over_time(dask_vitals_run_up[35m])) == 1 unless on (run) (dask_vitals_run_up unless time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60) unless on (run) max by (dask_cluster, instance, run) (last_over_time(dask_vitals_run_up[35m])) == 0)
-        or (max by (dask_cluster, instance) (last_over_time(dask_vitals_scheduler_up[15m])) == 1 unless on (dask_cluster) dask_vitals_scheduler_up
-        unless on (dask_cluster) max by (dask_cluster, instance) (last_over_time(dask_vitals_scheduler_up[15m])) == 0 unless on (dask_cluster) max by (dask_cluster, instance, run) (last_over_time(dask_vitals_run_up[35m]))))
+        or (max without (job, optional, pod, container, endpoint) (last_over_time(dask_vitals_run_up[35m])) == 1 unless on (run) (dask_vitals_run_up unless time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60) unless on (run) max by (dask_cluster, instance, run) (last_over_time(dask_vitals_run_up[35m])) == 0)
       )
     for: 30s
     labels:
@@ -477,10 +361,6 @@ groups:
         ((max by (dask_cluster, instance) (dask_vitals_workers_requested) - max by (dask_cluster, instance) (dask_vitals_workers) > 0
         unless (sum by (dask_cluster, instance) (dask_vitals_tasks{state=~"no-worker|queued"}) > 0 and max by (dask_cluster, instance) (dask_vitals_workers) == 0))
         unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60))
-        or on (dask_cluster, instance)
-        ((max by (dask_cluster, instance) (dask_vitals_workers_requested) - max by (dask_cluster, instance) (dask_vitals_workers) > 0
-        unless (sum by (dask_cluster, instance) (dask_vitals_tasks{state=~"no-worker|queued"}) > 0 and max by (dask_cluster, instance) (dask_vitals_workers) == 0))
-        unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60)
       )
     for: 10m
     labels:
@@ -497,9 +377,6 @@ groups:
         (0 * topk by (dask_cluster, instance) (1, dask_vitals_run_up == 1) + on (dask_cluster, instance) group_left ()
         ((sum by (dask_cluster, instance) (dask_vitals_tasks{state=~"no-worker|queued"}) > 0 and max by (dask_cluster, instance) (dask_vitals_workers) == 0)
         unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60))
-        or on (dask_cluster, instance)
-        ((sum by (dask_cluster, instance) (dask_vitals_tasks{state=~"no-worker|queued"}) > 0 and max by (dask_cluster, instance) (dask_vitals_workers) == 0)
-        unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60)
       )
     for: 5m
     labels:
@@ -517,10 +394,6 @@ groups:
         (((max by (dask_cluster, instance) (dask_vitals_workers_paused) > 0 or (max by (dask_cluster, instance) (rate(dask_vitals_worker_spilled_bytes_total[1m])) > 0) * 0)
         unless on (dask_cluster, instance) dask_vitals_incident_message{kind=~"stuck",cause=~"worker_leak|task_payload|spill_failed|shuffle_buffers"})
         unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60))
-        or on (dask_cluster, instance)
-        (((max by (dask_cluster, instance) (dask_vitals_workers_paused) > 0 or (max by (dask_cluster, instance) (rate(dask_vitals_worker_spilled_bytes_total[1m])) > 0) * 0)
-        unless on (dask_cluster, instance) dask_vitals_incident_message{kind=~"stuck",cause=~"worker_leak|task_payload|spill_failed|shuffle_buffers"})
-        unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60)
       )
     for: 5m
     labels:
@@ -556,7 +429,6 @@ groups:
     expr: |-
       max without (instance, job, optional, pod, container, endpoint) (
         ((dask_vitals_probe_hook_active == 0) unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60) * on (dask_cluster, instance) group_left (run) topk by (dask_cluster, instance) (1, dask_vitals_run_up == 1)
-        or on (dask_cluster, instance) ((dask_vitals_probe_hook_active == 0) unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60)
       )
     for: 30s
     labels:
@@ -573,9 +445,6 @@ groups:
         (0 * topk by (dask_cluster, instance) (1, dask_vitals_run_up == 1) + on (dask_cluster, instance) group_left ()
         ((max by (dask_cluster, instance) (rate(dask_vitals_recording_errors_total[5m])) > 0)
         unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60))
-        or on (dask_cluster, instance)
-        ((max by (dask_cluster, instance) (rate(dask_vitals_recording_errors_total[5m])) > 0)
-        unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60)
       )
     for: 30s
     labels:
@@ -593,10 +462,6 @@ groups:
         ((max by (dask_cluster, instance) (dask_vitals_exporter_errors_total) > 0
         unless max by (dask_cluster, instance) (dask_vitals_exporter_errors_total) == max by (dask_cluster, instance) (dask_vitals_exporter_errors_total offset 10m))
         unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60))
-        or on (dask_cluster, instance)
-        ((max by (dask_cluster, instance) (dask_vitals_exporter_errors_total) > 0
-        unless max by (dask_cluster, instance) (dask_vitals_exporter_errors_total) == max by (dask_cluster, instance) (dask_vitals_exporter_errors_total offset 10m))
-        unless on (dask_cluster, instance) dask_vitals_scheduler_up == 0 unless on (dask_cluster, instance) time() - timestamp(dask_vitals_run_up{job="dask-vitals-push"}) > 60)
       )
     for: 30s
     labels:

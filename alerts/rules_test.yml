@@ -7,6 +7,7 @@ tests:
   - name: DaskSchedulerMemoryHigh ignores 84% and a brief peak
     interval: 10s
     input_series:
+      - {series: 'dask_vitals_run_up{dask_cluster="etl"}', values: 1x400}
       - series: 'dask_vitals_memory_resident_bytes{dask_cluster="etl"}'
         values: 880803840x50 943718400x2 880803840x39 943718400x20
       - series: 'dask_vitals_memory_limit_bytes{dask_cluster="etl"}'
@@ -29,6 +30,7 @@ tests:
   - name: DaskSchedulerGCPressure ignores 20%
     interval: 10s
     input_series:
+      - {series: 'dask_vitals_run_up{dask_cluster="etl"}', values: 1x400}
       - series: 'dask_vitals_gc_seconds_total{dask_cluster="etl"}'
         values: 0+2x79 160+5x40
     alert_rule_test:
@@ -47,6 +49,7 @@ tests:
   - name: a LocalCluster's memory and collections may be the user's own
     interval: 10s
     input_series:
+      - {series: 'dask_vitals_run_up{dask_cluster="etl"}', values: 1x400}
       - {series: 'dask_vitals_scheduler_info{dask_cluster="etl",shared_process="true"}', values: 1x40}
       - {series: 'dask_vitals_memory_resident_bytes{dask_cluster="etl"}', values: 95x40}
       - {series: 'dask_vitals_memory_limit_bytes{dask_cluster="etl"}', values: 100x40}
@@ -58,6 +61,7 @@ tests:
   - name: DaskSchedulerSaturated ignores 80%, and the first minutes
     interval: 10s
     input_series:
+      - {series: 'dask_vitals_run_up{dask_cluster="etl"}', values: 1x400}
       - series: 'dask_vitals_event_loop_cpu_seconds_total{dask_cluster="etl"}'
         values: 0+8x79 640+9.6x100
       - series: 'dask_vitals_handler_seconds_total{dask_cluster="etl",handler="task-finished"}'
@@ -81,6 +85,7 @@ tests:
   - name: DaskSchedulerFileDescriptorsHigh ignores 70%
     interval: 10s
     input_series:
+      - {series: 'dask_vitals_run_up{dask_cluster="etl"}', values: 1x400}
       - series: 'dask_vitals_open_fds{dask_cluster="etl"}'
         values: 700x89 900x20
       - series: 'dask_vitals_max_fds{dask_cluster="etl"}'
@@ -101,11 +106,11 @@ tests:
   - name: DaskSchedulerLost quotes the last scrape, ignores a clean close, and clears
     interval: 10s
     input_series:
-      - series: 'dask_vitals_scheduler_up{dask_cluster="etl"}'
+      - series: 'dask_vitals_run_up{dask_cluster="etl"}'
         values: 1x90 stale _x20 1x10
-      - series: 'dask_vitals_scheduler_up{dask_cluster="closed",instance="old"}'
+      - series: 'dask_vitals_run_up{dask_cluster="closed",run="a",instance="old"}'
         values: 1x40 stale
-      - series: 'dask_vitals_scheduler_up{dask_cluster="closed",instance="new"}'
+      - series: 'dask_vitals_run_up{dask_cluster="closed",run="a",instance="new"}'
         values: _x41 1x9 0x3 stale
       - series: 'dask_vitals_memory_resident_bytes{dask_cluster="etl"}'
         values: 943718400x90 stale
@@ -157,6 +162,7 @@ tests:
   - name: DaskWorkersMissing ignores a slow start and a scale-down
     interval: 10s
     input_series:
+      - {series: 'dask_vitals_run_up{dask_cluster="etl"}', values: 1x400}
       - series: 'dask_vitals_workers{dask_cluster="etl"}'
         values: 0x30 10x9 2x70 2x70
       - series: 'dask_vitals_workers_requested{dask_cluster="etl"}'
@@ -179,6 +185,7 @@ tests:
   - name: DaskNoWorkers ignores an idle cluster and a queue with workers
     interval: 10s
     input_series:
+      - {series: 'dask_vitals_run_up{dask_cluster="etl"}', values: 1x400}
       - series: 'dask_vitals_workers{dask_cluster="etl"}'
         values: 0x39 2x39 0x40
       - series: 'dask_vitals_tasks{dask_cluster="etl",state="queued"}'
@@ -201,6 +208,7 @@ tests:
   - name: DaskWorkersMemoryPressure ignores data that rests on disk
     interval: 10s
     input_series:
+      - {series: 'dask_vitals_run_up{dask_cluster="etl"}', values: 1x400}
       - series: 'dask_vitals_workers{dask_cluster="etl"}'
         values: 4x130
       - series: 'dask_vitals_workers_paused{dask_cluster="etl"}'
@@ -226,6 +234,7 @@ tests:
   - name: DaskWorkersMemoryPressure fires for a paused worker too
     interval: 10s
     input_series:
+      - {series: 'dask_vitals_run_up{dask_cluster="etl"}', values: 1x400}
       - series: 'dask_vitals_workers{dask_cluster="etl"}'
         values: 4x130
       - series: 'dask_vitals_workers_paused{dask_cluster="etl"}'
@@ -267,6 +276,7 @@ tests:
   - name: DaskVitalsHookOff names the hook
     interval: 10s
     input_series:
+      - {series: 'dask_vitals_run_up{dask_cluster="etl"}', values: 1x400}
       - series: 'dask_vitals_probe_hook_active{dask_cluster="etl",hook="gather"}'
         values: 1x99 0x30
       - series: 'dask_vitals_probe_hook_active{dask_cluster="etl",hook="gc"}'
@@ -305,6 +315,7 @@ tests:
   - name: DaskVitalsRecordingFailing fires while writes fail
     interval: 10s
     input_series:
+      - {series: 'dask_vitals_run_up{dask_cluster="etl"}', values: 1x400}
       - series: 'dask_vitals_recording_errors_total{dask_cluster="etl"}'
         values: 0x12 0+5x12 60x60
     alert_rule_test:
@@ -324,6 +335,7 @@ tests:
   - name: DaskVitalsExporterFailing fires after one error, and clears
     interval: 10s
     input_series:
+      - {series: 'dask_vitals_run_up{dask_cluster="etl"}', values: 1x400}
       - series: 'dask_vitals_exporter_errors_total{dask_cluster="etl"}'
         values: 0x12 1x90
     alert_rule_test:
@@ -381,6 +393,7 @@ tests:
   - name: a condition that a message has explained is not sent as well
     interval: 10s
     input_series:
+      - {series: 'dask_vitals_run_up{dask_cluster="etl"}', values: 1x400}
       - {series: 'dask_vitals_incident_message{dask_cluster="etl",incident="1",kind="memory_spike",cause="graph_tasks",severity="critical"}', values: 1x40}
       - {series: 'dask_vitals_memory_resident_bytes{dask_cluster="etl"}', values: 95x40}
       - {series: 'dask_vitals_memory_limit_bytes{dask_cluster="etl"}', values: 100x40}

@@ -60,5 +60,5 @@ def alertmanager_config() -> dict[str, Any]:
         "fields": [field | {"value": _standing_alone(field["value"])} for field in slack["fields"]],
     }
     route = _route({"matchers": ['alertname=~"Dask.*"']} | config["route"])
-    receivers = [{"name": "nobody"}, {"name": "slack", "slackConfigs": [receiver]}]
+    receivers = [{"name": "slack", "slackConfigs": [receiver]}]
     return _resource("AlertmanagerConfig", "v1alpha1", {"route": route, "receivers": receivers})

@@ -22,11 +22,6 @@ spec:
     repeatInterval: 12h
     routes:
     - matchers:
-      - name: part_of
-        matchType: =~
-        value: .+
-      receiver: nobody
-    - matchers:
       - name: incident
         matchType: =~
         value: .+
@@ -37,7 +32,6 @@ spec:
       - severity
       repeatInterval: 96h
   receivers:
-  - name: nobody
   - name: slack
     slackConfigs:
     - apiURL:

@@ -7,14 +7,11 @@ from __future__ import annotations
 
 import importlib
 import logging
-import sys
 from typing import Any
 
-from dask_vitals import aliases
+from dask_vitals.version import __version__
 
-__all__ = ["VitalsWarning", "dask_setup", "dask_teardown", "report", "unwatch", "watch"]
-
-sys.meta_path.insert(0, aliases.Importer())
+__all__ = ["VitalsWarning", "__version__", "dask_setup", "dask_teardown", "report", "unwatch", "watch"]
 
 
 class VitalsWarning(UserWarning):

@@ -7,6 +7,7 @@ import threading
 
 import pytest
 
+import dask_vitals
 from dask_vitals.client import link
 from dask_vitals.observe.survey import survey
 from dask_vitals.probe import remote
@@ -163,3 +164,23 @@ def test_a_cleaner_of_tmp_stops_neither_the_workers_last_words_nor_a_new_exporte
     run(cluster, bare.FATAL)
     wait_for(lambda: [loss for loss in cluster.incidents("worker_loss") if loss.task_site], what=cluster.complaints)
     cluster.wait_for_metric("scheduler_up")
+
+
+@pytest.mark.parametrize("was_sent", [True, False])
+def test_an_older_probe_is_replaced_where_it_was_sent_and_named_where_it_is_installed(
+    make_cluster, make_bare, was_sent
+):
+    cluster = make_bare(spawn_exporter="false").start(preload=()) if was_sent else make_cluster().start(workers=0)
+    assert cli("attach", cluster.address, "--cluster", "test").returncode == 0
+    client, version = cluster.client(), "__import__('dask_vitals').__version__"
+    client.run_on_scheduler(exec, "import dask_vitals; dask_vitals.__version__ = '0.0.9'", {})
+    assert "The scheduler has dask-vitals 0.0.9" in cli("doctor", cluster.address).stdout
+    if was_sent:
+        assert dask_vitals.watch(client) == "test"
+        assert client.run_on_scheduler(eval, version, {}) == dask_vitals.__version__
+        runs = wait_for(lambda: len(runs := survey(cluster.directory).runs) == 2 and runs)
+        assert {recording.run.versions["dask_vitals"] for recording, _ in runs} == {dask_vitals.__version__}
+    else:
+        with pytest.warns(dask_vitals.VitalsWarning, match="Upgrade dask-vitals in the scheduler's Python"):
+            dask_vitals.watch(client)
+    assert client.run_on_scheduler(abs, -1) == 1

@@ -75,21 +75,3 @@ def test_a_second_exporter_or_a_revised_text_is_the_same_alert(check):
         series(SPIKE | {"instance": "b"}, "_x2 1120x9", evidence="More."),
     ]
     assert check(inputs, ("8m", "DaskSchedulerMemorySpike", [firing(SPIKE)])) == "passed"
-
-
-def test_an_exporter_of_the_release_before_still_gets_its_incidents_out(check):
-    labels, older = (
-        {name: value for name, value in SPIKE.items() if name != "run"},
-        {"metric": "last_incident_description", "advice": ""},
-    )
-    inputs = [
-        series(labels, "1000x9", **older),
-        series(labels | {"incident": "2", "severity": "info"}, "1000x9", **older),
-        series(labels | {"incident": "3", "part_of": "death"}, "1000x9", **older),
-        series(labels | {"dask_cluster": "newer"}, "1000x9", **older),
-        {"series": 'dask_vitals_run_up{dask_cluster="newer",run="r"}', "values": "1x9"},
-    ]
-    assert (
-        check(inputs, ("5m", "DaskSchedulerMemorySpike", [firing(labels, advice="The runbook has the fix.")]))
-        == "passed"
-    )

@@ -32,7 +32,7 @@ def incident(kind, cause):
 
 
 def sent(kind, cause):
-    return lambda cluster, before: cause in [i.cause for i in cluster.incidents(kind) if i.is_sent]
+    return lambda cluster, before: cause in [i.cause for i in cluster.incidents(kind) if i.is_serious]
 
 
 def rise(metric, least, **labels):

@@ -64,7 +64,7 @@ def test_a_slow_plugin_is_an_overload_although_it_uses_no_cpu(make_cluster):
     client = cluster.client()
     client.run_on_scheduler(mischief.add_a_slow_plugin)
     futures = client.map(abs, range(3000))
-    (load,) = wait_for(lambda: [incident for incident in cluster.incidents("overload") if incident.is_sent])
+    (load,) = wait_for(lambda: [incident for incident in cluster.incidents("overload") if incident.is_serious])
     assert (load.cause, load.subject) == ("unknown", "transition")
     assert not futures[-1].done()
 

@@ -115,7 +115,7 @@ def test_worker_memory_progress_and_failing_runs(make_cluster):
     wait(retried := client.submit(mischief.fail_with, 1, retries=6))
     assert retried.status == "error"
     cluster.catch_up(2)
-    assert [(incident.cause, incident.is_sent) for incident in cluster.incidents()] == [("some_tasks", False)]
+    assert [(incident.cause, incident.is_serious) for incident in cluster.incidents()] == [("some_tasks", False)]
     since, client = time.time(), cluster.client("other")  # Or a slow machine joins this run to the retried task.
     failing = client.map(mischief.fail_with, [1] * 20, pure=False)
     wait(failing)

@@ -48,7 +48,7 @@ CASES = {
 
 @pytest.mark.parametrize(("record", "cause", "words"), CASES.values(), ids=CASES)
 def test_what_keeps_the_loop_busy(record, cause, words):
-    sent = [incident for incident in overloads.diagnose(RUN, record) if incident.is_sent]
+    sent = [incident for incident in overloads.diagnose(RUN, record) if incident.is_serious]
     assert [(incident.cause, words in incident.headline) for incident in sent] == ([(cause, True)] if cause else [])
 
 

@@ -87,7 +87,7 @@ def test_severity(growth, base, severity):
 @pytest.mark.parametrize(("threshold", "sent"), [(100, True), (201, False)])
 def test_the_send_threshold_replaces_the_default(threshold, sent):
     (spike,) = spikes.diagnose(replace(RUN, send_threshold=threshold * MiB), rose(200, moved("scatter", "A", 200, 200)))
-    assert spike.is_sent is sent
+    assert spike.is_serious is sent
 
 
 def test_a_rival_is_ruled_out_only_where_there_is_none():

@@ -23,5 +23,5 @@ def test_only_starvation_that_does_harm_is_sent_or_calls_for_a_change(name):
     facts = {"under_pressure": False, "shuffling": False, "pinned": False} | facts
     period = Starvation(1, 0.0, duration, False, starved, "load", "var", **facts)
     (incident,) = diagnose(Run("run", "cluster", "host", 0.0, 0, 0, 0.0), period)
-    assert incident.is_sent == is_sent
+    assert incident.is_serious == is_sent
     assert incident.advice.startswith("Change nothing") != is_sent

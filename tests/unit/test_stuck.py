@@ -115,7 +115,7 @@ def judge(holdup, ongoing=True, moved=False):
 
 @pytest.mark.parametrize(("holdup", "cause", "words"), CASES.values(), ids=CASES)
 def test_what_is_sent(holdup, cause, words):
-    sent = [incident for incident in judge(holdup) if incident.is_sent]
+    sent = [incident for incident in judge(holdup) if incident.is_serious]
     assert [(incident.cause, words in incident.summary) for incident in sent] == ([(cause, True)] if cause else [])
     assert pending.describe(holdup).startswith("For ")
 

@@ -6,10 +6,11 @@ import click
 
 from dask_vitals.cli import explain, jobs, scheduler, serve, stack
 from dask_vitals.cli.common import Commands
+from dask_vitals.version import __version__
 
 
 @click.group(name="vitals", cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="dask-vitals")
+@click.version_option(__version__)
 def main() -> None:
     """Say why a Dask scheduler spiked, froze or died.
 

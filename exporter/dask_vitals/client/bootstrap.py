@@ -85,7 +85,6 @@ class Archive:
 def unload(archive: Archive) -> None:
     for name in [name for name in sys.modules if name.partition(".")[0] == _PACKAGE]:
         del sys.modules[name]
-    sys.meta_path[:] = [finder for finder in sys.meta_path if not type(finder).__module__.startswith(_PACKAGE)]
     for place in [place for place in sys.path_importer_cache if place.startswith(archive.imported_from)]:
         del sys.path_importer_cache[place]
     threading.Thread(target=archive.delete, daemon=True).start()
@@ -115,12 +114,22 @@ def _load(content: bytes) -> str | None:
     return None
 
 
-async def load(archive: bytes) -> str | None:
-    """Why it cannot, if so. Whatever version is there already stays."""
+async def _detach(scheduler: Any) -> str | None:
+    """Every version has a module ``remote`` with these two calls. Its last probe takes sent code with it."""
+    names = (name for name in sys.modules if name.startswith(f"{_PACKAGE}.") and name.endswith(".remote"))
+    remote = sys.modules[next(names)]
+    description = await remote.describe(scheduler)
+    await remote.detach(scheduler)
+    return description["cluster"] if description else None
+
+
+async def load(archive: bytes, dask_scheduler: Any, replace: bool) -> dict[str, str | None]:
+    """The ``problem`` if it cannot, and the ``cluster`` of the probe that it replaces."""
     if problem := _unsupported():
-        return problem
+        return {"problem": problem, "cluster": None}
+    cluster = await _detach(dask_scheduler) if replace else None
     answer: Future[str | None] = Future()
     answer.set_running_or_notify_cancel()
     # The disk may hang, and the process's exit would wait for a thread of asyncio's.
     threading.Thread(target=lambda: answer.set_result(_load(archive)), daemon=True).start()
-    return await asyncio.wrap_future(answer)
+    return {"problem": await asyncio.wrap_future(answer), "cluster": cluster}

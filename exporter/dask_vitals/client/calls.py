@@ -181,10 +181,6 @@ def _frames(frame: FrameType | None) -> Iterator[tuple[str, int]]:
         frame = frame.f_back
 
 
-def own_site() -> str | None:
-    return own_origin().site
-
-
 def building_site(stack: Stack) -> str | None:
     """Where the call was made, if this stack is between compute() and submission."""
     in_dask = [(depth, code.co_name) for depth, (code, _) in enumerate(stack) if _owner(code.co_filename) == "dask"]

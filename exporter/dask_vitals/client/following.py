@@ -138,18 +138,16 @@ class Follower:
         mirror.write(layout.OPEN_JOBS, OpenJobs(tuple(jobs), filed=-1))
 
 
-def run_of(probe: dict[str, Any]) -> Run | None:
-    """None for an older release, which cannot be followed."""
-    return codec.decode(probe["about_run"], Run) if "about_run" in probe else None
+def run_of(probe: dict[str, Any]) -> Run:
+    return codec.decode(probe["about_run"], Run)
 
 
 async def start(client: Any, probe: dict[str, Any]) -> None:
     """Call it on the client's loop."""
     directory, recording, scheduler = settings.load()[0].directory, Path(probe["recording"]), client.scheduler
-    if (run := run_of(probe)) is None:
-        return
+    run = run_of(probe)
     # A recording on this machine stays where it is, unless it is in a folder that nobody here chose.
-    if process.is_in_sight(run) and (recording.parent == directory or not probe.get("was_sent")):
+    if process.is_in_sight(run) and (recording.parent == directory or not probe["was_sent"]):
         return
     identity = await link.identity_of(scheduler)
     if client in _followed and not _followed[client].is_over and _followed[client].run.id == run.id:

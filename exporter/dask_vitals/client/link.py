@@ -14,19 +14,27 @@ from urllib.parse import urlsplit
 
 from distributed.core import rpc
 from distributed.security import Security
+from packaging.version import Version
 
 from dask_vitals.client import shipment
 from dask_vitals.host import process
 from dask_vitals.masking import without_login
 from dask_vitals.model import Problem, Run, VitalsError
 from dask_vitals.text import printable
+from dask_vitals.version import __version__
 
 Result = TypeVar("Result")
 _CONNECT_SECONDS = 10
-_HAS_PACKAGE = (
-    "__import__('importlib').invalidate_caches() or "  # It may have been installed a moment ago.
-    "__import__('importlib.util').util.find_spec('dask_vitals') is not None"
-)
+# With eval, which every Python has. It gives the version there, and whether a client sent that code.
+_FIND_PACKAGE = """(
+    __import__("importlib").invalidate_caches()  # It may have been installed a moment ago.
+    or __import__("importlib.util").util.find_spec("dask_vitals")
+    and (getattr(found := __import__("dask_vitals"), "__version__", "0.1.0"), hasattr(found, "_unload"))
+)"""
+
+
+class OtherVersion(VitalsError):
+    """The scheduler has another version of dask-vitals, which cannot be replaced from here."""
 
 
 def call_message(function: Callable[..., Any], *args: Any, **kwargs: Any) -> dict[str, Any]:
@@ -45,16 +53,26 @@ async def _run(scheduler: Any, function: Callable[..., Any], *args: Any, **kwarg
         raise VitalsError(
             Problem(
                 f"The scheduler refused the call: {printable(str(answer.get('exception_text')), 300)}.",
-                "If it blocks run_function, install dask-vitals there and start it with --preload dask_vitals. If it "
-                "has another version of dask-vitals, upgrade that.",
+                "If it blocks run_function, install dask-vitals there and start it with --preload dask_vitals.",
             )
         )
     return answer["result"]
 
 
-async def has_package(scheduler: Any) -> bool:
-    # eval is a function that every Python has, so this asks without importing anything.
-    return bool(await _run(scheduler, eval, _HAS_PACKAGE, {}))
+def _is_older(version: str) -> bool:
+    return Version(version) < Version(__version__)
+
+
+def _check_version(version: str, was_sent: bool) -> None:
+    if version == __version__:
+        return
+    if not _is_older(version):
+        fix = "Upgrade dask-vitals here."
+    elif was_sent:
+        fix = "Run `dask-vitals attach`, which replaces it."
+    else:
+        fix = "Upgrade dask-vitals in the scheduler's Python, and restart the scheduler."
+    raise OtherVersion(Problem(f"The scheduler has dask-vitals {printable(version)}, and this is {__version__}.", fix))
 
 
 class _ReadId:
@@ -69,17 +87,28 @@ async def identity_of(scheduler: Any) -> str:
     return str(await _run(scheduler, _ReadId()))  # type: ignore[arg-type]
 
 
-async def install(scheduler: Any) -> None:
-    """Send our source, unless the scheduler has some version of it."""
-    if not await has_package(scheduler):
-        archive = await asyncio.to_thread(shipment.source_archive)
-        if problem := await _run(scheduler, shipment.Loader(), archive):  # type: ignore[arg-type]
-            raise VitalsError(f"On the scheduler: {printable(problem, 500)}")
+async def install(scheduler: Any) -> str | None:
+    """Send our source, unless it is there. If that replaces an older probe, return the name of its cluster."""
+    found = await _run(scheduler, eval, _FIND_PACKAGE, {})
+    if found:
+        version, was_sent = found
+        if not (was_sent and _is_older(version)):
+            _check_version(version, was_sent)
+            return None
+    archive = await asyncio.to_thread(shipment.source_archive)
+    outcome = await _run(scheduler, shipment.Loader(), archive, replace=bool(found))  # type: ignore[arg-type]
+    if outcome["problem"]:
+        raise VitalsError(f"On the scheduler: {printable(outcome['problem'], 500)}")
+    cluster: str | None = outcome["cluster"]
+    return cluster
 
 
 async def call(scheduler: Any, function: Callable[..., Result], **kwargs: Any) -> Any:
     """Run one of the functions in probe/remote.py. A scheduler that lacks them is not watched, which gives None."""
-    return await _run(scheduler, function, **kwargs) if await has_package(scheduler) else None
+    if not (found := await _run(scheduler, eval, _FIND_PACKAGE, {})):
+        return None
+    _check_version(*found)
+    return await _run(scheduler, function, **kwargs)
 
 
 def check_address(address: str) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from distributed import Client
 
 from dask_vitals.client import following, link, reporter
+from dask_vitals.client.news import warn
 from dask_vitals.model import VitalsError
 from dask_vitals.probe import remote
 from dask_vitals.text import code, printable
@@ -22,7 +23,7 @@ def checked(client: Any) -> Any:
 
 
 async def attach(scheduler: Any, cluster: str | None) -> dict[str, Any]:
-    await link.install(scheduler)
+    cluster = await link.install(scheduler) or cluster
     outcome: dict[str, Any] | str = await link.call(scheduler, remote.attach, cluster=cluster)
     if isinstance(outcome, str):
         raise VitalsError(f"On the scheduler: {outcome}")
@@ -39,8 +40,12 @@ def about_an_ignored_name(wanted: str | None, probe: dict[str, Any]) -> str | No
 
 
 async def watch(client: Any, cluster: str | None) -> str:
-    probe = await attach(client.scheduler, cluster)
-    reporter.install(client, probe.get("allowance"))
+    try:
+        probe = await attach(client.scheduler, cluster)
+    except link.OtherVersion as error:  # An upgrade on one side must not stop the user's program.
+        warn(f"This client is not watched. {error}")
+        return cluster or ""
+    reporter.install(client, probe["allowance"])
     await following.start(client, probe)
     if complaint := about_an_ignored_name(cluster, probe):
         logging.getLogger("distributed.vitals").warning("dask-vitals: %s", complaint)

@@ -24,16 +24,14 @@ _HOST_MEMORY = "__import__('psutil').virtual_memory().total"
 
 @dataclass
 class ClusterFacts:
-    installed: bool
     probe: dict[str, Any] | None
     workers: dict[str, dict[str, Any]]
     host_memory: dict[str, int] = field(default_factory=dict)
 
 
 async def gather_facts(scheduler: Any) -> ClusterFacts:
-    installed = await link.has_package(scheduler)
-    probe = await link.call(scheduler, remote.describe) if installed else None
-    facts = ClusterFacts(installed, probe, (await scheduler.identity())["workers"])
+    probe = await link.call(scheduler, remote.describe)
+    facts = ClusterFacts(probe, (await scheduler.identity())["workers"])
     one_per_host = {worker["host"]: address for address, worker in facts.workers.items()}
     message = {"op": "run", **link.call_message(eval, _HOST_MEMORY, {})}
     with contextlib.suppress(asyncio.TimeoutError):  # A frozen worker must not hang the check.
@@ -50,15 +48,14 @@ def check_probe(facts: ClusterFacts, address: str) -> Iterator[CheckResult]:
         yield CheckResult("fault", "The probe is not loaded in the scheduler.", fix)
         return
     yield CheckResult("ok", f"The probe records cluster {facts.probe['cluster']} to {facts.probe['recording']}.")
-    fixes = facts.probe.get("setting_fixes") or dict.fromkeys(facts.probe.get("ignored_settings", ()), "Mend it.")
-    for wrong, fix in fixes.items():
+    for wrong, fix in facts.probe["setting_fixes"].items():
         yield CheckResult("fault", f"On the scheduler, {wrong}", f"{fix} Then restart it.")
-    if errors := facts.probe.get("write_errors"):
+    if errors := facts.probe["write_errors"]:
         text = f"{count(errors, 'write')} to the recording failed, so incidents may be missing."
         yield CheckResult("fault", text, "Free some space on its disk, or set vitals.directory to another folder.")
-    if problem := facts.probe.get("delivery_problem"):
+    if problem := facts.probe["delivery_problem"]:
         yield CheckResult("fault", "The exporter cannot deliver.", printable(problem, 1000))
-    if facts.probe.get("disk_hangs"):
+    if facts.probe["disk_hangs"]:
         text = "The recording's disk does not answer. The scheduler is not held up, but nothing is reported meanwhile."
         yield CheckResult("fault", text, "Mend that file system, or set vitals.directory to a local disk.")
     for name, provides in facts.probe["hooks_off"].items():
@@ -70,7 +67,7 @@ def check_probe(facts: ClusterFacts, address: str) -> Iterator[CheckResult]:
 
 def check_pending(facts: ClusterFacts) -> Iterator[CheckResult]:
     """What is pending now, judged as if it had lasted. Only what has is a fault."""
-    if not facts.probe or "pending" not in facts.probe:
+    if not facts.probe:
         return
     status = codec.decode(facts.probe["pending"], Status)
     holdups = status.pending.values()

@@ -30,7 +30,7 @@ def check_docker(environment: Environment, probes: list[dict[str, Any]]) -> Iter
         return
     port = environment.port("VITALS_HOST_PORT", Settings.port)
     text = f"On Docker Desktop the stack may not see the recordings, so it also looks for an exporter on port {port}."
-    if all(probe["served"] and probe["exporter_port"] == port and not probe.get("exporter_token") for probe in probes):
+    if all(probe["served"] and probe["exporter_port"] == port and not probe["exporter_token"] for probe in probes):
         yield CheckResult("ok", f"{text} If Docker refuses the mount, set VITALS_RECORDINGS=./targets.")
     else:
         fix = "If a cluster is missing, add its address to VITALS_SCHEDULERS."

@@ -59,8 +59,8 @@ def _is_of(labels: dict[str, str], probe: dict[str, Any]) -> bool:
 
 
 def check_scraping(stack: RunningStack, host: str, probe: dict[str, Any] | None) -> Iterator[CheckResult]:
-    if probe and probe.get("pushes") and probe["served"]:  # Its receiver need not be on this machine.
-        if not probe.get("delivery_problem"):
+    if probe and probe["pushes"] and probe["served"]:  # Its receiver need not be on this machine.
+        if not probe["delivery_problem"]:
             yield CheckResult("ok", "The exporter pushes, and reports no problem.")
         return
     prometheus, clusters, problem = stack.url("PROMETHEUS_PORT"), [], None

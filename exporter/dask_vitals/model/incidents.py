@@ -57,8 +57,6 @@ class Incident:
         """Only the policy knows whether it also gets a message of its own."""
         return self.severity != Severity.INFO
 
-    is_sent = is_serious
-
     def but(self, **changes: object) -> Incident:
         """As ``dataclasses.replace``, which would be most of the time that a long recording takes to judge."""
         vars(changed := object.__new__(Incident)).update(vars(self), **changes)

@@ -137,7 +137,7 @@ class Board:
             self.outbox.withdraw(entry.incident, now, is_wrong)
 
     def _key(self, incident: Incident) -> str:
-        """Older probes do not number their stalls, and one seen from outside differs a little in its start."""
+        """Older recordings do not number their stalls, and one seen from outside differs a little in its start."""
         if incident.kind == Kind.STALL:
             for key, entry in self._entries.items():
                 if entry.incident.kind == Kind.STALL and entry.incident.ongoing and overlap(entry.incident, incident):

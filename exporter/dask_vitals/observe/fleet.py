@@ -22,6 +22,7 @@ from dask_vitals.observe.outbox import EXPIRY_SECONDS
 from dask_vitals.observe.run import ObservedRun
 from dask_vitals.recording import folder
 from dask_vitals.text import printable
+from dask_vitals.version import __version__
 
 logger = logging.getLogger(__name__)
 
@@ -242,6 +243,15 @@ class Fleet:
             observed.reader.close()
         else:
             self.members[path] = Member(observed, printable(observed.run.cluster), Board(observed.run.repeat_window))
+            version = observed.run.versions.get("dask_vitals", "")
+            if version != __version__ and folder.is_held(path):
+                cluster = printable(observed.run.cluster)
+                logger.warning(
+                    "Cluster %s runs dask-vitals %s, and this is %s. Upgrade the older one.",
+                    cluster,
+                    printable(version),
+                    __version__,
+                )
 
     def _reopen(self, path: Path, member: Member) -> None:
         if observed := self._open(path):

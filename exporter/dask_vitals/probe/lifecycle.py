@@ -10,7 +10,6 @@ import threading
 import time
 import uuid
 from dataclasses import replace
-from importlib.metadata import PackageNotFoundError, version
 from time import monotonic
 from typing import Any
 
@@ -33,6 +32,7 @@ from dask_vitals.probe.symptoms.stalls import Stalls
 from dask_vitals.recording import layout
 from dask_vitals.settings import Settings
 from dask_vitals.text import printable, size
+from dask_vitals.version import __version__
 
 _FAREWELL_SECONDS = 2.0
 _probes: dict[str, Probe] = {}
@@ -44,10 +44,6 @@ def _describe_run(scheduler: Any, settings: Settings, exporter: str) -> Run:
     place = f"{host.partition('.')[0][:30]}-{port if port.isdigit() else os.getpid()}"
     labels = {name: value for name, value in (owner.find() | settings.labels).items() if value}
     limits = cgroup.memory_limit(own_cgroup), process.resident_limit(), psutil.virtual_memory().total
-    try:
-        own_version = version("dask-vitals")
-    except PackageNotFoundError:
-        own_version = "unknown"
     return Run(
         id=f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:6]}",
         cluster=settings.cluster or owner.default_name(labels, place),
@@ -72,7 +68,7 @@ def _describe_run(scheduler: Any, settings: Settings, exporter: str) -> Run:
         pid_namespace=process.pid_namespace(),
         cgroup=own_cgroup,
         versions={
-            "dask_vitals": own_version,
+            "dask_vitals": __version__,
             "distributed": internals.VERSION,
             "python": sys.version.split()[0],
         },

@@ -53,9 +53,10 @@ def _description(probe: lifecycle.Probe) -> dict[str, Any]:
         "allowance": next((s.allowance() for s in probe.signals.all if isinstance(s, Guard) and s.hook.active), None),
         "disk_hangs": False,
         "hooks_off": {hook.name: hook.provides for hook in probe.hooks.all if not hook.active},
-        "ignored_settings": [str(problem) for problem in probe.ignored_settings],
         "setting_fixes": {problem.wrong: problem.fix for problem in probe.ignored_settings},
         "served": False,
+        "delivery_problem": "",
+        "exporter_token": "",
         "pushes": probe.settings.push_url is not None,
         "exporter_host": probe.exporter_settings.host,
         "exporter_port": probe.settings.port,
@@ -68,7 +69,7 @@ def _about_its_exporter(probe: lifecycle.Probe) -> dict[str, Any]:
     settings = probe.exporter_settings
     serving = exporters.serving(settings.directory, probe.run)
     if serving is None:
-        return {"served": False}
+        return {}
     is_generated = serving.id and settings.token_file == settings.directory / exporters.TOKEN
     return {
         "served": True,

@@ -49,8 +49,6 @@ def _earlier_runs(present: str) -> list[tuple[str, str, Job]]:
 
 
 def _incidents_in(answer: dict[str, Any]) -> list[Incident]:
-    if "about_run" not in answer:  # The scheduler has an older release.
-        return []
     episodes = tuple(codec.decode(body, Episode) for body in answer["episodes"])
     return diagnose(Recording(codec.decode(answer["about_run"], Run), episodes=episodes), Liveness(alive=True))
 

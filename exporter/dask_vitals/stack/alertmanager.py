@@ -53,9 +53,9 @@ def configure(
     last = [{"receiver": "slack"}] if first else []
     config["receivers"] += own_routes.read(routes, "receivers")
     for number, (matcher, webhook) in enumerate(_teams(environment.get("SLACK_ROUTES")), 1):
-        first.append({"matchers": [matcher], "receiver": f"slack-{number}", "routes": copy.deepcopy(our_routes[1:])})
+        first.append({"matchers": [matcher], "receiver": f"slack-{number}", "routes": copy.deepcopy(our_routes)})
         config["receivers"].append(receiver(f"slack-{number}", f"route-{number}.url", webhook))
-    config["route"]["routes"] = [our_routes[0], *first, *our_routes[1:], *last]
+    config["route"]["routes"] = [*first, *our_routes, *last]
     # The file's name shows in Alertmanager's status, which is how `dask-vitals doctor` knows.
     webhook = environment.url("SLACK_WEBHOOK_URL")
     config["receivers"].append(receiver("slack", "webhook.url" if webhook else "inbox.url", webhook))

@@ -172,17 +172,15 @@ class Attacher(threading.Thread):
         if self._written_by not in (None, answering):
             self._stale = self._written_by
             raise VitalsError(_STALE)
-        probe = await link.call(scheduler, remote.describe)
-        if probe is None and answering == self._attached:
+        if answering != self._attached:
+            await watching.attach(scheduler, None)
+            self._attached = answering
+        if (probe := await link.call(scheduler, remote.describe)) is None:
             await self._end_the_last_run(scheduler, answering)
             self._say("Someone detached it, so it is left alone until it restarts.")
             await asyncio.to_thread(self._stopping.wait, 4 * _RETRY_SECONDS)
             return
-        probe = probe or await watching.attach(scheduler, None)
-        self._attached = answering
-        if (run := following.run_of(probe)) is None:
-            raise VitalsError("Its dask-vitals is too old to be followed. Upgrade that.")
-        name = Path(probe["recording"]).name
+        run, name = following.run_of(probe), Path(probe["recording"]).name
         if name != self._last.copy:
             await self._end_the_last_run(scheduler, answering)
         if self._follower is None:
@@ -222,7 +220,7 @@ class Attacher(threading.Thread):
         while probe := await link.call(scheduler, remote.describe):
             if probe["exporter_tls"] or not (probe["served"] or probe["spawns_exporter"]):
                 break
-            target = targets.Target(f"{self._host}:{probe['exporter_port']}", token=probe.get("exporter_token", ""))
+            target = targets.Target(f"{self._host}:{probe['exporter_port']}", token=probe["exporter_token"])
             if probe["served"] and _has_the_token(target) and _serves(target, run):
                 return target
             if time.monotonic() > deadline or self._stopping.wait(1.0):

@@ -17,9 +17,8 @@ from dask_vitals.metrics.outlets.receiver import Receiver, RequestRefused
 from dask_vitals.metrics.remote_write import Series, Value
 from dask_vitals.model import OUTAGE_MINUTES, PUSH_JOB, MiB, identity
 from dask_vitals.observe.fleet import Fleet
-from dask_vitals.settings import PUSH_SECONDS, Settings
+from dask_vitals.settings import Settings
 
-PERIOD_SECONDS = PUSH_SECONDS
 PERIOD_IN_AN_OUTAGE = 15.0
 MOST_KEPT_BYTES = 32 * MiB
 _PERIOD_FOR_ALERTS = 15.0
