@@ -170,7 +170,7 @@ def test_a_cleaner_of_tmp_stops_neither_the_workers_last_words_nor_a_new_exporte
 def test_an_older_probe_is_replaced_where_it_was_sent_and_named_where_it_is_installed(
     make_cluster, make_bare, was_sent
 ):
-    cluster = make_bare(spawn_exporter="false").start(preload=()) if was_sent else make_cluster().start(workers=0)
+    cluster = make_bare(spawn_exporter="false").start(workers=0) if was_sent else make_cluster().start(workers=0)
     assert cli("attach", cluster.address, "--cluster", "test").returncode == 0
     client, version = cluster.client(), "__import__('dask_vitals').__version__"
     client.run_on_scheduler(exec, "import dask_vitals; dask_vitals.__version__ = '0.0.9'", {})

@@ -6,7 +6,6 @@ import getpass
 import os
 import socket
 import sys
-import sysconfig
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -17,32 +16,16 @@ from dask_vitals.model import ORIGIN_FIELD, SITE_FIELD
 from dask_vitals.probe.core.origins import library_of
 from dask_vitals.probe.core.stacks import Stack, stacks
 from dask_vitals.probe.core.weighing import module_of
+from dask_vitals.worker.owners import PYTHON, USER, is_a_library, owner_of_file
+from tests.harness.forking import DASK
 
-_DASK = ("dask", "distributed", "dask_expr", "dask_vitals")
 _ENTRIES = ("compute", "persist", "optimize")
 # In these, the graph has been handed over, to a cluster or a local scheduler, or its results are being joined.
 _SUBMITTED = ("sync", "gather", "get_async", "wait", "finalize", "concatenate3", "_concat")
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
-_DASK_FOLDERS = tuple(
-    os.path.dirname(module.__file__ or "") + os.sep for name in _DASK if (module := sys.modules.get(name))
-)
-
-
-@lru_cache(maxsize=4096)
-def _owner(filename: str) -> str:
-    if filename.startswith(_DASK_FOLDERS) or f"{os.sep}dask_expr{os.sep}" in filename:
-        return "dask"
-    installed = "site-packages" in filename or "dist-packages" in filename
-    return "installed" if installed else "python" if filename.startswith((_STANDARD_LIBRARY, "<frozen")) else "user"
-
-
-@lru_cache(maxsize=4096)
-def _package(filename: str) -> str:
-    return filename.rpartition("-packages")[2].lstrip(os.sep).partition(os.sep)[0].removesuffix(".py")
 
 
 def is_the_users(filename: str) -> bool:
-    return _owner(filename) == "user"
+    return owner_of_file(filename) == USER
 
 
 def cells() -> dict[str, int]:
@@ -66,9 +49,9 @@ def _callers(innermost_first: Iterable[tuple[str, int]]) -> tuple[tuple[str, int
     """The user's innermost frame, and the innermost of an installed package below that."""
     installed = None
     for frame in innermost_first:
-        if (owner := _owner(frame[0])) == "user":
+        if (owner := owner_of_file(frame[0])) == USER:
             return frame, installed
-        if owner == "installed" and installed is None:
+        if is_a_library(owner) and installed is None:
             installed = frame
     return None, installed
 
@@ -79,9 +62,7 @@ def _waiting_in(package: str) -> tuple[str, int] | None:
     for stack in stacks().values():
         frames = [(code.co_filename, line) for code, line in reversed(stack)]
         own, _ = _callers(frames)
-        if own and any(
-            _owner(file) == "installed" and _package(file) == package for file, _ in frames[: frames.index(own)]
-        ):
+        if own and any(owner_of_file(file) == package for file, _ in frames[: frames.index(own)]):
             found.add(own)
     return found.pop() if len(found) == 1 else None
 
@@ -111,7 +92,7 @@ def own_origin() -> Origin:
     own, installed = _callers(_frames(frame))
     if own is None and installed is None:
         return Origin(None)
-    library = _package(installed[0]) if installed else None
+    library = owner_of_file(installed[0]) if installed else None
     if library is not None:
         own = own or _waiting_in(library)
     computed, name = _collection(frame)
@@ -133,8 +114,8 @@ def _fields_of_a_script(filename: str, line: int) -> dict[str, object] | None:
 def _direct_caller(frame: FrameType | None) -> FrameType | None:
     """The user's frame, if that called Dask itself and computes no collection, as with submit() and result()."""
     while frame is not None and (code := frame.f_code).co_name not in _ENTRIES:
-        if (owner := _owner(code.co_filename)) != "dask":
-            return frame if owner == "user" else None
+        if (owner := owner_of_file(code.co_filename)) != DASK:
+            return frame if owner == USER else None
         frame = frame.f_back
     return None
 
@@ -152,8 +133,8 @@ def _script_origin(filename: str, line: int) -> Origin:
 def _collection(frame: FrameType | None) -> tuple[str | None, str | None]:
     """The library and the name of what is being computed. Dask's own message says neither."""
     library = name = None
-    while frame is not None and (owner := _owner(frame.f_code.co_filename)) != "user":
-        if frame.f_code.co_name in _ENTRIES and owner != "python":
+    while frame is not None and (owner := owner_of_file(frame.f_code.co_filename)) != USER:
+        if frame.f_code.co_name in _ENTRIES and owner != PYTHON:
             scope = frame.f_locals
             given = scope.get("args") if "self" not in scope else (scope["self"],)
             kind = type(first := given[0] if type(given) is tuple and given else None)
@@ -183,7 +164,9 @@ def _frames(frame: FrameType | None) -> Iterator[tuple[str, int]]:
 
 def building_site(stack: Stack) -> str | None:
     """Where the call was made, if this stack is between compute() and submission."""
-    in_dask = [(depth, code.co_name) for depth, (code, _) in enumerate(stack) if _owner(code.co_filename) == "dask"]
+    in_dask = [
+        (depth, code.co_name) for depth, (code, _) in enumerate(stack) if owner_of_file(code.co_filename) == DASK
+    ]
     entry = next((depth for depth, name in in_dask if name in _ENTRIES), None)
     if entry is None or any(name in _SUBMITTED for depth, name in in_dask if depth > entry):
         return None

@@ -10,14 +10,13 @@ import pickle
 import socket
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
 
 from distributed.core import rpc
 from distributed.security import Security
 from packaging.version import Version
 
 from dask_vitals.client import shipment
-from dask_vitals.host import process
+from dask_vitals.host import addresses, process
 from dask_vitals.masking import without_login
 from dask_vitals.model import Problem, Run, VitalsError
 from dask_vitals.text import printable
@@ -113,20 +112,21 @@ async def call(scheduler: Any, function: Callable[..., Result], **kwargs: Any) -
 
 def check_address(address: str) -> None:
     scheme, _, _ = split_address(address)
-    if "@" in address or scheme not in ("", "tcp", "tls", "ws", "wss", "ucx"):
+    if "@" in address or scheme not in ("", *addresses.DASK_SCHEMES):
         fix = "Give the scheduler's own, such as tcp://10.0.0.5:8786. For Dask Gateway, call dask_vitals.watch(client)."
         raise VitalsError(Problem(f"{printable(without_login(address))!r} is not a scheduler's address.", fix))
 
 
 def split_address(address: str) -> tuple[str, str, int]:
-    """The scheme, host and port of a scheduler's address, of which only the host is required."""
+    """The scheme, host and port of a scheduler's address."""
     try:
-        url = urlsplit(address.strip() if "://" in address else f"//{address.strip()}")
-        if url.hostname:
-            return url.scheme, url.hostname, url.port or 8786
+        url = addresses.split(address)
     except ValueError:
-        pass
-    raise VitalsError(Problem(f"{printable(address)!r} is not an address.", "Give one such as tcp://10.0.0.5:8786."))
+        problem = Problem(
+            f"{printable(without_login(address))!r} is not an address.", "Give one such as tcp://10.0.0.5:8786."
+        )
+        raise VitalsError(problem) from None
+    return url.scheme, url.hostname or "", url.port or 8786
 
 
 def has_ended(run: Run, address: str) -> bool:
@@ -184,7 +184,7 @@ def with_scheduler(address: str, tls: dict[str, str | None], use: Callable[[Any]
         if scheme == "tls" and arguments["ssl_context"] is None:
             fix = "Give --tls-ca-file, --tls-cert and --tls-key, or use Dask's TLS config."
             raise VitalsError(Problem("A tls:// address needs certificates.", fix))
-        target = f"{scheme}://{f'[{host}]' if ':' in host else host}:{port}"
+        target = addresses.join(host, port, scheme)
         async with rpc(target, connection_args=arguments, timeout=_CONNECT_SECONDS) as scheduler:
             return await use(scheduler)
 

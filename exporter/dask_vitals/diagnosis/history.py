@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from statistics import median
 
+from dask_vitals.capped import CappedDict
 from dask_vitals.diagnosis.findings import findings
 from dask_vitals.diagnosis.gains import LEAST_GAIN_SECONDS
 from dask_vitals.diagnosis.job_sizing import sizing
@@ -98,7 +99,7 @@ def _slower(job: Job, earlier: Sequence[Job]) -> Finding | None:
 
 class History:
     def __init__(self) -> None:
-        self._earlier: dict[tuple[object, ...], list[Job]] = {}
+        self._earlier: dict[tuple[object, ...], list[Job]] = CappedDict(_MOST_LINES)
         self._repeating: deque[Job] = deque(maxlen=_MOST_REPEATS)
 
     def account(self, run: str, cluster: str, job: Job) -> JobReport:
@@ -115,8 +116,6 @@ class History:
             if earlier and not any(one.changes for one in found) and (slower := _slower(job, earlier)):
                 found.append(slower)
             self._earlier[line] = sorted([*known, job], key=lambda run: run.started)[-_RUNS_COMPARED:]
-            if len(self._earlier) > _MOST_LINES:
-                del self._earlier[next(iter(self._earlier))]
         return JobReport(run, cluster, job, tuple(found), sizing=sizing(job, found))
 
 

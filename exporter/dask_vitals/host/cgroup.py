@@ -5,39 +5,14 @@ from __future__ import annotations
 from pathlib import Path
 
 from dask_vitals.model import CgroupRef
-
-PROC_SELF = Path("/proc/self")
-ROOT = Path("/sys/fs/cgroup")
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text()
-    except (OSError, ValueError):
-        return ""
-
-
-def _keyed(path: Path) -> dict[str, int]:
-    pairs = (line.split() for line in _read(path).splitlines())
-    return {pair[0]: int(pair[1]) for pair in pairs if len(pair) == 2 and pair[1].isdigit()}
+from dask_vitals.worker.cgroups import PROC_SELF, ROOT, counters, locate, read
 
 
 def find(controller: str = "memory", proc: Path = PROC_SELF, root: Path = ROOT) -> CgroupRef | None:
-    paths = {}
-    for line in _read(proc / "cgroup").splitlines():
-        _, controllers, path = line.split(":", 2)
-        paths.update(dict.fromkeys(controllers.split(","), path))
-    if controller in paths:
-        mount, path = root / controller, paths[controller]
-    elif "" in paths:
-        mount, path = root, paths[""]
-    else:
+    if (found := locate(controller, proc, root)) is None:
         return None
-    # A container may see its own cgroup mounted as the root, under a path that names it in full.
-    for directory in (mount / path.lstrip("/"), mount):
-        if directory.is_dir():
-            return CgroupRef(str(directory), path, directory.stat().st_ino)
-    return None
+    directory, path = found
+    return CgroupRef(str(directory), path, directory.stat().st_ino)
 
 
 def memory_limit(cgroup: CgroupRef | None) -> int | None:
@@ -49,9 +24,9 @@ def memory_limit(cgroup: CgroupRef | None) -> int | None:
         int(text)
         for level in (directory, *directory.parents)
         for name in ("memory.max", "memory.high", "memory.limit_in_bytes")
-        if (text := _read(level / name).strip()).isdigit()
+        if (text := read(level / name).strip()).isdigit()
     ]
-    if inherited := _keyed(directory / "memory.stat").get("hierarchical_memory_limit"):
+    if inherited := counters(directory / "memory.stat").get("hierarchical_memory_limit"):
         limits.append(inherited)
     return min(limits, default=None)
 
@@ -72,9 +47,9 @@ def oom_counter(cgroup: CgroupRef | None, root: Path = ROOT) -> Path | None:
 
 
 def oom_kills(counter: Path | None) -> int | None:
-    return None if counter is None else _keyed(counter).get("oom_kill")
+    return None if counter is None else counters(counter).get("oom_kill")
 
 
 def throttled_seconds(cgroup: CgroupRef | None) -> float:
-    stats = _keyed(Path(cgroup.directory, "cpu.stat")) if cgroup else {}
+    stats = counters(Path(cgroup.directory, "cpu.stat")) if cgroup else {}
     return stats.get("throttled_usec", 0) / 1e6 + stats.get("throttled_time", 0) / 1e9

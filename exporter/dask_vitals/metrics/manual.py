@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import html
 import re
 from functools import cache
 from pathlib import Path
@@ -10,11 +9,18 @@ from pathlib import Path
 from dask_vitals.assets import asset
 
 _VERBATIM = {".png": "image/png", ".yaml": "text/plain; charset=utf-8"}
-_STYLE = (
-    "body{font:16px/1.55 system-ui,sans-serif;max-width:52rem;margin:2rem auto;padding:0 1rem}"
-    "pre{background:#8882;padding:.8rem;overflow:auto}td,th{border:1px solid #8886;padding:.3rem .6rem}"
-    "table{border-collapse:collapse}img{max-width:100%}:root{color-scheme:light dark}"
-)
+_PAGE = """<!doctype html>
+<meta charset="utf-8">
+<title>{{ title }}</title>
+<style>
+  :root { color-scheme: light dark }
+  body { font: 16px/1.55 system-ui, sans-serif; max-width: 52rem; margin: 2rem auto; padding: 0 1rem }
+  pre { background: #8882; padding: .8rem; overflow: auto }
+  table { border-collapse: collapse }
+  td, th { border: 1px solid #8886; padding: .3rem .6rem }
+  img { max-width: 100% }
+</style>
+{{ body | safe }}"""
 
 
 @cache
@@ -34,6 +40,7 @@ def page(name: str) -> tuple[bytes, str] | None:
     """The body and content type of a page such as ``runbooks/DaskSchedulerDied``; "" is the index."""
     if not _files():  # Code that a client sent comes without them.
         return None
+    from jinja2 import Template
     from markdown_it import MarkdownIt
 
     path = _files().get(name.removesuffix(".md"))
@@ -46,6 +53,5 @@ def page(name: str) -> tuple[bytes, str] | None:
     else:
         return None
     body = re.sub(r"<(h[23])>(.*?)</\1>", _with_anchor, MarkdownIt("js-default").render(text))
-    title = html.escape(text.partition("\n")[0].lstrip("# "))
-    document = f"<!doctype html><meta charset=utf-8><title>{title}</title><style>{_STYLE}</style>{body}"
+    document = Template(_PAGE, autoescape=True).render(title=text.partition("\n")[0].lstrip("# "), body=body)
     return document.encode(), "text/html; charset=utf-8"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict, deque
 
+from dask_vitals.capped import CappedDict
 from dask_vitals.diagnosis.history import History
 from dask_vitals.model import JobReport, Outcome
 from dask_vitals.observe.digests import Digests
@@ -11,6 +12,7 @@ from dask_vitals.observe.run import ObservedRun, cut_short
 
 MOST_LISTED = 5
 _LISTED_FROM_SECONDS = 1.0
+_MOST_COUNTED = 2000  # More than a recording holds, should it be read again.
 
 
 class JobLog:
@@ -20,7 +22,7 @@ class JobLog:
         self.uses: defaultdict[str, float] = defaultdict(float)
         self.latest: deque[JobReport] = deque(maxlen=MOST_LISTED)
         self.running = self.findings = 0
-        self._counted: dict[int, None] = {}
+        self._counted: dict[int, None] = CappedDict(_MOST_COUNTED)
         self._status: object = None
         self._closed = False
 
@@ -44,8 +46,6 @@ class JobLog:
     def _count(self, account: JobReport) -> None:
         job = account.job
         self._counted[job.id] = None
-        if len(self._counted) > 2000:  # More than a recording holds, should it be read again.
-            del self._counted[next(iter(self._counted))]
         self.states[job.state] += 1
         self.findings += len(account.findings)
         for totals, seconds in ((self.parts, job.parts), (self.uses, job.uses)):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from dask_vitals.capped import CappedDict
 from dask_vitals.model import OUTAGE_MINUTES, Incident
 from dask_vitals.policy import Candidate, Clock, Decision, Plan, decide
 from dask_vitals.policy.repeats import Message, Summary, correction
@@ -31,7 +32,8 @@ class Outbox:
     def __init__(self, repeat_window: float) -> None:
         self.offers: dict[str, Offer] = {}
         self.repeat_window = repeat_window
-        self._told: dict[str, _Told] = {}
+        # A restarted exporter would not find more either.
+        self._told: dict[str, _Told] = CappedDict(layout.EPISODES.cell_count)
         self._summaries: list[Summary] = []
         self._changed = False
 
@@ -41,8 +43,6 @@ class Outbox:
 
     def put(self, incident: Incident, lead: float, expires: float) -> None:
         self._told[incident.id], self._changed = _Told(incident, lead, expires), True
-        if len(self._told) > layout.EPISODES.cell_count:  # A restarted exporter would not find more either.
-            del self._told[next(iter(self._told))]
 
     def discard(self, incident: Incident) -> None:
         """It is no longer worth a message. One that is on offer stays."""

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 from pathlib import Path
 from typing import Any
+from urllib import request
 from urllib.parse import urlsplit
 
 import yaml
@@ -82,9 +83,9 @@ def _teams(setting: str) -> list[tuple[str, str]]:
 def _proxy_for(webhook: str, environment: Environment, host_name: str) -> str:
     parts = urlsplit(webhook)
     host, get = parts.hostname or "", environment.get
-    direct = [entry.partition(":")[0] for entry in re.split(r"[,\s]+", f"{get('no_proxy')},{get('NO_PROXY')}".lower())]
-    domains = tuple(f".{entry.lstrip('*.')}" for entry in direct if entry)
-    if _LOCAL.fullmatch(host) or "*" in direct or f".{host}".endswith(domains):
+    port = parts.port or (443 if parts.scheme == "https" else 80)
+    exempt = ",".join((get("no_proxy") or get("NO_PROXY")).replace("*.", ".").split())
+    if _LOCAL.fullmatch(host) or request.proxy_bypass_environment(f"{host}:{port}", {"no": exempt}):  # type: ignore[attr-defined]
         return ""
     names = f"{parts.scheme}_proxy", f"{parts.scheme.upper()}_PROXY", "all_proxy", "ALL_PROXY"
     proxy = next(filter(None, map(get, names)), "").strip("\"'")

@@ -7,20 +7,15 @@ import json
 import re
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from dask_vitals.metrics.web import reply
-from dask_vitals.text import clock
+from dask_vitals.report import templates
 
 _LARGEST_BODY = 100_000
 _LINK = re.compile(r"<(https?://[^|>\s]+)\|([^>]*)>")
-_PAGE = """<!doctype html><meta charset=utf-8><meta http-equiv=refresh content=5><title>dask-vitals messages</title>
-<style>:root{{color-scheme:light dark}}body{{font:15px/1.5 system-ui,sans-serif;max-width:46rem;margin:2rem auto}}
-article{{border-left:4px solid #e69f00;padding:0 1rem;margin:1.5rem 0;white-space:pre-line}}
-.danger{{border-color:#d55e00}}code{{background:#8883;padding:0 .2em}}small{{opacity:.7}}</style>
-<h1>Messages</h1><p>Alerts come here while <code>SLACK_WEBHOOK_URL</code> is not set. Newest first.</p>{}"""
 
 
 @dataclass(frozen=True)
@@ -36,12 +31,13 @@ class ReceivedMessage:
         return html.unescape(self.title), html.unescape(_LINK.sub(r"\n\2: \1", self.text).replace(" · \n", "\n"))
 
 
-def _to_html(markup: str) -> str:
-    pieces = [html.escape(html.unescape(piece)) for piece in _LINK.split(markup)]
-    text = re.sub(r"`([^`]+)`", r"<code>\1</code>", pieces[0])
-    for url, label, after in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):
-        text += f'<a href="{url}">{label}</a>{after}'
-    return text
+def _pieces(markup: str) -> Iterator[tuple[str, str | None]]:
+    """Slack's markup as plain texts, each with the URL that it links to."""
+    first, *rest = map(html.unescape, _LINK.split(markup))
+    yield first, None
+    for url, label, after in zip(rest[::3], rest[1::3], rest[2::3], strict=True):
+        yield label, url
+        yield after, None
 
 
 class Inbox:
@@ -55,12 +51,8 @@ class Inbox:
         newest_first = list(self.messages)[::-1]
         if environ["PATH_INFO"] == "/messages.json":
             return reply(start, "200 OK", json.dumps([asdict(m) for m in newest_first]), "application/json")
-        articles = "".join(
-            f'<article class="{html.escape(message.color)}"><small>{clock(message.received)}</small>\n'
-            f"<b>{_to_html(message.title)}</b>\n{_to_html(message.text)}</article>"
-            for message in newest_first
-        )
-        return reply(start, "200 OK", _PAGE.format(articles or "<p>None yet.</p>"), "text/html; charset=utf-8")
+        page = templates.render("inbox.html", messages=newest_first, pieces=_pieces)
+        return reply(start, "200 OK", page, "text/html; charset=utf-8")
 
     def _receive(self, environ: dict[str, Any], start: Any) -> Iterable[bytes]:
         try:

@@ -16,7 +16,7 @@ from typing import Any
 from urllib.request import Request
 
 from dask_vitals.client import following, link, watching
-from dask_vitals.host import files
+from dask_vitals.host import addresses, files
 from dask_vitals.masking import without_login
 from dask_vitals.metrics.exporter import PROOF_HEADER
 from dask_vitals.model import LOOPBACK, Run, VitalsError, identity
@@ -130,8 +130,7 @@ class Attacher(threading.Thread):
                 raise VitalsError(_STALE)
             scheme, host, port = link.split_address(address)
             host = self._places.own_host if self._places.own_host and host in LOOPBACK else host
-            self._host = f"[{host}]" if ":" in host else host
-            self._address = f"{scheme and f'{scheme}://'}{self._host}:{port}"
+            self._host, self._address = host, addresses.join(host, port, scheme)
             link.with_scheduler(self._address, self._tls, self._watch)
         except VitalsError as error:
             self._say(f"{error} The stack keeps trying.")
@@ -220,7 +219,7 @@ class Attacher(threading.Thread):
         while probe := await link.call(scheduler, remote.describe):
             if probe["exporter_tls"] or not (probe["served"] or probe["spawns_exporter"]):
                 break
-            target = targets.Target(f"{self._host}:{probe['exporter_port']}", token=probe["exporter_token"])
+            target = targets.Target(addresses.join(self._host, probe["exporter_port"]), token=probe["exporter_token"])
             if probe["served"] and _has_the_token(target) and _serves(target, run):
                 return target
             if time.monotonic() > deadline or self._stopping.wait(1.0):

@@ -8,6 +8,7 @@ from typing import Any
 
 import yaml
 
+from dask_vitals.host import addresses
 from dask_vitals.model import VitalsError
 
 _KEY_OR_JSON = re.compile(r"""^[\s-]*["']?[\w -]+["']?:(\s|$)|\A\s*(\{|\[\s*["{\]])""", re.MULTILINE)
@@ -59,7 +60,7 @@ def _of_a_table(headings: list[str], rows: list[list[str]], source: str) -> list
 def _entry(host: str, port: str) -> str:
     if not (host and port):
         return host
-    return f"[{host}]:{port}" if host.count(":") > 1 and not host.startswith("[") else f"{host}:{port}"
+    return addresses.join(host.strip("[]"), port) if host.count(":") > 1 else f"{host}:{port}"
 
 
 def _of_a_document(node: Any, source: str) -> list[str]:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import ipaddress
 import re
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs
 
+from dask_vitals.host import addresses
 from dask_vitals.masking import without_login
 from dask_vitals.metrics.outlets import announce
 from dask_vitals.model import VitalsError
@@ -18,7 +18,6 @@ from dask_vitals.stack.environment import read_text
 from dask_vitals.text import printable
 
 CERTIFICATE_SUFFIXES = (".pem", ".crt")
-_HOST = re.compile(r"(?!-)[\w-]{1,63}(\.[\w-]{1,63})*\.?", re.ASCII)
 _QUOTES = "\"'`“”‘’<>\ufeff\u200b"  # noqa: RUF001 (editors and chat programs curl quotes)
 # No dot or colon, and either long hexadecimal, or long with capitals and small letters, or a UUID, or a JWT.
 _LOOKS_SECRET = re.compile(r"[0-9a-f]{20,}|(?=.*[a-z])(?=.*[A-Z])[\w+/=-]{20,}|[0-9a-f]{8}-[0-9a-f-]{27}|eyJ\S{20,}")
@@ -27,7 +26,6 @@ _WHERE_TOKENS_GO = "Set VITALS_TOKEN, or add ?token=TOKEN to the exporter's URL.
 _NOT_LISTS = re.compile(r"\..*|readme.*|.*(~|\.(md|key|bak|swp|orig|pem|crt))", re.IGNORECASE)
 _ANNOUNCEMENT = re.compile(rf".+-\d+{re.escape(announce.SUFFIX)}")
 _DASK_PORTS = {8786: "the scheduler's own port", 8787: "Dask's dashboard"}
-_DASK_SCHEMES = ("tcp", "tls", "ws", "wss", "ucx")
 
 
 @dataclass(frozen=True, order=True)
@@ -37,36 +35,19 @@ class Target:
     token: str = field(default="", repr=False)
 
 
-def _is_address(text: str) -> bool:
-    try:
-        ipaddress.ip_address(text)
-    except ValueError:
-        return False
-    return True
-
-
 def parse_entry(entry: str) -> Target:
     """Raise ValueError with the reason and the fix."""
-    if ":" in entry and _is_address(entry):
-        entry = f"[{entry}]"
-    try:
-        url = urlsplit(entry if "://" in entry else f"//{entry}")
-        host, port = url.hostname or "", url.port
-    except ValueError:
-        raise ValueError("its port or address is not valid; write host, host:port or [ipv6]:port") from None
-    if url.scheme in _DASK_SCHEMES:
+    url = addresses.split(entry)
+    port = url.port
+    if url.scheme in addresses.DASK_SCHEMES:
         port = None  # A scheduler's address: its exporter is on the same host.
     elif url.scheme not in ("", "http", "https"):
         raise ValueError("only http and https can be scraped")
     if url.username is not None:
         raise ValueError("it holds a login; remove that, and set VITALS_TOKEN if the exporter has a token")
-    if not (_is_address(host) or (_HOST.fullmatch(host) and not host.replace(".", "").isdigit())):
-        raise ValueError("that is no host name or address; write host, host:port or [ipv6]:port")
-    if port == 0:
-        raise ValueError("ports run from 1 to 65535")
     if port in _DASK_PORTS:
         raise ValueError(f"{port} is {_DASK_PORTS[port]}; leave the port out for the exporter's, {Settings.port}")
-    address = f"{f'[{host}]' if ':' in host else host}:{port or Settings.port}"
+    address = addresses.join(url.hostname or "", port or Settings.port)
     return Target(address, url.scheme == "https", parse_qs(url.query).get("token", [""])[0])
 
 

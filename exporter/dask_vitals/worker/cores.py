@@ -7,9 +7,9 @@ import sys
 import threading
 import zlib
 from collections.abc import Container
-from pathlib import Path
 from typing import NamedTuple
 
+from . import cgroups
 from .process import read_kernel_file
 
 _QUOTA_PERIOD_SECONDS = 0.1
@@ -58,13 +58,8 @@ class Cores:
     """Those that this process may use. Workers with the same ``id`` share them."""
 
     def __init__(self, count: int) -> None:
-        groups = [
-            line.split(":", 2) for line in read_kernel_file("/proc/self/cgroup").splitlines() if line.count(":") >= 2
-        ]
-        paths = {controller: path for _, controllers, path in groups for controller in controllers.split(",")}
-        mount, path = ("/sys/fs/cgroup/cpu", paths["cpu"]) if "cpu" in paths else ("/sys/fs/cgroup", paths.get("", ""))
-        # A container may see its own cgroup mounted as the root.
-        self._stat = next(filter(read_kernel_file, (f"{mount}{path}/cpu.stat", f"{mount}/cpu.stat")), "")
+        found = cgroups.locate("cpu")
+        self._stat = found[0] / "cpu.stat" if found and (found[0] / "cpu.stat").exists() else None
         allowed = sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else []
         quota = os.stat(self._stat).st_ino if self._stat and count < len(allowed) else 0
         self.count = count
@@ -72,8 +67,6 @@ class Cores:
 
     def throttled_seconds(self) -> float:
         """The time, so far, in which a CPU quota ran out."""
-        try:  # The kernel first adds up every core's share, so this read must not keep the GIL.
-            words = Path(self._stat).read_text().split()
-        except OSError:
+        if self._stat is None:
             return 0.0
-        return int(dict(zip(words[::2], words[1::2], strict=False)).get("nr_throttled", 0)) * _QUOTA_PERIOD_SECONDS
+        return cgroups.counters(self._stat).get("nr_throttled", 0) * _QUOTA_PERIOD_SECONDS

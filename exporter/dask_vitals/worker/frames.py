@@ -3,26 +3,17 @@
 from __future__ import annotations
 
 import dis
-import os
 import re
-import sys
-import sysconfig
 from collections.abc import Container, Iterable
-from functools import lru_cache
 from types import FrameType
 from typing import Any
 
+from .owners import USER, is_a_library, owner_of_file
 from .uncollected import read_stacks
 
 Frame = tuple[str, int, str]  # file, line, function
 DYNAMIC = "<dynamic-code>"  # What cloudpickle calls the file of a function that was sent by value.
 
-_PACKAGE = re.compile(r"-packages[/\\](\w+)")
-_DASK = ("dask", "distributed", "dask_expr", "toolz", "cytoolz", "tlz", "tornado", "zict")
-_DASK_FOLDERS = tuple(
-    os.path.join(path, "") for name in _DASK for path in getattr(sys.modules.get(name), "__path__", ())
-)
-_PYTHON = (sysconfig.get_path("stdlib"), "<frozen", "<__array_function__", "<dask-vitals>")
 _COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
 _DUMPED_THREAD = re.compile(r"^(?:Stack|(?:Current t|T)hread (0x[0-9a-f]+)).*\n((?:  .*\n)*)", re.MULTILINE)
 _DUMPED_FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')
@@ -30,24 +21,16 @@ _TRACEBACK_FRAME = re.compile(r'^  File "(.*)", line (\d+), in (.*)', re.MULTILI
 _DUMPED_ESCAPE = re.compile(r"\\(?:x([0-9a-f]{2})|u([0-9a-f]{4})|U([0-9a-f]{8}))")
 
 
-@lru_cache(1024)
-def _owner(file: str) -> str:
-    """The package, with "dask" for Python and Dask themselves, and "" for the user."""
-    if package := _PACKAGE.search(file):
-        return "dask" if package[1] in _DASK else package[1]
-    return "dask" if file.startswith(_DASK_FOLDERS + _PYTHON) else ""
-
-
 def summarise(innermost_first: Iterable[Frame]) -> dict[str, Any]:
     """``own`` has several frames, since one that was sent by value may yet prove to be a library's."""
     own: list[Frame] = []
     call, unpacks = None, False
     for file, line, function in innermost_first:
-        if not (owner := _owner(file)):
+        if (owner := owner_of_file(file)) == USER:
             if own and own[-1][2] in _COMPREHENSIONS and own[-1][0] == file:
                 line = own.pop()[1]
             own.append((file.encode(errors="replace").decode(), line, function))
-        elif owner == "dask":
+        elif not is_a_library(owner):
             unpacks |= function in ("shuffle_unpack", "rechunk_unpack")
         elif not own and function[:1].isalpha() and "wrap" not in function:
             call = f"{owner}.{function}"

@@ -6,6 +6,7 @@ import itertools
 from collections import deque
 from dataclasses import replace
 
+from dask_vitals.capped import CappedDict
 from dask_vitals.model import Episode, OpenEpisodes
 from dask_vitals.probe.core.bus import Bus, CallerIdentified, EpisodeChanged
 from dask_vitals.recording import layout
@@ -25,14 +26,12 @@ class Episodes:
         self._unfiled: deque[Episode] = deque(maxlen=layout.EPISODES.cell_count)  # Ended, on a full disk.
         self._ended = 0
         self._ending = False
-        self.callers: dict[str, str] = {}  # By id, what is known of clients that have no name.
+        self.callers: dict[str, str] = CappedDict(_MOST_CALLERS)  # By id, what is known of clients that have no name.
         self._bus = bus or Bus()
         self._bus.listen(CallerIdentified, self._remember)
 
     def _remember(self, caller: CallerIdentified) -> None:
         self.callers[caller.client] = caller.description
-        if len(self.callers) > _MOST_CALLERS:
-            del self.callers[next(iter(self.callers))]
 
     def put(self, episode: Episode) -> None:
         if callers := {client: known for client in episode.clients() if (known := self.callers.get(client))}:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import inspect
 import os
-import sysconfig
 from types import CodeType
 from typing import Any
 
 from dask_vitals.model import RUN_ON_SCHEDULER, SERIALISATION, Place
 from dask_vitals.probe.core import internals
 from dask_vitals.text import printable
+from dask_vitals.worker.owners import PYTHON, owner_of_file
 from dask_vitals.worker.uncollected import read_stacks
+from tests.harness.forking import DASK
 
 Stack = list[tuple[CodeType, int]]  # Outermost first, with line numbers.
 
@@ -22,14 +23,6 @@ _DASHBOARD_PATHS = tuple(
 _PROBE_FOLDER = os.path.dirname(os.path.dirname(__file__))
 _PROTOCOL_PATH = os.path.join("distributed", "protocol", "")
 _DISTRIBUTED = os.path.dirname(internals.FILE)
-_KNOWN_FOLDERS = (
-    _DISTRIBUTED,
-    _PROBE_FOLDER,
-    *(
-        os.path.join(os.path.dirname(_DISTRIBUTED), name)
-        for name in ("dask", "tlz", "toolz", "sortedc", "msgpack", "tornado")
-    ),
-)
 _CALLERS_OF_OTHERS_CODE = ("_transition", "publish", "update_graph", internals.CREATE_TASK_STATES)
 # These handlers last as long as their connection, so they say nothing.
 _CONNECTIONS = ("register-client", "register-worker", "connection_stream")
@@ -54,14 +47,10 @@ def foreign_function(stack: Stack) -> str | None:
     inside = False
     for code, _ in stack:
         name = code.co_filename
-        if inside and not name.startswith(_KNOWN_FOLDERS) and not _is_standard(name):
+        if inside and owner_of_file(name) not in (DASK, PYTHON):
             return printable(code.co_name)
         inside |= name.startswith(_DISTRIBUTED) and code.co_name in _CALLERS_OF_OTHERS_CODE
     return None
-
-
-def _is_standard(filename: str) -> bool:
-    return filename.startswith((sysconfig.get_path("stdlib"), "<frozen")) and "-packages" not in filename
 
 
 class Places:

@@ -12,6 +12,7 @@ from itertools import islice
 from time import monotonic
 from typing import Any
 
+from dask_vitals.capped import CappedDict
 from dask_vitals.model import Episode, Job, JobFacts, OpenJobs, Outcome, Status
 from dask_vitals.probe.core import internals
 from dask_vitals.probe.core.bus import (
@@ -75,7 +76,7 @@ class Jobs(Signal):
         self._latest: dict[Line, JobTotals] = {}
         self._groups = Groups(scheduler)
         self._heartbeats = WorkerHeartbeats(scheduler, self._groups)
-        self.episodes: dict[int, Episode] = {}  # The latest that struck a job.
+        self.episodes: dict[int, Episode] = CappedDict(_MOST_REMEMBERED)  # The latest that struck a job.
         self._peaks, self._samples, self._sent = TaskPeaks(), TaskSamples(sites), RepeatedData()
         self._downloads: deque[DownloadStarted] = deque(maxlen=5000)
         self._highs: deque[tuple[float, int]] = deque(maxlen=1000)  # Each is higher than all after it.
@@ -180,8 +181,6 @@ class Jobs(Signal):
     def _note_episode(self, changed: EpisodeChanged) -> None:
         if changed.episode.job is not None:
             self.episodes[changed.episode.id] = changed.episode
-            if len(self.episodes) > _MOST_REMEMBERED:
-                del self.episodes[next(iter(self.episodes))]
 
     def _local_cores(self) -> int:
         hosts = self._scheduler.host_info

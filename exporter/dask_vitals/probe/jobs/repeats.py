@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import NamedTuple
 
+from dask_vitals.capped import CappedDict
 from dask_vitals.model import Resent
 from dask_vitals.probe.core.bus import DataSent
 from dask_vitals.probe.jobs.totals import JobTotals
@@ -74,22 +75,18 @@ class RepeatedData:
     """Scattered data is charged to its client's next graph."""
 
     def __init__(self) -> None:
-        self._known: dict[tuple[str, int], None] = {}  # By client and fingerprint.
-        self._uncharged: dict[str, Resent] = {}  # By client.
+        self._known: dict[tuple[str, int], None] = CappedDict(_MOST_BUFFERS)  # By client and fingerprint.
+        self._uncharged: dict[str, Resent] = CappedDict(_MOST_CLIENTS)  # By client.
 
     def note(self, sent: DataSent) -> None:
         again = sum(nbytes for fingerprint, nbytes in sent.buffers.items() if (sent.client, fingerprint) in self._known)
         for fingerprint in sent.buffers:
             self._known.pop((sent.client, fingerprint), None)
             self._known[sent.client, fingerprint] = None
-            if len(self._known) > _MOST_BUFFERS:
-                del self._known[next(iter(self._known))]
         if again and (share := again / sum(sent.buffers.values())) >= 0.5:
             share = 1.0 if share > 0.8 else share  # A window in a pickle misses now and then.
             resent = Resent(1, int(sent.nbytes * share), sent.seconds * share, sent.scattered, sent.site)
             self._uncharged[sent.client] = _together(self._uncharged.pop(sent.client, None), resent)
-            if len(self._uncharged) > _MOST_CLIENTS:
-                del self._uncharged[next(iter(self._uncharged))]
 
     def charge(self, job: JobTotals, graph: Submission) -> None:
         if graph.buffers:

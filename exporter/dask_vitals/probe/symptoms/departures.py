@@ -10,6 +10,7 @@ from itertools import islice
 from time import monotonic
 from typing import Any
 
+from dask_vitals.capped import CappedDict
 from dask_vitals.model import REMOVAL_REASONS, Removal, Status
 from dask_vitals.probe.core.asking import ANSWER_SECONDS, Questions
 from dask_vitals.probe.core.bus import BatchJobLost, Bus, DownloadFailed, WorkerLeft, WorkerPeaked
@@ -63,14 +64,14 @@ class WorkerLossDetector(Signal):
         self._failed_downloads: deque[tuple[float, Any]] = deque(maxlen=200)
         self._batch, self._retirements, self._load_errors = batch, retirements, load_errors
         self._probes, self._sites, self._jobs = probes, sites, jobs
-        self._planned: dict[str, None] = {}  # The addresses of workers that were meant to leave.
+        self._planned: dict[str, None] = CappedDict(_MOST_NOTES)  # The addresses of workers that were meant to leave.
         self._to_ask: list[tuple[Exit, int]] = []
         self._scheduler = scheduler
         self._episodes = episodes
         self._removals: dict[str, float] = dict.fromkeys(REMOVAL_REASONS, 0)
         self._killed = 0
-        self._notes: dict[str, Note] = {}
-        self._nannies: dict[str, str] = {}  # By the address of a worker that they restarted.
+        self._notes: dict[str, Note] = CappedDict(_MOST_NOTES)
+        self._nannies: dict[str, str] = CappedDict(_MOST_NOTES)  # By the address of a worker that they restarted.
         self._pending: list[Exit] = []
         self._groups: dict[bool, Group] = {}
 
@@ -99,8 +100,6 @@ class WorkerLossDetector(Signal):
         if not isinstance(address, str):
             return None
         if address in workers:
-            if len(self._nannies) > _MOST_NOTES:
-                self._nannies.clear()
             self._nannies[address] = workers[address].nanny
         elif nanny := self._nannies.get(address):
             return next((worker.address for worker in dict.values(workers) if worker.nanny == nanny), address)
@@ -113,8 +112,6 @@ class WorkerLossDetector(Signal):
         if worker := self._scheduler.workers.get(address):
             note.executing = [task.key for task in islice(worker.executing, _MOST_TASKS)]
             note.limit, note.threads = worker.memory_limit or 0, worker.nthreads
-        if len(self._notes) > _MOST_NOTES:
-            del self._notes[next(iter(self._notes))]
 
     def _removed(self, event: dict[str, Any]) -> None:
         if self._scheduler.status.name != "running":
@@ -228,8 +225,6 @@ class WorkerLossDetector(Signal):
         self._bus.emit(left := WorkerLeft(planned=note.reason in (Removal.RETIRED, Removal.CLOSED)))
         if left.planned:
             self._planned[gone.address] = None
-            if len(self._planned) > _MOST_NOTES:
-                del self._planned[next(iter(self._planned))]
             return
         memory = note.reason == Removal.MEMORY
         group = self._groups.get(memory)

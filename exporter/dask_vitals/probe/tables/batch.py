@@ -10,6 +10,7 @@ from functools import partial
 from time import monotonic, time
 from typing import Any
 
+from dask_vitals.capped import CappedDict
 from dask_vitals.host import slurm
 from dask_vitals.model import Ending, Run, Status
 from dask_vitals.probe.core.asking import Questions
@@ -32,11 +33,11 @@ class BatchJobs(Signal):
     def __init__(self, scheduler: Any, run: Run, bus: Bus) -> None:
         super().__init__()
         self.walltime = 0.0
-        self.of_worker: dict[str, str] = {}
-        self.endings: dict[str, str] = {}  # By job, once SLURM has been asked.
+        self.of_worker: dict[str, str] = CappedDict(_MOST_KEPT)
+        self.endings: dict[str, str] = CappedDict(_MOST_KEPT)  # By job, once SLURM has been asked.
         self._scheduler, self._own = scheduler, run.labels.get("slurm_job", "")
         self._has_slurm = False
-        self._restarts: dict[str, int] = {}  # By job, when its latest worker started.
+        self._restarts: dict[str, int] = CappedDict(_MOST_KEPT)  # By job, when its latest worker started.
         self._newcomers: deque[str] = deque(maxlen=_MOST_KEPT)
         self._wanted: deque[str] = deque(maxlen=_MOST_KEPT)
         self._woken, self._stopped = threading.Event(), False
@@ -68,8 +69,8 @@ class BatchJobs(Signal):
     def _heard(self, address: str, answer: Any) -> None:
         job, _, restarts = str(answer.get("result") if isinstance(answer, dict) else "")[:40].partition(" ")
         if job.isdecimal() and len(job) < 20:
-            _keep(self.of_worker, address, job)
-            _keep(self._restarts, job, int(restarts) if restarts.isdecimal() else 0)
+            self.of_worker[address] = job
+            self._restarts[job] = int(restarts) if restarts.isdecimal() else 0
 
     def want_ending(self, job: str) -> None:
         self.endings.pop(job, None)
@@ -89,16 +90,10 @@ class BatchJobs(Signal):
                 own_due = monotonic() + (_OFTEN_SECONDS if is_near else _RARELY_SECONDS)
             if jobs := {self._wanted.popleft() for _ in range(min(_MOST_ASKED, len(self._wanted)))}:
                 for job, ending in slurm.endings({job: self._restarts.get(job, 0) for job in jobs}).items():
-                    _keep(self.endings, job, ending)
+                    self.endings[job] = ending
             else:
                 self._woken.wait(_OFTEN_SECONDS)
 
     def report(self, status: Status) -> None:
         if self.walltime:
             status.values["walltime_timestamp_seconds"] = self.walltime
-
-
-def _keep(table: dict[str, Any], key: str, value: object) -> None:
-    table[key] = value
-    if len(table) > _MOST_KEPT:
-        del table[next(iter(table))]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from dask_vitals.capped import CappedDict
 from dask_vitals.model import LoadError
 from dask_vitals.probe.core import internals
 from dask_vitals.probe.core.signal import Signal
@@ -34,7 +35,7 @@ class LoadErrors(Signal):
 
     def __init__(self) -> None:
         super().__init__()
-        self._said: dict[str, tuple[str, str | None, str | None]] = {}  # By address.
+        self._said: dict[str, tuple[str, str | None, str | None]] = CappedDict(_MOST_KEPT)  # By address.
 
     def on_event(self, topic: str, event: dict[str, Any]) -> None:
         """Any client can log anything to this topic."""
@@ -44,8 +45,6 @@ class LoadErrors(Signal):
                 _name(event.get("module")),
                 _name(event.get("name")),
             )
-            if len(self._said) > _MOST_KEPT:
-                del self._said[next(iter(self._said))]
 
     def of(self, address: str, versions: dict[str, Any]) -> LoadError | None:
         """The scheduler could load that task, so its versions are the ones to compare with."""

@@ -7,6 +7,7 @@ import re
 from time import monotonic
 from typing import Any
 
+from dask_vitals.capped import CappedDict
 from dask_vitals.model import CLIENT_TOPIC, TaskPlace
 from dask_vitals.probe.core.signal import Signal
 from dask_vitals.probe.taps.callers import Callers
@@ -23,7 +24,9 @@ class TaskSites(Signal):
     def __init__(self, callers: Callers) -> None:
         super().__init__()
         self._callers = callers
-        self._known: dict[tuple[str, str, int], tuple[float, str | None]] = {}  # With when the client was asked.
+        self._known: dict[tuple[str, str, int], tuple[float, str | None]] = CappedDict(
+            _MOST_KNOWN
+        )  # With when the client was asked.
 
     def place(self, frames: dict[str, Any] | None, client: str | None, near: str | None) -> TaskPlace | None:
         """The client is asked if need be, and its answer counts in a later call. ``near`` submitted the task."""
@@ -41,8 +44,6 @@ class TaskSites(Signal):
             return printable(f"{ntpath.basename(file)}:{line}", 100)
         asked, site = self._known.get((client, function, line), (None, None))
         if client in self._callers.watched and (asked is None or monotonic() - asked > _FRESH_SECONDS):
-            if len(self._known) >= _MOST_KNOWN:
-                self._known.clear()
             self._known[client, function, line] = monotonic(), site
             self._callers.tell(client, locate=(function, line, near))
         return site

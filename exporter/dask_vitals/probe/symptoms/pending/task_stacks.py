@@ -13,10 +13,10 @@ from typing import Any
 from dask_vitals.model import TaskStacks
 from dask_vitals.probe.core.asking import Questions
 from dask_vitals.text import printable
+from dask_vitals.worker.owners import USER, owner_of_file
+from tests.harness.forking import DASK
 
 _FRAME = re.compile(r'\s*File "(.*)", line (\d+), in (.*)')
-_LIBRARY = re.compile(r"-packages[/\\]|[/\\]lib[/\\]python\d|[/\\]Lib[/\\]|^<frozen")
-_DASK = re.compile(r"[/\\](?:distributed|dask)[/\\](?:.*[/\\])?(\w+)\.py$")
 _LOCK_MODULES = ("semaphore", "lock", "multi_lock")
 _FRESH_SECONDS = 5.0
 _KEPT_SECONDS = 60.0
@@ -36,9 +36,10 @@ def _read(lines: Sequence[str]) -> _Where | None:
     frames = [match.groups() for line in lines[-100:] if (match := _FRAME.match(line))]
     if not frames:
         return None
-    own = [depth for depth, (file, _, _) in enumerate(frames) if not (_LIBRARY.search(file) or _DASK.search(file))]
+    own = [depth for depth, (file, _, _) in enumerate(frames) if owner_of_file(file) == USER]
     file, line, function = frames[own[-1] if own else -1]
-    below = {match[1] for file, _, _ in frames[own[-1] if own else 0 :] if (match := _DASK.search(file))}
+    called = frames[own[-1] if own else 0 :]
+    below = {ntpath.basename(file).removesuffix(".py") for file, _, _ in called if owner_of_file(file) == DASK}
     place = "" if file.startswith("<") else printable(f"{ntpath.basename(file)}:{line}")
     return _Where(monotonic(), printable(function), place, "client" in below, not below.isdisjoint(_LOCK_MODULES))
 
