@@ -21,7 +21,7 @@ from alerts.build import (
     state,
     unless_covered,
 )
-from dask_vitals.diagnosis.kinds import ADVICE
+from dask_vitals.diagnosis.kinds import KINDS
 
 _PERCENT = "{{ $value | humanizePercentage }}"
 _NUMBER = '{{ printf "%.0f" $value }}'
@@ -78,7 +78,7 @@ SCHEDULER_RULES: list[Rule] = [
         "1m",
         f"{CLUSTER}: the scheduler spends {_PERCENT} of its time in garbage collection",
         "Workers get no new work during a collection.",
-        ADVICE["stall"]["gc"],
+        KINDS["stall"].advice["gc"],
         STALLS,
     ),
     state(

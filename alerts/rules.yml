@@ -3,58 +3,6 @@ groups:
 - name: dask-vitals
   interval: 2s
   rules:
-  - alert: DaskSchedulerDied
-    expr: bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"death|oom_kill"}[35m])))
-    labels:
-      client: ''
-      headline: ''
-      evidence: ''
-      advice: ''
-    annotations:
-      summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
-      description: '{{ $labels.evidence }}'
-      advice: '{{ $labels.advice }}'
-      dashboard: dask-vitals-scheduler
-      dashboard_range: from=now-10m&to=now
-  - alert: DaskSchedulerCrashPrevented
-    expr: bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"guard"}[35m])))
-    labels:
-      client: ''
-      headline: ''
-      evidence: ''
-      advice: ''
-    annotations:
-      summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
-      description: '{{ $labels.evidence }}'
-      advice: '{{ $labels.advice }}'
-      dashboard: dask-vitals-scheduler
-      dashboard_range: from=now-10m&to=now
-  - alert: DaskSchedulerInterrupted
-    expr: bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"interrupted"}[35m])))
-    labels:
-      client: ''
-      headline: ''
-      evidence: ''
-      advice: ''
-    annotations:
-      summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
-      description: '{{ $labels.evidence }}'
-      advice: '{{ $labels.advice }}'
-      dashboard: dask-vitals-scheduler
-      dashboard_range: from=now-10m&to=now
-  - alert: DaskSchedulerMemoryLeak
-    expr: bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"memory_leak"}[35m])))
-    labels:
-      client: ''
-      headline: ''
-      evidence: ''
-      advice: ''
-    annotations:
-      summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
-      description: '{{ $labels.evidence }}'
-      advice: '{{ $labels.advice }}'
-      dashboard: dask-vitals-scheduler
-      dashboard_range: from=now-2h&to=now
   - alert: DaskSchedulerMemorySpike
     expr: bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"memory_spike",cause!~"graph_shape|graph_data|graph_tasks|result_gather"}[35m])))
     labels:
@@ -94,8 +42,8 @@ groups:
       advice: '{{ $labels.advice }}'
       dashboard: dask-vitals-scheduler
       dashboard_range: from=now-10m&to=now
-  - alert: DaskSchedulerOverloaded
-    expr: bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"overload"}[35m])))
+  - alert: DaskSchedulerMemoryLeak
+    expr: bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"memory_leak"}[35m])))
     labels:
       client: ''
       headline: ''
@@ -105,34 +53,8 @@ groups:
       summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
       description: '{{ $labels.evidence }}'
       advice: '{{ $labels.advice }}'
-      dashboard: dask-vitals-stalls
+      dashboard: dask-vitals-scheduler
       dashboard_range: from=now-2h&to=now
-  - alert: DaskSchedulerSilent
-    expr: bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"silence"}[35m])))
-    labels:
-      client: ''
-      headline: ''
-      evidence: ''
-      advice: ''
-    annotations:
-      summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
-      description: '{{ $labels.evidence }}'
-      advice: '{{ $labels.advice }}'
-      dashboard: dask-vitals-scheduler
-      dashboard_range: from=now-10m&to=now
-  - alert: DaskClientSlow
-    expr: bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"slow_client"}[35m])))
-    labels:
-      client: ''
-      headline: ''
-      evidence: ''
-      advice: ''
-    annotations:
-      summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
-      description: '{{ $labels.evidence }}'
-      advice: '{{ $labels.advice }}'
-      dashboard: dask-vitals-scheduler
-      dashboard_range: from=now-10m&to=now
   - alert: DaskSchedulerStalled
     expr: bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"stall"}[35m])))
     labels:
@@ -146,8 +68,8 @@ groups:
       advice: '{{ $labels.advice }}'
       dashboard: dask-vitals-stalls
       dashboard_range: from=now-10m&to=now
-  - alert: DaskQueueStarved
-    expr: bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"starvation"}[35m])))
+  - alert: DaskSchedulerOverloaded
+    expr: bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"overload"}[35m])))
     labels:
       client: ''
       headline: ''
@@ -157,7 +79,46 @@ groups:
       summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
       description: '{{ $labels.evidence }}'
       advice: '{{ $labels.advice }}'
-      dashboard: dask-vitals-workers
+      dashboard: dask-vitals-stalls
+      dashboard_range: from=now-2h&to=now
+  - alert: DaskSchedulerDied
+    expr: bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"death|oom_kill"}[35m])))
+    labels:
+      client: ''
+      headline: ''
+      evidence: ''
+      advice: ''
+    annotations:
+      summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
+      description: '{{ $labels.evidence }}'
+      advice: '{{ $labels.advice }}'
+      dashboard: dask-vitals-scheduler
+      dashboard_range: from=now-10m&to=now
+  - alert: DaskSchedulerSilent
+    expr: bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"silence"}[35m])))
+    labels:
+      client: ''
+      headline: ''
+      evidence: ''
+      advice: ''
+    annotations:
+      summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
+      description: '{{ $labels.evidence }}'
+      advice: '{{ $labels.advice }}'
+      dashboard: dask-vitals-scheduler
+      dashboard_range: from=now-10m&to=now
+  - alert: DaskSchedulerInterrupted
+    expr: bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"interrupted"}[35m])))
+    labels:
+      client: ''
+      headline: ''
+      evidence: ''
+      advice: ''
+    annotations:
+      summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
+      description: '{{ $labels.evidence }}'
+      advice: '{{ $labels.advice }}'
+      dashboard: dask-vitals-scheduler
       dashboard_range: from=now-10m&to=now
   - alert: DaskWorkStuck
     expr: bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"stuck"}[35m])))
@@ -172,21 +133,8 @@ groups:
       advice: '{{ $labels.advice }}'
       dashboard: dask-vitals-workers
       dashboard_range: from=now-2h&to=now
-  - alert: DaskTasksAllFailing
-    expr: bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"task_failure",cause!~"graph_rejected"}[35m])))
-    labels:
-      client: ''
-      headline: ''
-      evidence: ''
-      advice: ''
-    annotations:
-      summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
-      description: '{{ $labels.evidence }}'
-      advice: '{{ $labels.advice }}'
-      dashboard: dask-vitals-workers
-      dashboard_range: from=now-10m&to=now
-  - alert: DaskGraphRejected
-    expr: bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"task_failure",cause=~"graph_rejected"}[35m])))
+  - alert: DaskQueueStarved
+    expr: bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"starvation"}[35m])))
     labels:
       client: ''
       headline: ''
@@ -223,6 +171,58 @@ groups:
       description: '{{ $labels.evidence }}'
       advice: '{{ $labels.advice }}'
       dashboard: dask-vitals-workers
+      dashboard_range: from=now-10m&to=now
+  - alert: DaskTasksAllFailing
+    expr: bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"task_failure",cause!~"graph_rejected"}[35m])))
+    labels:
+      client: ''
+      headline: ''
+      evidence: ''
+      advice: ''
+    annotations:
+      summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
+      description: '{{ $labels.evidence }}'
+      advice: '{{ $labels.advice }}'
+      dashboard: dask-vitals-workers
+      dashboard_range: from=now-10m&to=now
+  - alert: DaskGraphRejected
+    expr: bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"task_failure",cause=~"graph_rejected"}[35m])))
+    labels:
+      client: ''
+      headline: ''
+      evidence: ''
+      advice: ''
+    annotations:
+      summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
+      description: '{{ $labels.evidence }}'
+      advice: '{{ $labels.advice }}'
+      dashboard: dask-vitals-workers
+      dashboard_range: from=now-10m&to=now
+  - alert: DaskClientSlow
+    expr: bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"slow_client"}[35m])))
+    labels:
+      client: ''
+      headline: ''
+      evidence: ''
+      advice: ''
+    annotations:
+      summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
+      description: '{{ $labels.evidence }}'
+      advice: '{{ $labels.advice }}'
+      dashboard: dask-vitals-scheduler
+      dashboard_range: from=now-10m&to=now
+  - alert: DaskSchedulerCrashPrevented
+    expr: bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"guard"}[35m])))
+    labels:
+      client: ''
+      headline: ''
+      evidence: ''
+      advice: ''
+    annotations:
+      summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
+      description: '{{ $labels.evidence }}'
+      advice: '{{ $labels.advice }}'
+      dashboard: dask-vitals-scheduler
       dashboard_range: from=now-10m&to=now
   - alert: DaskJobsDigest
     expr: bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind="digest"}[35m])))

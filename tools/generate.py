@@ -13,7 +13,6 @@ from alerts.rules import GROUPS
 from dashboards import fleet, jobs, scheduler, stalls, workers
 from dask_vitals.diagnosis.kinds import KINDS
 from dask_vitals.metrics import catalog
-from dask_vitals.model import Cause
 from tools import kubernetes
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -62,15 +61,6 @@ def _kind_rows() -> list[str]:
     return [f"| `{kind}` | {diagnoser.sent} |" for kind, diagnoser in KINDS.items()]
 
 
-def _cause_rows() -> list[str]:
-    known = ((kind, record) for kind, diagnoser in KINDS.items() for record in diagnoser.records)
-    return [
-        f"| `{kind}` | `{record.cause}` | {record.shown_by} |"
-        for kind, record in known
-        if record.cause != Cause.UNKNOWN
-    ]
-
-
 def _alert_rows() -> list[str]:
     alerts = {alert.name: alert.when for diagnoser in KINDS.values() for alert in diagnoser.runbooks()}
     return [f"| [{name}](runbooks/{name}.md) | {when} |" for name, when in sorted(alerts.items())]
@@ -87,7 +77,7 @@ def generated() -> dict[str, str]:
         "docs/kubernetes/alertmanagerconfig.yaml": _yaml(kubernetes.alertmanager_config(), "alerts/alertmanager.yml"),
         "docs/metrics.md": _metrics_page(),
         "docs/alerts.md": _with_tables("docs/alerts.md", _alert_rows()),
-        "docs/diagnosis.md": _with_tables("docs/diagnosis.md", _kind_rows(), _cause_rows()),
+        "docs/diagnosis.md": _with_tables("docs/diagnosis.md", _kind_rows()),
     }
 
 

@@ -52,7 +52,7 @@ def check(tmp_path):
 def test_every_cause_fires_one_alert_with_its_text(check):
     inputs, expected = [], {}
     for kind, diagnoser in KINDS.items():
-        for cause in diagnoser.advice:
+        for cause in sorted({*diagnoser.advice, "unknown"}):
             alert = next((a for a, causes in diagnoser.runbooks().items() if cause in causes), diagnoser.alerts[0])
             labels = SPIKE | {"incident": f"{kind}-{cause}", "kind": kind, "cause": cause}
             inputs.append(series(labels, "_x2 1000x3"))

@@ -2,16 +2,21 @@
 
 import ast
 import re
+import sys
+from pathlib import Path
 
 import pytest
 
+from dask_vitals import diagnosis
+from dask_vitals.diagnosis.diagnoser import CauseRecord
+from dask_vitals.diagnosis.kinds import KINDS
 from dask_vitals.metrics.catalog import CATALOG
-from dask_vitals.probe import signals
+from dask_vitals.probe import all_signals
 from tests.harness.cluster import ROOT
 
 PROBE = ROOT / "exporter/dask_vitals/probe"
 SOURCES = {str(path.relative_to(PROBE)): path.read_text() for path in sorted(PROBE.rglob("*.py"))}
-SIGNALS = {kind.__name__ for kind in signals.Signal.__subclasses__()}
+SIGNALS = {kind.__name__ for kind in all_signals.SIGNALS}
 CHANGES = "append|extend|pop|popleft|clear|update|add|remove|discard|setdefault"
 
 
@@ -53,3 +58,17 @@ def test_every_metric_that_the_probe_names_is_in_the_catalog():
         named += re.findall(r"(?:^|[\s,])(\w+)=", call)
     assert len(named) > 30
     assert set(named) - CATALOG.keys() == {"recording_bytes"}
+
+
+def test_every_signal_is_listed():
+    assert set(re.findall(r"class (\w+)\(Signal\)", "".join(SOURCES.values()))) == SIGNALS
+
+
+def test_every_cause_is_listed_in_a_kind():
+    listed = {record.test for diagnoser in KINDS.values() for record in diagnoser.causes}
+    modules = [module for name, module in sys.modules.items() if name.startswith(diagnosis.__name__)]
+    declared = {value.test for module in modules for value in vars(module).values() if isinstance(value, CauseRecord)}
+    assert declared == listed
+    assert len(declared) == sum(
+        path.read_text().count("\n@cause(") for path in Path(diagnosis.__path__[0]).rglob("*.py")
+    )

@@ -3,24 +3,15 @@
 from __future__ import annotations
 
 from dask_vitals.diagnosis import fixes, phrases
-from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser, Verdict, unless
+from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser, Verdict, cause, unless
 from dask_vitals.model import Cause, ClientWait, Incident, Kind, Run, costs
 from dask_vitals.text import clock, size, span
 
 _SERIOUS_SECONDS = 10.0
 SENT_ALONE_SECONDS = 60.0  # Until then it waits for its graph, whose own message would say more.
 
-DIAGNOSER = Diagnoser(
-    Kind.SLOW_CLIENT,
-    alerts=(Alert("DaskClientSlow", "A client is slow to build its graph.", "scheduler"),),
-    sent="It took 10 s or more.",
-    patience=lambda wait: SENT_ALONE_SECONDS,
-)
 
-
-@DIAGNOSER.cause(
-    Cause.GRAPH_BUILD, "Use fewer partitions, and select rows and columns early, in the call that reads them."
-)
+@cause(Cause.GRAPH_BUILD, "Use fewer partitions, and select rows and columns early, in the call that reads them.")
 def _building(run: Run, wait: ClientWait) -> Verdict | None:
     """A watched client's stack was between `compute()` and the submission of its graph."""
     advice = ""
@@ -43,8 +34,17 @@ def _building(run: Run, wait: ClientWait) -> Verdict | None:
     )
 
 
-@DIAGNOSER.reads(ClientWait)
 def diagnose(run: Run, wait: ClientWait) -> list[Incident]:
     memory = {"peak_bytes": wait.peak_bytes, "growth_bytes": wait.growth_bytes}
     settled = not wait.ongoing or wait.duration >= SENT_ALONE_SECONDS
     return DIAGNOSER.diagnose(run, wait, settled=settled, client=wait.client, site=wait.site, **memory)
+
+
+DIAGNOSER = Diagnoser(
+    Kind.SLOW_CLIENT,
+    causes=(_building,),
+    episodes={ClientWait: diagnose},
+    alerts=(Alert("DaskClientSlow", "A client is slow to build its graph.", "scheduler"),),
+    sent="It took 10 s or more.",
+    patience=lambda wait: SENT_ALONE_SECONDS,
+)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dask_vitals.diagnosis import fixes, leaks, phrases, spikes, stalls
 from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser
-from dask_vitals.diagnosis.spike_causes import BY_CAUSE, CAUSES, TITLES
+from dask_vitals.diagnosis.spike_causes import TITLES, WORDING, cause_of
 from dask_vitals.model import (
     DEATH_KEY,
     HOLDERS,
@@ -29,7 +29,6 @@ from dask_vitals.model import (
 from dask_vitals.text import clock, code, count, size, span
 
 _DIED = (Alert("DaskSchedulerDied", "The scheduler ended without shutting down.", "scheduler"),)
-_INHERITED = leaks.DIAGNOSER.advice | stalls.DIAGNOSER.advice | spikes.DIAGNOSER.advice
 _ROUTINE = "The scheduler lived in a script or a notebook, and had memory to spare. Those are often ended by a signal."
 _FILLERS = TITLES | {
     Cause.TASK_HISTORY: "old task names",
@@ -37,28 +36,30 @@ _FILLERS = TITLES | {
     Cause.MESSAGE_LOG: "kept messages",
 }
 
-# A death is no episode, since the probe cannot write it. Its causes are those of spikes, leaks and stalls.
-OOM_DIAGNOSER = Diagnoser(
-    Kind.OOM_KILL,
-    _INHERITED | {Cause.UNKNOWN: "Give the scheduler more memory, and check what else shares its memory limit."},
-    _DIED,
-    "Every kill is serious.",
+
+# A death is no episode, since the probe cannot write it. It takes the cause of the spike, leak or stall before it.
+_CAUSES = tuple(
+    replace(record, runbook=None)
+    for before in (spikes.DIAGNOSER, stalls.DIAGNOSER, leaks.DIAGNOSER)
+    for record in before.causes
+    if record.cause != Cause.UNKNOWN
 )
+_AFTER_A_KILL = "Give the scheduler more memory, and check what else shares its memory limit."
+_AFTER_A_DEATH = (
+    "Look for who ended it: the scheduler's log, `dmesg`, `kubectl describe pod` or `sacct`. A "
+    "walltime, an eviction and a failed liveness check all look like this."
+)
+_AFTER_A_SILENCE = "Check its job with `squeue` or `sacct`, or run `dask-vitals explain` on its own machine."
+
+OOM_DIAGNOSER = Diagnoser(Kind.OOM_KILL, _CAUSES, _DIED, "Every kill is serious.")
 DIAGNOSER = Diagnoser(
-    Kind.DEATH,
-    _INHERITED
-    | {
-        Cause.UNKNOWN: "Look for who ended it: the scheduler's log, `dmesg`, `kubectl describe pod` or `sacct`. A "
-        "walltime, an eviction and a failed liveness check all look like this."
-    },
-    _DIED,
-    "Every death is serious, except that of a `LocalCluster` script with memory to spare.",
+    Kind.DEATH, _CAUSES, _DIED, "Every death is serious, except that of a `LocalCluster` script with memory to spare."
 )
 SILENCE_DIAGNOSER = Diagnoser(
     Kind.SILENCE,
-    {Cause.UNKNOWN: "Check its job with `squeue` or `sacct`, or run `dask-vitals explain` on its own machine."},
-    (Alert("DaskSchedulerSilent", "A scheduler on another machine has stopped writing.", "scheduler"),),
-    "It has lasted 2 minutes, or 30 s without a connection, and is not "
+    causes=(),
+    alerts=(Alert("DaskSchedulerSilent", "A scheduler on another machine has stopped writing.", "scheduler"),),
+    sent="It has lasted 2 minutes, or 30 s without a connection, and is not "
     "that of a `LocalCluster` script with memory to spare.",
 )
 
@@ -78,11 +79,11 @@ class MemorySuspect:
 
     def describe(self) -> str:
         facts = Contribution("", 0.0, self.client, tasks=self.tasks)
-        return BY_CAUSE[self.cause].doing.format(**spikes.wording(facts, self.payload))
+        return WORDING[self.cause].doing.format(**spikes.wording(facts, self.payload))
 
 
 def _suspect_of(activity: Activity, peak: int, shared_process: bool) -> MemorySuspect | None:
-    cause, weight = CAUSES.get(activity.source, Cause.UNKNOWN), activity.payload_bytes
+    cause, weight = cause_of(Contribution(activity.source, 0.0)), activity.payload_bytes
     if activity.source == Source.GRAPH:
         grown = peak - activity.rss_before if activity.rss_before and not shared_process else 0
         ordering = activity.step == Stage.ORDER
@@ -203,7 +204,7 @@ def _advice(run: Run, cause: str, oom: bool, blamed: MemorySuspect | None, froze
         return spikes.advice_for(cause, blamed.contents)
     if frozen is not None and cause == frozen.cause and cause != Cause.UNKNOWN:
         return frozen.advice
-    return (OOM_DIAGNOSER if oom else DIAGNOSER).advice[cause]
+    return DIAGNOSER.advice.get(cause, _AFTER_A_KILL if oom else _AFTER_A_DEATH)
 
 
 def diagnose_silence(recording: Recording, liveness: Liveness) -> Incident:
@@ -213,7 +214,7 @@ def diagnose_silence(recording: Recording, liveness: Liveness) -> Incident:
     suspect = max(_suspects(recording, rss, shared, False), key=lambda suspect: suspect.weight, default=None)
     routine = shared and rss < spikes.CRITICAL_SHARE * run.memory_limit
     unseen = "Its process and its lock cannot be seen from here."
-    seconds, advice = liveness.unheard, SILENCE_DIAGNOSER.advice[Cause.UNKNOWN]
+    seconds, advice = liveness.unheard, _AFTER_A_SILENCE
     headline = f"the scheduler has written nothing for {span(seconds)}, so it is frozen, cut off or gone"
     if liveness.cut_off_at is not None:
         headline = f"lost contact with the scheduler {span(seconds)} ago, so it is cut off or gone"

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, TypeVar, get_type_hints
+from functools import cached_property
+from typing import Any, Literal, get_type_hints
 
 from dask_vitals.model import Cause, Episode, Incident, Run, Severity, identity
 
 SETTLING_SECONDS = 4.0  # For the figures to settle.
 SEARCHING_SECONDS = 10.0  # For a cause to emerge.
-Test = TypeVar("Test", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
@@ -39,11 +39,20 @@ class Verdict:
 @dataclass(frozen=True)
 class CauseRecord:
     cause: str
-    shown_by: str  # The evidence, in a sentence for the manual.
     test: Callable[..., Any]
     advice: str
-    runbook: Alert | None = None  # The kind's first alert is the default.
-    episode: type = Episode  # The only sort that its test is given.
+    runbook: Alert | None  # The kind's first alert is the default.
+    subject: type  # The only sort of record that its test is given.
+
+
+def cause(name: str, advice: str, runbook: Alert | None = None) -> Callable[[Callable[..., Any]], CauseRecord]:
+    """Declare a cause by its test, whose docstring gives the evidence. Then list it in its kind's ``causes``."""
+
+    def declare(test: Callable[..., Any]) -> CauseRecord:
+        *_, subject, _returned = get_type_hints(test).values()
+        return CauseRecord(name, test, advice, runbook, subject)
+
+    return declare
 
 
 def usual_patience(incident: Incident) -> float:
@@ -55,41 +64,25 @@ class Diagnoser:
     """One kind of incident."""
 
     kind: str
-    advice: dict[Any, str] = field(default_factory=dict)  # By cause. Each record adds its own.
-    alerts: tuple[Alert, ...] = ()
-    sent: str = ""  # Which of its incidents are serious, for the manual.
-    episodes: dict[type[Episode], Callable[[Run, Any], list[Incident]]] = field(default_factory=dict)
+    causes: tuple[CauseRecord, ...]  # In the order in which they are tried.
+    alerts: tuple[Alert, ...]
+    sent: str  # Which of its incidents are serious, for the manual.
+    episodes: Mapping[type[Episode], Callable[[Run, Any], list[Incident]]] = field(default_factory=dict)
     patience: Callable[[Incident], float] = usual_patience  # How long its verdicts may take to settle.
     # Why an episode of this kind gives no incident, for those that give none.
     dismissal: str = "Nothing that was measured fits any cause, so it is not known to be a trouble."
-    records: list[CauseRecord] = field(default_factory=list)  # In the order in which they are tried.
 
-    def add(self, record: CauseRecord, before: str | None = None) -> None:
-        causes = [known.cause for known in self.records]
-        if before and before not in causes:
-            raise ValueError(f"{self.kind} has no cause {before!r}. It has {', '.join(causes)}.")
-        self.records.insert(causes.index(before) if before else len(causes), record)
-        self.records.sort(key=lambda known: known.cause == Cause.UNKNOWN)
-        self.advice.setdefault(record.cause, record.advice)
-
-    def cause(
-        self, name: str, advice: str, runbook: Alert | None = None, before: str | None = None
-    ) -> Callable[[Test], Test]:
-        """Declare a cause by its test, whose docstring is the manual's. ``before`` names a rival that it beats."""
-
-        def declare(test: Test) -> Test:
-            episode = [*get_type_hints(test).values()][1]
-            self.add(CauseRecord(name, " ".join((test.__doc__ or "").split()), test, advice, runbook, episode), before)
-            return test
-
-        return declare
+    @cached_property
+    def advice(self) -> dict[str, str]:
+        """By cause, the general advice of the first that has that name."""
+        return {record.cause: record.advice for record in reversed(self.causes)}
 
     def judge(self, run: Run, episode: Episode) -> Verdict | None:
         """The verdict of the first cause whose evidence is there."""
-        for record in self.records:
-            verdict: Verdict | None = record.test(run, episode) if isinstance(episode, record.episode) else None
-            if verdict is not None:
-                return replace(verdict, cause=record.cause, advice=verdict.advice or record.advice)
+        for record in self.causes:
+            if isinstance(episode, record.subject) and (verdict := record.test(run, episode)):
+                found: Verdict = replace(verdict, cause=record.cause, advice=verdict.advice or record.advice)
+                return found
         return None
 
     def incident(self, run: Run, episode: Episode, verdict: Verdict, **facts: Any) -> Incident:
@@ -113,19 +106,10 @@ class Diagnoser:
     def runbooks(self) -> dict[Alert, list[str]]:
         """Each alert with its causes. The first has none listed, and takes all that the others leave."""
         found = {alert: list(alert.causes) for alert in self.alerts}
-        for record in self.records:
+        for record in self.causes:
             if record.runbook is not None and record.runbook != self.alerts[0]:
                 found.setdefault(record.runbook, []).append(record.cause)
         return found
-
-    def reads(self, episode: type[Episode]) -> Callable[[Test], Test]:
-        """Declare the function that turns such an episode into this kind's incidents."""
-
-        def declare(diagnose: Test) -> Test:
-            self.episodes[episode] = diagnose
-            return diagnose
-
-        return declare
 
 
 def unless(serious: object, reason: str) -> str:

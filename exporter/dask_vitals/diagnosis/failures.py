@@ -3,18 +3,12 @@
 from __future__ import annotations
 
 from dask_vitals.diagnosis import phrases
-from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser, Verdict, unless
+from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser, Verdict, cause, unless
 from dask_vitals.diagnosis.task_needs import place_of
 from dask_vitals.model import Cause, Failures, Incident, Kind, Rejection, Run, Stage
 from dask_vitals.text import clock, code, count
 
 _FAILURES_FOR_EACH_SUCCESS = 50
-
-DIAGNOSER = Diagnoser(
-    Kind.TASK_FAILURE,
-    alerts=(Alert("DaskTasksAllFailing", "Every task of a run fails.", "workers"),),
-    sent="All or nearly all of a client's tasks fail, or the scheduler cannot load its graph.",
-)
 
 
 def _evidence(failures: Failures) -> str:
@@ -35,7 +29,7 @@ def _advice(failures: Failures) -> str:
     return f"Install {code(failures.module, 80)} on every worker." if failures.module else ""
 
 
-@DIAGNOSER.cause(
+@cause(
     Cause.ALL_TASKS,
     'Run a small piece with `.compute(scheduler="synchronous")` to get a plain traceback. If that works, '
     "compare the workers' packages and files with yours.",
@@ -48,7 +42,7 @@ def _all_fail(run: Run, failures: Failures) -> Verdict | None:
     return Verdict(headline, _evidence(failures), _advice(failures))
 
 
-@DIAGNOSER.cause(Cause.SOME_TASKS, "Call `future.exception()` and `future.traceback()` on a failed one to see why.")
+@cause(Cause.SOME_TASKS, "Call `future.exception()` and `future.traceback()` on a failed one to see why.")
 def _some_fail(run: Run, failures: Failures) -> Verdict | None:
     """Some of a client's tasks failed, and others finished."""
     if not failures.finished:
@@ -58,7 +52,7 @@ def _some_fail(run: Run, failures: Failures) -> Verdict | None:
     return Verdict(f"{count(failures.tasks, 'task')} failed{raised}", _evidence(failures), _advice(failures), minor)
 
 
-@DIAGNOSER.cause(
+@cause(
     Cause.GRAPH_REJECTED,
     "The client got the traceback. Give the scheduler the same packages and versions as the client.",
     Alert("DaskGraphRejected", "The scheduler cannot load a graph.", "workers"),
@@ -87,13 +81,20 @@ def _rejected(run: Run, rejection: Rejection) -> Verdict | None:
     )
 
 
-@DIAGNOSER.reads(Rejection)
 def diagnose_rejection(run: Run, rejection: Rejection) -> list[Incident]:
     facts = {"client": rejection.client, "site": rejection.site, "subject": rejection.module}
     return DIAGNOSER.diagnose(run, rejection, settled=not rejection.ongoing, **facts)
 
 
-@DIAGNOSER.reads(Failures)
 def diagnose(run: Run, failures: Failures) -> list[Incident]:
     sites = {"site": failures.job and failures.job.site, "task_site": failures.place and failures.place.site}
     return DIAGNOSER.diagnose(run, failures, client=failures.client, tasks=failures.tasks, **sites)
+
+
+DIAGNOSER = Diagnoser(
+    Kind.TASK_FAILURE,
+    causes=(_all_fail, _some_fail, _rejected),
+    episodes={Rejection: diagnose_rejection, Failures: diagnose},
+    alerts=(Alert("DaskTasksAllFailing", "Every task of a run fails.", "workers"),),
+    sent="All or nearly all of a client's tasks fail, or the scheduler cannot load its graph.",
+)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser, Verdict, unless
+from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser, Verdict, cause, unless
 from dask_vitals.model import (
     UNFINISHED_STATES,
     Cause,
@@ -18,15 +18,8 @@ from dask_vitals.model import (
 )
 from dask_vitals.text import clock, count, span
 
-DIAGNOSER = Diagnoser(
-    Kind.INTERRUPTED,
-    alerts=(Alert("DaskSchedulerInterrupted", "A walltime cuts unfinished work short, or is about to.", "scheduler"),),
-    sent="Work is unfinished shortly before a walltime, or at it.",
-    patience=lambda end: 0.0,
-)
 
-
-@DIAGNOSER.cause(
+@cause(
     Cause.WALLTIME,
     "Give the scheduler's job a longer `--time`. Write results to storage in parts, so that the next run can "
     "skip those that are done.",
@@ -55,7 +48,7 @@ def _walltime(run: Run, end: Interruption) -> Verdict | None:
     )
 
 
-@DIAGNOSER.cause(Cause.UNKNOWN, "If that was not meant, the end of the scheduler's log says why it closed.")
+@cause(Cause.UNKNOWN, "If that was not meant, the end of the scheduler's log says why it closed.")
 def _stopped(run: Run, end: Interruption) -> Verdict:
     return Verdict(
         f"the scheduler was stopped with {count(end.unfinished, 'task')} unfinished",
@@ -64,7 +57,6 @@ def _stopped(run: Run, end: Interruption) -> Verdict:
     )
 
 
-@DIAGNOSER.reads(Interruption)
 def diagnose(run: Run, end: Interruption) -> list[Incident]:
     return DIAGNOSER.diagnose(run, end, tasks=end.unfinished)
 
@@ -78,3 +70,13 @@ def instead_of(end: Incident, recording: Recording) -> Incident:
     unfinished = int(sum(status.tables.get("tasks", {}).get(state, 0) for state in UNFINISHED_STATES))
     [incident] = diagnose(recording.run, Interruption(0, end.started, 0.0, False, unfinished, True, walltime))
     return replace(incident, key="walltime")
+
+
+DIAGNOSER = Diagnoser(
+    Kind.INTERRUPTED,
+    causes=(_walltime, _stopped),
+    episodes={Interruption: diagnose},
+    alerts=(Alert("DaskSchedulerInterrupted", "A walltime cuts unfinished work short, or is about to.", "scheduler"),),
+    sent="Work is unfinished shortly before a walltime, or at it.",
+    patience=lambda end: 0.0,
+)

@@ -1,17 +1,36 @@
-"""Every kind of incident. A module in this package declares a kind, or adds a cause to one, by being there."""
+"""Every kind of incident."""
 
 from __future__ import annotations
 
-import importlib
-import pkgutil
-from pathlib import Path
+from dask_vitals.diagnosis import (
+    clients,
+    deaths,
+    failures,
+    interruptions,
+    leaks,
+    overloads,
+    refusals,
+    spikes,
+    stalls,
+    starvation,
+    stuck,
+    workers,
+)
 
-from dask_vitals.diagnosis.diagnoser import Diagnoser
-
-_MODULES = [
-    importlib.import_module(f"{__package__}.{found.name}")
-    for found in pkgutil.iter_modules([str(Path(__file__).parent)])
-]
-_DECLARED = {value.kind: value for module in _MODULES for value in vars(module).values() if type(value) is Diagnoser}
-KINDS = dict(sorted(_DECLARED.items()))
-ADVICE = {kind: diagnoser.advice for kind, diagnoser in KINDS.items()}
+_ALL = (
+    spikes.DIAGNOSER,
+    leaks.DIAGNOSER,
+    stalls.DIAGNOSER,
+    overloads.DIAGNOSER,
+    deaths.DIAGNOSER,
+    deaths.OOM_DIAGNOSER,
+    deaths.SILENCE_DIAGNOSER,
+    interruptions.DIAGNOSER,
+    stuck.DIAGNOSER,
+    starvation.DIAGNOSER,
+    workers.DIAGNOSER,
+    failures.DIAGNOSER,
+    clients.DIAGNOSER,
+    refusals.DIAGNOSER,
+)
+KINDS = {diagnoser.kind: diagnoser for diagnoser in _ALL}

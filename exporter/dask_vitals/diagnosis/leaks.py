@@ -2,23 +2,13 @@
 
 from __future__ import annotations
 
-from functools import partial
-
-from dask_vitals.diagnosis import phrases, spikes
-from dask_vitals.diagnosis.diagnoser import Alert, CauseRecord, Diagnoser, Verdict, unless
+from dask_vitals.diagnosis import phrases, spike_causes, spikes
+from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser, Verdict, cause, unless
 from dask_vitals.model import HOLDERS, Cause, Incident, Kind, MemoryLeak, Run, costs
 from dask_vitals.text import clock, size, span
 
 _PATIENCE_WITHOUT_A_HOLDER = 480.0
 _SERIOUS_WITHIN_SECONDS = 7 * 86400.0
-
-DIAGNOSER = Diagnoser(
-    Kind.MEMORY_LEAK,
-    alerts=(Alert("DaskSchedulerMemoryLeak", "The scheduler's lowest memory keeps rising.", "scheduler", slow=True),),
-    sent="The memory limit is less than a week away.",
-    dismissal="The scheduler's memory rose, but no known holder grew with it. Its tasks or your own code "
-    "may explain it, or it lasted under 8 minutes.",
-)
 
 
 def _verdict(run: Run, leak: MemoryLeak, holding: str) -> Verdict:
@@ -35,6 +25,7 @@ def _verdict(run: Run, leak: MemoryLeak, holding: str) -> Verdict:
 
 
 def _held_by(holder: Cause, run: Run, leak: MemoryLeak) -> Verdict | None:
+    """That holder grew the most, and by half as much as the memory did."""
     first, last = leak.first, leak.last
     gains = {name: last.held.get(name, 0) - first.held.get(name, 0) for name in HOLDERS}
     half = (last.rss - first.rss) / 2
@@ -45,27 +36,44 @@ def _held_by(holder: Cause, run: Run, leak: MemoryLeak) -> Verdict | None:
     return _verdict(run, leak, f"{phrases.HOLDERS[holder]} grew by about {size(gains[holder])}")
 
 
-def _holder(cause: Cause, advice: str = "") -> None:
-    shown_by = phrases.sentence(f"{phrases.HOLDERS[cause]} grew by half as much as the memory did")
-    DIAGNOSER.add(CauseRecord(cause, shown_by, partial(_held_by, cause), advice or spikes.DIAGNOSER.advice[cause]))
+@cause(Cause.PUBLISHED_DATA, spike_causes.published_data.advice)
+def _published_data(run: Run, leak: MemoryLeak) -> Verdict | None:
+    return _held_by(Cause.PUBLISHED_DATA, run, leak)
 
 
-_holder(Cause.PUBLISHED_DATA)
-_holder(Cause.TASK_ERRORS)
-_holder(
+@cause(Cause.TASK_ERRORS, spike_causes.task_errors.advice)
+def _task_errors(run: Run, leak: MemoryLeak) -> Verdict | None:
+    return _held_by(Cause.TASK_ERRORS, run, leak)
+
+
+@cause(
     Cause.TASK_HISTORY,
     "The scheduler never forgets a task name or a span. Reuse a few names, and put what is unique after "
     "a dash, as in `load-123`.",
 )
-_holder(
+def _task_history(run: Run, leak: MemoryLeak) -> Verdict | None:
+    return _held_by(Cause.TASK_HISTORY, run, leak)
+
+
+@cause(
     Cause.LOGS,
     "Send smaller events to fewer topics with `log_event`, or lower `distributed.admin.low-level-log-length`.",
 )
-_holder(Cause.MESSAGE_LOG, spikes.MESSAGE_LOG_ADVICE)
-_holder(Cause.PLUGIN_UPLOAD)
+def _logs(run: Run, leak: MemoryLeak) -> Verdict | None:
+    return _held_by(Cause.LOGS, run, leak)
 
 
-@DIAGNOSER.cause(
+@cause(Cause.MESSAGE_LOG, spikes.MESSAGE_LOG_ADVICE)
+def _message_log(run: Run, leak: MemoryLeak) -> Verdict | None:
+    return _held_by(Cause.MESSAGE_LOG, run, leak)
+
+
+@cause(Cause.PLUGIN_UPLOAD, spike_causes.plugin_upload.advice)
+def _plugin_upload(run: Run, leak: MemoryLeak) -> Verdict | None:
+    return _held_by(Cause.PLUGIN_UPLOAD, run, leak)
+
+
+@cause(
     Cause.UNKNOWN,
     "Run `dask-vitals census ADDRESS` twice, some minutes apart, to see which types grow. Check scheduler "
     "plugins and preloads.",
@@ -77,8 +85,18 @@ def _unexplained(run: Run, leak: MemoryLeak) -> Verdict | None:
     return _verdict(run, leak, "nothing that can be measured accounts for it")
 
 
-@DIAGNOSER.reads(MemoryLeak)
 def diagnose(run: Run, climb: MemoryLeak) -> list[Incident]:
     if climb.last.rss <= climb.first.rss or climb.duration <= 0:
         return []
     return DIAGNOSER.diagnose(run, climb, duration_seconds=round(climb.duration, 3))
+
+
+DIAGNOSER = Diagnoser(
+    Kind.MEMORY_LEAK,
+    causes=(_published_data, _task_errors, _task_history, _logs, _message_log, _plugin_upload, _unexplained),
+    episodes={MemoryLeak: diagnose},
+    alerts=(Alert("DaskSchedulerMemoryLeak", "The scheduler's lowest memory keeps rising.", "scheduler", slow=True),),
+    sent="The memory limit is less than a week away.",
+    dismissal="The scheduler's memory rose, but no known holder grew with it. Its tasks or your own code "
+    "may explain it, or it lasted under 8 minutes.",
+)

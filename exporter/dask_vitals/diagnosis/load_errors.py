@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dask_vitals.diagnosis.diagnoser import Verdict
-from dask_vitals.diagnosis.workers import DIAGNOSER, closed_over_a_task
+from dask_vitals.diagnosis.diagnoser import Verdict, cause
+from dask_vitals.diagnosis.losses import closed_over_a_task
 from dask_vitals.model import Cause, Departures, LoadError, Run
 from dask_vitals.text import clock, code, count, printable
 
@@ -26,8 +26,8 @@ def _evidence(loss: Departures, error: LoadError) -> str:
     return evidence
 
 
-@DIAGNOSER.cause(Cause.MISSING_MODULE, _INSTALL, before=Cause.TASK_CRASH)
-def _missing_module(run: Run, loss: Departures) -> Verdict | None:
+@cause(Cause.MISSING_MODULE, _INSTALL)
+def missing_module(run: Run, loss: Departures) -> Verdict | None:
     """Workers said, as they closed, that unpickling a task failed for lack of a module or of a name in it."""
     if (error := loss.load_error) is None or error.module is None or not closed_over_a_task(loss):
         return None
@@ -40,8 +40,8 @@ def _missing_module(run: Run, loss: Departures) -> Verdict | None:
     return Verdict(headline, _evidence(loss, error), advice, facts={"subject": error.module})
 
 
-@DIAGNOSER.cause(Cause.MISSING_MODULE, _ALIGN, before=Cause.TASK_CRASH)
-def _other_versions(run: Run, loss: Departures) -> Verdict | None:
+@cause(Cause.MISSING_MODULE, _ALIGN)
+def other_versions(run: Run, loss: Departures) -> Verdict | None:
     """Unpickling failed in another way, on workers whose Python, Dask or cloudpickle is not the scheduler's."""
     if (error := loss.load_error) is None or not error.versions or not closed_over_a_task(loss):
         return None

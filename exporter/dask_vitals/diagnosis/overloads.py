@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser, Verdict, unless
+from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser, Verdict, cause, unless
 from dask_vitals.model import FOREIGN_CODE, SERIALISATION, Cause, Incident, Kind, Overload, Place, Run
 from dask_vitals.text import clock, code, span
 
@@ -13,13 +13,6 @@ _COSTLY_SHARE = 0.3
 _MANY_REQUESTS = 50  # A second. Each costs far more in the network code than in its handler.
 _MANY_TASKS = 100
 _PATIENCE_WITH_DATA = 6  # Thresholds. What heavy messages do to memory is told first, and has a cause.
-
-DIAGNOSER = Diagnoser(
-    Kind.OVERLOAD,
-    alerts=(Alert("DaskSchedulerOverloaded", "The event loop is always busy.", "stalls", slow=True),),
-    sent="The loop was 85% busy for `vitals.stuck-threshold`, or 55% busy with the dashboard. A loop that is busy "
-    "packing messages is given six times as long.",
-)
 
 
 def _share(load: Overload, place: str) -> float:
@@ -51,7 +44,7 @@ def _verdict(load: Overload, doing: str, subject: str | None = None, minor: str 
     )
 
 
-@DIAGNOSER.cause(
+@cause(
     Cause.DASHBOARD, "Point health checks at `/health`, not `/status`, and close Dask dashboard tabs that no one reads."
 )
 def _dashboard(run: Run, load: Overload) -> Verdict | None:
@@ -65,7 +58,7 @@ def _dashboard(run: Run, load: Overload) -> Verdict | None:
     return _verdict(load, f"serving {code(page)} {_rate(load, requests):,.1f} times a second", page, minor="")
 
 
-@DIAGNOSER.cause(
+@cause(
     Cause.POLLING,
     "Ask less often. To follow work, use `wait`, `as_completed` or `add_done_callback` instead of a loop.",
 )
@@ -82,7 +75,7 @@ def _polling(run: Run, load: Overload) -> Verdict | None:
     return None
 
 
-@DIAGNOSER.cause(
+@cause(
     Cause.TINY_TASKS,
     "Give each task more to do, 100 ms at least: use larger chunks, or one task for each batch of items.",
 )
@@ -94,7 +87,7 @@ def _tiny_tasks(run: Run, load: Overload) -> Verdict | None:
     return None
 
 
-@DIAGNOSER.cause(Cause.UNKNOWN, "Run `py-spy top` on the scheduler, and check its plugins and preloads.")
+@cause(Cause.UNKNOWN, "Run `py-spy top` on the scheduler, and check its plugins and preloads.")
 def _unexplained(run: Run, load: Overload) -> Verdict:
     if _is_in_foreign_code(load):
         return _verdict(
@@ -107,6 +100,15 @@ def _unexplained(run: Run, load: Overload) -> Verdict:
     return _verdict(load, "for an unknown reason")
 
 
-@DIAGNOSER.reads(Overload)
 def diagnose(run: Run, load: Overload) -> list[Incident]:
     return DIAGNOSER.diagnose(run, load, tasks=load.finished_tasks or None)
+
+
+DIAGNOSER = Diagnoser(
+    Kind.OVERLOAD,
+    causes=(_dashboard, _polling, _tiny_tasks, _unexplained),
+    episodes={Overload: diagnose},
+    alerts=(Alert("DaskSchedulerOverloaded", "The event loop is always busy.", "stalls", slow=True),),
+    sent="The loop was 85% busy for `vitals.stuck-threshold`, or 55% busy with the dashboard. A loop that is busy "
+    "packing messages is given six times as long.",
+)

@@ -3,15 +3,9 @@
 from __future__ import annotations
 
 from dask_vitals.diagnosis import fixes, phrases, spikes
-from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser, Verdict, unless
+from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser, Verdict, cause, unless
 from dask_vitals.model import Cause, Incident, Kind, Refusal, Run
 from dask_vitals.text import clock, code, count, size
-
-DIAGNOSER = Diagnoser(
-    Kind.GUARD,
-    alerts=(Alert("DaskSchedulerCrashPrevented", "The guard refused a result or a graph.", "scheduler"),),
-    sent="The work was refused.",
-)
 
 
 def _verdict(refusal: Refusal, what: str, allowed: str, asked: str = "submitted it", advice: str = "") -> Verdict:
@@ -30,7 +24,7 @@ def _verdict(refusal: Refusal, what: str, allowed: str, asked: str = "submitted 
     )
 
 
-@DIAGNOSER.cause(Cause.RESULT_GATHER, spikes.DIAGNOSER.advice[Cause.RESULT_GATHER])
+@cause(Cause.RESULT_GATHER, spikes.DIAGNOSER.advice[Cause.RESULT_GATHER])
 def _result(run: Run, refusal: Refusal) -> Verdict | None:
     """A result was larger than `vitals.guard.max-result-size`."""
     if refusal.cause != Cause.RESULT_GATHER:
@@ -39,7 +33,7 @@ def _result(run: Run, refusal: Refusal) -> Verdict | None:
     return _verdict(refusal, f"a result download of {size(refusal.wanted)}", size(refusal.allowed), asked)
 
 
-@DIAGNOSER.cause(Cause.GRAPH_TASKS, spikes.DIAGNOSER.advice[Cause.GRAPH_TASKS])
+@cause(Cause.GRAPH_TASKS, spikes.DIAGNOSER.advice[Cause.GRAPH_TASKS])
 def _tasks(run: Run, refusal: Refusal) -> Verdict | None:
     """A graph had more tasks than `vitals.guard.max-tasks`."""
     if refusal.cause != Cause.GRAPH_TASKS:
@@ -50,7 +44,7 @@ def _tasks(run: Run, refusal: Refusal) -> Verdict | None:
     )
 
 
-@DIAGNOSER.cause(Cause.GRAPH_DATA, fixes.GENERAL_DATA)
+@cause(Cause.GRAPH_DATA, fixes.GENERAL_DATA)
 def _data(run: Run, refusal: Refusal) -> Verdict | None:
     """A graph was larger than `vitals.guard.max-graph-size`."""
     if refusal.cause != Cause.GRAPH_DATA:
@@ -58,7 +52,15 @@ def _data(run: Run, refusal: Refusal) -> Verdict | None:
     return _verdict(refusal, f"a graph with {size(refusal.wanted)} of data", size(refusal.allowed))
 
 
-@DIAGNOSER.reads(Refusal)
 def diagnose(run: Run, refusal: Refusal) -> list[Incident]:
     objects = spikes.things_of(refusal.cause, refusal.contents, refusal.wanted)
     return DIAGNOSER.diagnose(run, refusal, client=refusal.client, site=refusal.site, objects=objects)
+
+
+DIAGNOSER = Diagnoser(
+    Kind.GUARD,
+    causes=(_result, _tasks, _data),
+    episodes={Refusal: diagnose},
+    alerts=(Alert("DaskSchedulerCrashPrevented", "The guard refused a result or a graph.", "scheduler"),),
+    sent="The work was refused.",
+)

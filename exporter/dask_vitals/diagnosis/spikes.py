@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from dask_vitals.diagnosis import fixes, objects, phrases
+from dask_vitals.diagnosis import fixes, objects, phrases, spike_causes
 from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser, Verdict, unless
-from dask_vitals.diagnosis.spike_causes import BY_CAUSE, RECORDS, TITLES, cause_of
+from dask_vitals.diagnosis.spike_causes import TITLES, WORDING, cause_of
 from dask_vitals.model import (
     RELAYED,
     Cause,
@@ -39,20 +39,6 @@ _MATERIALISING_ADVICE = (
 MESSAGE_LOG_ADVICE = (
     "Dask keeps its last 1,000 messages to each worker, with their tasks. Start the scheduler with "
     "`distributed.admin.low-level-log-length: 0`, or keep data out of the functions that you submit."
-)
-_UNKNOWN_ADVICE = (
-    "Check scheduler plugins, preloads and `run_on_scheduler` calls. `dask-vitals census ADDRESS` "
-    "lists what fills the heap."
-)
-
-DIAGNOSER = Diagnoser(
-    Kind.MEMORY_SPIKE,
-    {record.cause: record.advice for record in RECORDS} | {Cause.UNKNOWN: _UNKNOWN_ADVICE},
-    (Alert("DaskSchedulerMemorySpike", "The scheduler's memory jumped for another reason.", "scheduler"),),
-    "Memory grew by `vitals.send-threshold`.",
-    dismissal="Memory rose, but apart from imports and your own code in that process, by less than "
-    "`vitals.spike-threshold`.",
-    records=list(RECORDS),
 )
 
 
@@ -133,7 +119,6 @@ def culprits(run: Run, rise: MemorySpike) -> tuple[list[Suspect], int]:
     return [], 0 if rise.shared_process else rise.growth_bytes
 
 
-@DIAGNOSER.reads(MemorySpike)
 def diagnose(run: Run, rise: MemorySpike) -> list[Incident]:
     found, unexplained = culprits(run, rise)
     only = len(found) + bool(unexplained) == 1
@@ -211,12 +196,12 @@ def _incident(run: Run, rise: MemorySpike, suspect: Suspect | None, growth: int,
         "site": facts.site,
         "objects": things_of(cause, facts.contents, suspect.payload) if suspect else (),
     }
-    advice = _advice(run, rise, suspect, growth) if suspect else _UNKNOWN_ADVICE
+    advice = _advice(run, rise, suspect, growth) if suspect else spike_causes.unknown.advice
     return _rated(run, rise, Verdict(headline, evidence, advice, facts=fields, cause=cause), growth)
 
 
 def wording(facts: Contribution, payload: int, clients: int = 1) -> dict[str, str]:
-    """What a ``SpikeCause``'s templates may use."""
+    """What a ``Wording``'s templates may use."""
     step = "order" if facts.order_bytes >= facts.materialize_bytes else "materialise"
     return {
         "who": "several clients" if clients > 1 else phrases.client(facts.client),
@@ -234,7 +219,7 @@ def wording(facts: Contribution, payload: int, clients: int = 1) -> dict[str, st
 
 
 def _evidence(suspect: Suspect, only: bool) -> str:
-    record, facts = BY_CAUSE[suspect.cause], suspect.facts
+    record, facts = WORDING[suspect.cause], suspect.facts
     evidence = phrases.sentence(record.did.format(**wording(facts, suspect.payload, suspect.clients)))
     evidence += particulars(suspect.cause, facts.contents, facts.tasks)
     return f"{evidence} {record.rules_out}" if only and record.rules_out else evidence
@@ -261,7 +246,7 @@ def things_of(cause: str, contents: Contents | None, payload: int) -> tuple[Obje
 
 def advice_for(cause: str, contents: Contents | None) -> str:
     """What needs no number."""
-    return BY_CAUSE[cause].tailor(contents, BY_CAUSE[cause].advice)
+    return WORDING[cause].tailor(contents, DIAGNOSER.advice[cause])
 
 
 def fewer_tasks(run: Run, contents: Contents | None, tasks: int, growth: int = 0) -> str:
@@ -292,3 +277,14 @@ def _no_evidence(rise: MemorySpike, growth: int) -> str:
         if facts.source in (Source.HANDLER, Source.OTHER) and facts.subject and facts.growth_bytes > growth / 3:
             evidence += f" It rose during {code(facts.subject)}."
     return evidence
+
+
+DIAGNOSER = Diagnoser(
+    Kind.MEMORY_SPIKE,
+    causes=spike_causes.CAUSES,
+    episodes={MemorySpike: diagnose},
+    alerts=(Alert("DaskSchedulerMemorySpike", "The scheduler's memory jumped for another reason.", "scheduler"),),
+    sent="Memory grew by `vitals.send-threshold`.",
+    dismissal="Memory rose, but apart from imports and your own code in that process, by less than "
+    "`vitals.spike-threshold`.",
+)

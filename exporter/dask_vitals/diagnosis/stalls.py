@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import replace
 
 from dask_vitals.diagnosis import fixes, phrases, spikes
-from dask_vitals.diagnosis.diagnoser import SEARCHING_SECONDS, Alert, Diagnoser, Verdict, unless
+from dask_vitals.diagnosis.diagnoser import SEARCHING_SECONDS, Alert, Diagnoser, Verdict, cause, unless
 from dask_vitals.diagnosis.silence import INFERRED
 from dask_vitals.model import (
     RUN_ON_SCHEDULER,
@@ -56,15 +56,6 @@ def _patience(stall: Incident) -> float:
         return CRITICAL_SECONDS  # It still runs, slowly, and its work may yet prove to be a stall by itself.
     # A message that is being packed may yet turn out to be part of a spike.
     return SEARCHING_SECONDS if stall.cause == Cause.UNKNOWN or stall.subject == SERIALISATION else 0.0
-
-
-DIAGNOSER = Diagnoser(
-    Kind.STALL,
-    alerts=(Alert("DaskSchedulerStalled", "The scheduler's event loop is frozen.", "stalls"),),
-    sent="Every stall is serious. One in an import, or one that your own code may have caused in the scheduler's "
-    "process, must last 30 s.",
-    patience=_patience,
-)
 
 
 def _seconds_by_place(stall: Stall) -> dict[str, float]:
@@ -123,7 +114,7 @@ def _verdict(
     return Verdict(doing or _TITLES[place], evidence + more, advice, minor, facts)
 
 
-@DIAGNOSER.cause(
+@cause(
     Cause.GC,
     "A full collection visits every object. If there are many tasks, submit fewer at a time, or try "
     "`vitals.gc-relief`. If not, `dask-vitals census ADDRESS` lists what the objects are.",
@@ -147,7 +138,7 @@ def _collecting(run: Run, stall: Stall) -> Verdict | None:
     return _verdict(stall, Place.GC, advice, graph=stall.graph)
 
 
-@DIAGNOSER.cause(
+@cause(
     Cause.GRAPH_BUILD, "Use larger chunks or partitions, so that there are fewer tasks, or submit the work in parts."
 )
 def _building(run: Run, stall: Stall) -> Verdict | None:
@@ -163,7 +154,7 @@ def _building(run: Run, stall: Stall) -> Verdict | None:
     return _verdict(stall, Place.GRAPH_BUILD, advice, graph=graph)
 
 
-@DIAGNOSER.cause(Cause.HANDLER, "Make that request smaller or rarer, and keep slow code out of scheduler plugins.")
+@cause(Cause.HANDLER, "Make that request smaller or rarer, and keep slow code out of scheduler plugins.")
 def _handling(run: Run, stall: Stall) -> Verdict | None:
     """Handling requests, or packing their messages, took half of the time outside garbage collection."""
     if leading_place(stall, run.stall_threshold) != Place.HANDLER:
@@ -173,7 +164,7 @@ def _handling(run: Run, stall: Stall) -> Verdict | None:
     return _verdict(stall, Place.HANDLER, _HANDLER_ADVICE.get(subject, ""), doing)
 
 
-@DIAGNOSER.cause(
+@cause(
     Cause.USER_CODE,
     "Start the scheduler in a process of its own, with `dask scheduler`, or move the long call into a task.",
 )
@@ -184,7 +175,7 @@ def _user_code(run: Run, stall: Stall) -> Verdict | None:
     return _verdict(stall, Place.OTHER_THREAD, doing="while your own code held the GIL")
 
 
-@DIAGNOSER.cause(
+@cause(
     Cause.DASHBOARD,
     "Close open Dask dashboard tabs, above all Graph and Groups, and point health checks at `/health`, not `/status`.",
 )
@@ -193,7 +184,7 @@ def _dashboard(run: Run, stall: Stall) -> Verdict | None:
     return _verdict(stall, Place.DASHBOARD) if leading_place(stall, run.stall_threshold) == Place.DASHBOARD else None
 
 
-@DIAGNOSER.cause(
+@cause(
     Cause.NOT_RUNNING,
     "Check whether the process was stopped or its machine is swapping, and give it a CPU limit of at least "
     "one whole core.",
@@ -210,16 +201,13 @@ def _not_running(run: Run, stall: Stall) -> Verdict | None:
     return _verdict(stall, Place.NOT_RUNNING, more=why)
 
 
-@DIAGNOSER.cause(
-    Cause.UNKNOWN, "Run `dask-vitals explain` on the scheduler's machine; it shows the stack if one was caught."
-)
+@cause(Cause.UNKNOWN, "Run `dask-vitals explain` on the scheduler's machine; it shows the stack if one was caught.")
 def _unexplained(run: Run, stall: Stall) -> Verdict:
     place = leading_place(stall, run.stall_threshold)
     preload = "Import those modules in a preload, and keep the scheduler's Python on a local disk."
     return _verdict(stall, place, preload if place == Place.IMPORTS else "")
 
 
-@DIAGNOSER.reads(Stall)
 def diagnose(run: Run, stall: Stall, alive: bool = True) -> list[Incident]:
     if (verdict := DIAGNOSER.judge(run, stall)) is None:
         return []
@@ -247,3 +235,14 @@ def diagnose(run: Run, stall: Stall, alive: bool = True) -> list[Incident]:
         confirmed=stall.id != INFERRED,
     )
     return [incident]
+
+
+DIAGNOSER = Diagnoser(
+    Kind.STALL,
+    causes=(_collecting, _building, _handling, _user_code, _dashboard, _not_running, _unexplained),
+    episodes={Stall: diagnose},
+    alerts=(Alert("DaskSchedulerStalled", "The scheduler's event loop is frozen.", "stalls"),),
+    sent="Every stall is serious. One in an import, or one that your own code may have caused in the scheduler's "
+    "process, must last 30 s.",
+    patience=_patience,
+)

@@ -2,19 +2,12 @@
 
 from __future__ import annotations
 
-from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser, Verdict
+from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser, Verdict, cause
 from dask_vitals.model import Cause, Incident, Kind, Run, Starvation
 from dask_vitals.text import clock, code, span
 
 _PERSISTENT_SECONDS = 30.0
 _WITH_PRESSURE_SECONDS = 2.0
-
-DIAGNOSER = Diagnoser(
-    Kind.STARVATION,
-    alerts=(Alert("DaskQueueStarved", "Urgent tasks are shut out by less urgent ones.", "workers"),),
-    sent="A P2P shuffle or pinned tasks shut the queue out for 30 s and half of the time, or for 2 s while workers "
-    "spill or pause.",
-)
 
 
 def _does_harm(spell: Starvation) -> bool:
@@ -24,7 +17,7 @@ def _does_harm(spell: Starvation) -> bool:
     return spell.starved_seconds >= max(_PERSISTENT_SECONDS, spell.duration / 2)
 
 
-@DIAGNOSER.cause(
+@cause(
     Cause.PRIORITY_INVERSION,
     "Start the scheduler with `distributed.scheduler.worker-saturation: inf`. That turns queuing off, so "
     "other graphs may load all their inputs at once and use more memory.",
@@ -50,6 +43,15 @@ def _shut_out(run: Run, spell: Starvation) -> Verdict:
     return Verdict(headline, evidence)
 
 
-@DIAGNOSER.reads(Starvation)
 def diagnose(run: Run, spell: Starvation) -> list[Incident]:
     return DIAGNOSER.diagnose(run, spell)
+
+
+DIAGNOSER = Diagnoser(
+    Kind.STARVATION,
+    causes=(_shut_out,),
+    episodes={Starvation: diagnose},
+    alerts=(Alert("DaskQueueStarved", "Urgent tasks are shut out by less urgent ones.", "workers"),),
+    sent="A P2P shuffle or pinned tasks shut the queue out for 30 s and half of the time, or for 2 s while workers "
+    "spill or pause.",
+)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from dask_vitals.diagnosis import footprints, pending, phrases
-from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser, Verdict, unless
+from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser, Verdict, cause, unless
 from dask_vitals.model import Cause, Footprint, Incident, Kind, PendingWork, Run, Shape, StuckEpisode
 from dask_vitals.text import clock, code, count, size, span
 
@@ -20,19 +20,13 @@ _START_A_WORKER = (
 _SEE_THE_STACK = "`client.call_stack()` shows where it is."
 _READ_THE_LOG = "Read that worker's log. `client.story(key)` and `client.dump_cluster_state()` show what it waits for."
 
-DIAGNOSER = Diagnoser(
-    Kind.STUCK,
-    alerts=(Alert("DaskWorkStuck", "Work has stood still, or moves again after that.", "workers", slow=True),),
-    sent="It has lasted for `vitals.stuck-threshold`, and the evidence shows that the work is more than slow.",
-)
-
 
 def _in_doubt(run: Run, work: PendingWork, reason: str) -> str:
     patience = _IN_DOUBT * run.stuck_threshold
     return unless(work.seconds >= patience, f"{reason}, so it is given {span(patience)}.")
 
 
-@DIAGNOSER.cause(Cause.UNMET_REQUIREMENT, _START_A_WORKER.format("NAME=1"))
+@cause(Cause.UNMET_REQUIREMENT, _START_A_WORKER.format("NAME=1"))
 def _no_worker_fits(run: Run, stuck: StuckEpisode) -> Verdict | None:
     """Tasks ask for a resource, a worker or a host that no connected worker offers."""
     work, advice = stuck.holdup, ""
@@ -56,7 +50,7 @@ def _no_worker_fits(run: Run, stuck: StuckEpisode) -> Verdict | None:
     )
 
 
-@DIAGNOSER.cause(
+@cause(
     Cause.SILENT_WORKER,
     "Look at that worker with `py-spy dump`: it is stopped, swapping or cut off, or a task holds its GIL. "
     "`client.restart_workers([ADDRESS])` moves its work.",
@@ -103,19 +97,19 @@ def _grew(stuck: StuckEpisode, cause: Cause, how: str) -> Verdict | None:
     return _paused(stuck.holdup, memory, f"{code(stuck.holdup.prefix or '?')} tasks {how}", footprints.growth(memory))
 
 
-@DIAGNOSER.cause(Cause.WORKER_LEAK, footprints.ADVICE[Cause.WORKER_LEAK])
+@cause(Cause.WORKER_LEAK, footprints.ADVICE[Cause.WORKER_LEAK])
 def _leak(run: Run, stuck: StuckEpisode) -> Verdict | None:
     """A quarter of a paused worker's limit stayed behind after tasks ended, in three steps or more."""
     return _grew(stuck, Cause.WORKER_LEAK, "leak memory")
 
 
-@DIAGNOSER.cause(Cause.TASK_PAYLOAD, footprints.ADVICE[Cause.TASK_PAYLOAD])
+@cause(Cause.TASK_PAYLOAD, footprints.ADVICE[Cause.TASK_PAYLOAD])
 def _payload(run: Run, stuck: StuckEpisode) -> Verdict | None:
     """It grew as in a leak, but the scheduler sent those tasks with data of at least 4% of that growth."""
     return _grew(stuck, Cause.TASK_PAYLOAD, "each carry a large object")
 
 
-@DIAGNOSER.cause(Cause.SHUFFLE_BUFFERS, footprints.ADVICE[Cause.SHUFFLE_BUFFERS])
+@cause(Cause.SHUFFLE_BUFFERS, footprints.ADVICE[Cause.SHUFFLE_BUFFERS])
 def _shuffle(run: Run, stuck: StuckEpisode) -> Verdict | None:
     """The shards of a shuffle or a rechunk are the largest part of a paused worker's memory."""
     if not (memory := _paused_memory(stuck)) or not memory.split or not footprints.shuffle_filled(memory.split):
@@ -125,7 +119,7 @@ def _shuffle(run: Run, stuck: StuckEpisode) -> Verdict | None:
     return replace(verdict, advice=advice, facts={"changes": changes})
 
 
-@DIAGNOSER.cause(
+@cause(
     Cause.SPILL_FAILED,
     "Read that worker's log. Its `local_directory` may be full, its results may not pickle, or spilling may be "
     "off or capped by `distributed.worker.memory.max-spill`.",
@@ -137,7 +131,7 @@ def _spill_failed(run: Run, stuck: StuckEpisode) -> Verdict | None:
     return _paused(stuck.holdup, memory, "results are not going to disk")
 
 
-@DIAGNOSER.cause(Cause.STRAGGLER, _SEE_THE_STACK)
+@cause(Cause.STRAGGLER, _SEE_THE_STACK)
 def _straggler(run: Run, stuck: StuckEpisode) -> Verdict | None:
     """Against three or more finished tasks of the same work, one has run ten times the mean and three times the
     longest."""
@@ -167,7 +161,7 @@ def _straggler(run: Run, stuck: StuckEpisode) -> Verdict | None:
     return Verdict(f"{pending.tasks_of(work)} ran far longer than the rest", evidence, advice + _SEE_THE_STACK, minor)
 
 
-@DIAGNOSER.cause(
+@cause(
     Cause.DEADLOCK,
     "Wait for child tasks inside `with worker_client() as client:`, or call `secede()` first, so that the parent "
     "gives up its thread.",
@@ -186,9 +180,7 @@ def _children(run: Run, stuck: StuckEpisode) -> Verdict | None:
     )
 
 
-@DIAGNOSER.cause(
-    Cause.DEADLOCK, "Take it in a `with` block, take several locks in one order, and give `acquire` a `timeout`."
-)
+@cause(Cause.DEADLOCK, "Take it in a `with` block, take several locks in one order, and give `acquire` a `timeout`.")
 def _lock(run: Run, stuck: StuckEpisode) -> Verdict | None:
     """Tasks wait for a lock that does not change hands, and no task that could hold it is at work."""
     work, stacks = stuck.holdup, stuck.holdup.stacks
@@ -203,7 +195,7 @@ def _lock(run: Run, stuck: StuckEpisode) -> Verdict | None:
     )
 
 
-@DIAGNOSER.cause(
+@cause(
     Cause.RESTART_LOOP,
     "Give workers a `--lifetime` well above the task's length, or split the task, or have it save checkpoints.",
 )
@@ -221,7 +213,7 @@ def _restarts(run: Run, stuck: StuckEpisode) -> Verdict | None:
     return Verdict(headline, f"{evidence} Its workers stayed up.", advice, unless(work.restarts >= 4, luck))
 
 
-@DIAGNOSER.cause(
+@cause(
     Cause.PEERS_UNREACHABLE,
     "Open the workers' ports to one another; `--worker-port 9000:9100` fixes their range. If workers announce an "
     "address that the others cannot use, set `--interface` or `--contact-address`.",
@@ -238,7 +230,7 @@ def _unreachable(run: Run, stuck: StuckEpisode) -> Verdict | None:
     )
 
 
-@DIAGNOSER.cause(Cause.UNKNOWN, _READ_THE_LOG)
+@cause(Cause.UNKNOWN, _READ_THE_LOG)
 def _not_started(run: Run, stuck: StuckEpisode) -> Verdict | None:
     if (work := stuck.holdup).shape != Shape.NOT_STARTED:
         return None
@@ -255,7 +247,7 @@ def _not_started(run: Run, stuck: StuckEpisode) -> Verdict | None:
     return Verdict(headline, evidence, minor=_in_doubt(run, work, "The transfer may just be slow"))
 
 
-@DIAGNOSER.cause(
+@cause(
     Cause.UNKNOWN,
     "Give the workers more memory, or find what they hold with `client.run(...)`. Restarting them frees it.",
 )
@@ -267,7 +259,7 @@ def _paused_unexplained(run: Run, stuck: StuckEpisode) -> Verdict | None:
     )
 
 
-@DIAGNOSER.cause(Cause.UNKNOWN, "Check that the scheduler can reach the workers' own ports, and read their logs.")
+@cause(Cause.UNKNOWN, "Check that the scheduler can reach the workers' own ports, and read their logs.")
 def _no_reply(run: Run, stuck: StuckEpisode) -> Verdict | None:
     if (work := stuck.holdup).shape != Shape.GATHER_WAIT:
         return None
@@ -278,7 +270,6 @@ def _no_reply(run: Run, stuck: StuckEpisode) -> Verdict | None:
     )
 
 
-@DIAGNOSER.reads(StuckEpisode)
 def diagnose(run: Run, standstill: StuckEpisode) -> list[Incident]:
     if (verdict := DIAGNOSER.judge(run, standstill)) is None:
         return []
@@ -287,3 +278,27 @@ def diagnose(run: Run, standstill: StuckEpisode) -> list[Incident]:
     verdict = replace(verdict, evidence=evidence + phrases.came_from(work.client))
     facts = {"client": work.client, "tasks": work.tasks or None, "subject": work.lock or work.prefix}
     return [DIAGNOSER.incident(run, standstill, verdict, recovered=standstill.moved, **facts)]
+
+
+DIAGNOSER = Diagnoser(
+    Kind.STUCK,
+    causes=(
+        _no_worker_fits,
+        _silent,
+        _leak,
+        _payload,
+        _shuffle,
+        _spill_failed,
+        _straggler,
+        _children,
+        _lock,
+        _restarts,
+        _unreachable,
+        _not_started,
+        _paused_unexplained,
+        _no_reply,
+    ),
+    episodes={StuckEpisode: diagnose},
+    alerts=(Alert("DaskWorkStuck", "Work has stood still, or moves again after that.", "workers", slow=True),),
+    sent="It has lasted for `vitals.stuck-threshold`, and the evidence shows that the work is more than slow.",
+)

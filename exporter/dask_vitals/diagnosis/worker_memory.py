@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from functools import partial
-
 from dask_vitals.diagnosis import fixes, footprints, sizing
-from dask_vitals.diagnosis.diagnoser import Verdict, unless
+from dask_vitals.diagnosis.diagnoser import Verdict, cause, unless
+from dask_vitals.diagnosis.losses import FEW, ONLY_ONCE, OUT_OF_MEMORY, deaths_in, lost_in, suspects_in
 from dask_vitals.diagnosis.sizing import Way
 from dask_vitals.diagnosis.task_needs import Need, need_in, place_of, splits_of
-from dask_vitals.diagnosis.workers import DIAGNOSER, FEW, ONLY_ONCE, OUT_OF_MEMORY, deaths_in, lost_in, suspects_in
 from dask_vitals.model import Cause, Change, Departures, Library, MiB, Removal, Run, costs
 from dask_vitals.text import code, count, size
 
-_cause = partial(DIAGNOSER.cause, runbook=OUT_OF_MEMORY, before=Cause.TASK_CRASH)
 _FETCH_ADVICE = (
     "Sending a result makes a second copy of it on its worker. Write it to storage from the task, return it in "
     "parts, or give workers room for it twice."
@@ -55,8 +52,8 @@ def _needs(need: Need, which: str = "one") -> str:
     return f"{which} {need.name} task needs at least {size(needed)}, {against} {size(limit)}"
 
 
-@_cause(Cause.RESULT_GATHER, _FETCH_ADVICE)
-def _fatal_download(run: Run, loss: Departures) -> Verdict | None:
+@cause(Cause.RESULT_GATHER, _FETCH_ADVICE, OUT_OF_MEMORY)
+def fatal_download(run: Run, loss: Departures) -> Verdict | None:
     """Workers died twice or more while the same result was being fetched, mostly with no task running."""
     download, advice, changes = loss.download, _FETCH_ADVICE, list[Change]()
     if download is None or download.deaths < 2 or download.idle_deaths * 2 < download.deaths:
@@ -87,21 +84,21 @@ def _grew(loss: Departures, cause: Cause, how: str) -> Verdict | None:
     )
 
 
-@_cause(Cause.WORKER_LEAK, footprints.ADVICE[Cause.WORKER_LEAK])
-def _leak(run: Run, loss: Departures) -> Verdict | None:
+@cause(Cause.WORKER_LEAK, footprints.ADVICE[Cause.WORKER_LEAK], OUT_OF_MEMORY)
+def leak(run: Run, loss: Departures) -> Verdict | None:
     """In half of the deaths, a quarter of the limit had stayed behind after tasks ended, in three steps or more. It
     was no result or buffer."""
     return _grew(loss, Cause.WORKER_LEAK, "leak memory")
 
 
-@_cause(Cause.TASK_PAYLOAD, footprints.ADVICE[Cause.TASK_PAYLOAD])
-def _payload(run: Run, loss: Departures) -> Verdict | None:
+@cause(Cause.TASK_PAYLOAD, footprints.ADVICE[Cause.TASK_PAYLOAD], OUT_OF_MEMORY)
+def payload(run: Run, loss: Departures) -> Verdict | None:
     """It had grown as in a leak, but the scheduler sent those tasks with data of at least 4% of that growth."""
     return _grew(loss, Cause.TASK_PAYLOAD, "each carry a large object")
 
 
-@_cause(Cause.SHUFFLE_BUFFERS, footprints.ADVICE[Cause.SHUFFLE_BUFFERS])
-def _shuffle(run: Run, loss: Departures) -> Verdict | None:
+@cause(Cause.SHUFFLE_BUFFERS, footprints.ADVICE[Cause.SHUFFLE_BUFFERS], OUT_OF_MEMORY)
+def shuffle(run: Run, loss: Departures) -> Verdict | None:
     """In half of the deaths, the shards of a shuffle or a rechunk were the largest part of the worker's memory."""
     splits = splits_of(loss)
     if not (filled := list(filter(footprints.shuffle_filled, splits))) or len(filled) * 2 < len(splits):
@@ -116,8 +113,8 @@ def _shuffle(run: Run, loss: Departures) -> Verdict | None:
     )
 
 
-@_cause(Cause.MEMORY_TOO_MANY_THREADS, "Run fewer threads in each worker.")
-def _too_many_threads(run: Run, loss: Departures) -> Verdict | None:
+@cause(Cause.MEMORY_TOO_MANY_THREADS, "Run fewer threads in each worker.", OUT_OF_MEMORY)
+def too_many_threads(run: Run, loss: Departures) -> Verdict | None:
     """Several tasks filled a worker together, and each would have fitted alone: it had allocated all that it was
     filling, or had stopped growing, or others like it had finished."""
     need = need_in(loss)
@@ -163,12 +160,13 @@ def _is_unlike_its_peers(need: Need) -> bool:
     return loss.tasks_done >= (1 if peak is not None else 3) * loss.tasks_involved and loss.tasks_done > 0
 
 
-@_cause(
+@cause(
     Cause.MEMORY_SKEWED_TASK,
     "Raise the per-worker memory limit, even past each worker's share of the machine, since only one "
     "needs it at a time. Or repartition, so that the partitions are even.",
+    OUT_OF_MEMORY,
 )
-def _one_task_is_too_large(run: Run, loss: Departures) -> Verdict | None:
+def one_task_is_too_large(run: Run, loss: Departures) -> Verdict | None:
     """One task needed more than a worker has. Its input is four times that of its peers, or those finished with far
     less."""
     if (need := need_in(loss)) and need.is_alone and _is_unlike_its_peers(need):
@@ -190,8 +188,8 @@ def _one_task_is_too_large(run: Run, loss: Departures) -> Verdict | None:
     return None
 
 
-@_cause(Cause.MEMORY_ALL_TASKS, "Give each worker more memory, or make the chunks or partitions smaller.")
-def _no_task_fits(run: Run, loss: Departures) -> Verdict | None:
+@cause(Cause.MEMORY_ALL_TASKS, "Give each worker more memory, or make the chunks or partitions smaller.", OUT_OF_MEMORY)
+def no_task_fits(run: Run, loss: Departures) -> Verdict | None:
     """One task alone needs about all that a worker has, and more tasks of its name killed a worker than finished."""
     several = loss.tasks_involved >= min(2, loss.tasks_total)
     if loss.tasks_done >= loss.tasks_involved:
@@ -207,8 +205,8 @@ def _no_task_fits(run: Run, loss: Departures) -> Verdict | None:
     return None
 
 
-@DIAGNOSER.cause(Cause.UNKNOWN, "Give the workers more memory, and see on the dashboard what fills it.")
-def _unexplained(run: Run, loss: Departures) -> Verdict | None:
+@cause(Cause.UNKNOWN, "Give the workers more memory, and see on the dashboard what fills it.")
+def unexplained(run: Run, loss: Departures) -> Verdict | None:
     if Removal.MEMORY not in loss.reasons:
         return None
     lost, splits = lost_in(loss), splits_of(loss)

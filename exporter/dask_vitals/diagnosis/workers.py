@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from dask_vitals.diagnosis import phrases
-from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser, Verdict, unless
+from dask_vitals.diagnosis import load_errors, phrases, worker_memory
+from dask_vitals.diagnosis.diagnoser import Alert, Diagnoser, Verdict, cause, unless
+from dask_vitals.diagnosis.losses import FEW, ONLY_ONCE, closed_over_a_task, deaths_in, lost_in, suspects_in
 from dask_vitals.diagnosis.task_needs import place_of
 from dask_vitals.model import Cause, Departures, Ending, Incident, Kind, Removal, Run, Severity
 from dask_vitals.text import clock, code, count, span
@@ -20,8 +21,6 @@ _CRASHES = {
     "signal 11": "SIGSEGV",
 }
 _SIGKILL = "signal 9"
-ONLY_ONCE = "It happened only once, and Dask runs the lost tasks again."
-FEW = "Only a few workers were lost, and Dask runs their tasks again."
 _NO_TASK = {"subject": None, "client": None}  # For a verdict that blames no task.
 _CRASH_ADVICE = (
     "Run that task's input in your own process, with `PYTHONFAULTHANDLER=1`. Look for a corrupt file, a library "
@@ -43,20 +42,6 @@ _ENDINGS: dict[str, tuple[str, str]] = {
     Ending.CANCELLED: ("had been cancelled", "`sacct` says who did that. `cluster.scale()` ends workers gracefully."),
 }
 
-OUT_OF_MEMORY = Alert("DaskWorkersOutOfMemory", "Tasks are running workers out of memory.", "workers")
-DIAGNOSER = Diagnoser(
-    Kind.WORKER_LOSS,
-    alerts=(Alert("DaskWorkersLost", "Workers crashed, timed out or left unasked.", "workers"),),
-    sent="A cause strikes twice, many leave at once, a task fails with `KilledWorker`, workers are restarted three "
-    "times, or SLURM ends the last worker or one that held work. Scaling down and stopping idle workers do not count.",
-    dismissal="One or two idle workers were stopped by a signal.",
-    patience=lambda loss: _KILLED_WORKER_SECONDS,
-)
-
-
-def lost_in(loss: Departures) -> int:
-    return sum(loss.reasons.values())
-
 
 def _many(loss: Departures) -> bool:
     return loss.most_at_once >= 10 or loss.most_at_once >= max(2, loss.workers_before / 3)
@@ -67,23 +52,7 @@ def _nannies_live(loss: Departures) -> bool:
     return bool(loss.endings) or (loss.restarted > 0 and lost_in(loss) > loss.distinct)
 
 
-def closed_over_a_task(loss: Departures) -> bool:
-    return loss.load_error is not None and loss.load_error.deaths * 2 >= lost_in(loss)
-
-
-def deaths_in(loss: Departures, how: str) -> str:
-    """The same worker coming back and dying again is no second worker."""
-    if 0 < loss.distinct < lost_in(loss):
-        who = "the same worker" if loss.distinct == 1 else "workers"
-        return f"Starting at {clock(loss.started)}, {who} {how} {lost_in(loss):,} times."
-    return f"Starting at {clock(loss.started)}, {count(lost_in(loss), 'worker')} {how}."
-
-
-def suspects_in(loss: Departures) -> str:
-    return " or ".join(map(code, (loss.prefix or "?", *loss.rivals)))
-
-
-@DIAGNOSER.cause(Cause.TASK_CRASH, _CRASH_ADVICE)
+@cause(Cause.TASK_CRASH, _CRASH_ADVICE)
 def _crashed(run: Run, loss: Departures) -> Verdict | None:
     """Nannies report a crash such as SIGSEGV under a task, or two exits under the same task."""
     crashes = {ending: total for ending, total in loss.endings.items() if ending in _CRASHES}
@@ -107,7 +76,7 @@ def _crashed(run: Run, loss: Departures) -> Verdict | None:
     return Verdict(f"a {suspects_in(loss)} task crashes its worker", evidence, minor=minor, facts={"task_site": site})
 
 
-@DIAGNOSER.cause(Cause.TASK_CRASH, _CRASH_ADVICE)
+@cause(Cause.TASK_CRASH, _CRASH_ADVICE)
 def _crashed_alone(run: Run, loss: Departures) -> Verdict | None:
     """A worker without a nanny left the stack of a task that crashed."""
     if loss.crash is None or loss.endings or not loss.prefix or Removal.MEMORY in loss.reasons:
@@ -138,7 +107,7 @@ def _ended_by_slurm(loss: Departures, ending: str) -> Verdict:
     return Verdict(f"{count(left, 'worker')} ended when {jobs} {how}", evidence, advice, minor, _NO_TASK)
 
 
-@DIAGNOSER.cause(
+@cause(
     Cause.WALLTIME,
     "Give the workers' jobs a longer walltime. Or set `--lifetime` a little below it, with `--lifetime-stagger` "
     "and `cluster.adapt()`, so that workers hand over their results and are replaced.",
@@ -148,7 +117,7 @@ def _walltime(run: Run, loss: Departures) -> Verdict | None:
     return _ended_by_slurm(loss, Ending.WALLTIME) if _batch_ending(loss) == Ending.WALLTIME else None
 
 
-@DIAGNOSER.cause(
+@cause(
     Cause.HEARTBEAT_TIMEOUT,
     "Raise `distributed.scheduler.worker-ttl` above the length of that call, or make the call in a subprocess.",
 )
@@ -183,7 +152,7 @@ def _how_they_left(loss: Departures) -> str:
     return evidence + (f" They ran in {_jobs(list(loss.batch_jobs))}." if loss.batch_jobs else "")
 
 
-@DIAGNOSER.cause(
+@cause(
     Cause.MANY_AT_ONCE,
     "This may be a batch walltime, preemption or the network; the scheduler cannot tell which. Check the "
     "job or pod events. For a walltime, use `--lifetime` with `--lifetime-stagger`.",
@@ -202,7 +171,7 @@ def _many_at_once(run: Run, loss: Departures) -> Verdict | None:
     )
 
 
-@DIAGNOSER.cause(Cause.UNKNOWN, "Read the workers' logs, and `dmesg` on their machines for kills by the kernel.")
+@cause(Cause.UNKNOWN, "Read the workers' logs, and `dmesg` on their machines for kills by the kernel.")
 def _unexplained(run: Run, loss: Departures) -> Verdict | None:
     lost, evidence = lost_in(loss), _how_they_left(loss)
     if Removal.MEMORY in loss.reasons:
@@ -230,7 +199,6 @@ def _unexplained(run: Run, loss: Departures) -> Verdict | None:
     return Verdict(headline, evidence, minor=unless(_many(loss) or lost >= 3, FEW), facts=_NO_TASK)
 
 
-@DIAGNOSER.reads(Departures)
 def diagnose(run: Run, loss: Departures) -> list[Incident]:
     by_slurm = set(loss.batch_jobs.values()) - {Ending.CANCELLED, Ending.UNKNOWN}
     stopped = set(loss.reasons) == {Removal.SIGNAL} and not loss.lost_work and not by_slurm
@@ -246,3 +214,32 @@ def diagnose(run: Run, loss: Departures) -> list[Incident]:
     verdict = replace(verdict, evidence=evidence, minor=minor, facts=facts)
     settled = not loss.ongoing or loss.killed_tasks > 0 or verdict.cause in (Cause.MANY_AT_ONCE, Cause.WALLTIME)
     return [DIAGNOSER.incident(run, loss, verdict, settled=settled, tasks=loss.tasks_total or None)]
+
+
+DIAGNOSER = Diagnoser(
+    Kind.WORKER_LOSS,
+    causes=(
+        load_errors.missing_module,
+        load_errors.other_versions,
+        worker_memory.fatal_download,
+        worker_memory.leak,
+        worker_memory.payload,
+        worker_memory.shuffle,
+        worker_memory.too_many_threads,
+        worker_memory.one_task_is_too_large,
+        worker_memory.no_task_fits,
+        _crashed,
+        _crashed_alone,
+        _walltime,
+        _timed_out,
+        _many_at_once,
+        worker_memory.unexplained,
+        _unexplained,
+    ),
+    episodes={Departures: diagnose},
+    alerts=(Alert("DaskWorkersLost", "Workers crashed, timed out or left unasked.", "workers"),),
+    sent="A cause strikes twice, many leave at once, a task fails with `KilledWorker`, workers are restarted three "
+    "times, or SLURM ends the last worker or one that held work. Scaling down and stopping idle workers do not count.",
+    dismissal="One or two idle workers were stopped by a signal.",
+    patience=lambda loss: _KILLED_WORKER_SECONDS,
+)

@@ -13,12 +13,12 @@ from weakref import WeakKeyDictionary
 from prometheus_client.core import GaugeMetricFamily, Metric, Sample
 from prometheus_client.registry import Collector
 
-from dask_vitals.diagnosis.kinds import ADVICE
+from dask_vitals.diagnosis.kinds import KINDS
 from dask_vitals.metrics import catalog, exposition
 from dask_vitals.metrics.catalog import CATALOG, CLUSTER_LABEL, PREFIX
 from dask_vitals.metrics.jobs import JOB_SERIES, job_numbers
 from dask_vitals.metrics.readings import Labels, Numbers, Readings
-from dask_vitals.model import DEATHS, Cause, Histogram, Incident
+from dask_vitals.model import DEATHS, Cause, Histogram, Incident, Kind
 from dask_vitals.observe.board import Board, Notice
 from dask_vitals.observe.fleet import Fleet, Member
 from dask_vitals.observe.outbox import Offer
@@ -29,11 +29,8 @@ _MOST_LATEST, _MOST_DESCRIBED, _MOST_MESSAGES, _MOST_RUNS = 8, 30, 60, 12
 INCIDENT_SERIES = 4 * _MOST_LATEST + _MOST_DESCRIBED + _MOST_MESSAGES + _MOST_RUNS + JOB_SERIES
 _NOTHING: tuple[Any, str, list[str]] = None, "", []
 # Counters start at zero, so that a rate sees the first incident. Deaths have too many causes to list.
-_NO_INCIDENTS = {
-    (kind, cause): 0
-    for kind, causes in ADVICE.items()
-    for cause in causes
-    if kind not in DEATHS or cause == Cause.UNKNOWN
+_NO_INCIDENTS = {(kind, Cause.UNKNOWN): 0 for kind in (*DEATHS, Kind.SILENCE)} | {
+    (kind, cause): 0 for kind, diagnoser in KINDS.items() if kind not in DEATHS for cause in diagnoser.advice
 }
 
 

@@ -1,17 +1,15 @@
-"""Finds the signals, builds them and drives them."""
+"""Builds the signals and drives them."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
-import importlib
-import pkgutil
 import threading
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar, cast, get_type_hints
 
 from dask_vitals.model import Status
+from dask_vitals.probe.all_signals import SIGNALS
 from dask_vitals.probe.core.bus import Bus
 from dask_vitals.probe.core.hooks import Hooks
 from dask_vitals.probe.core.loop_timer import Beat, LoopTimer
@@ -26,13 +24,9 @@ Part = TypeVar("Part")
 _RESTING_SECONDS = 1.5  # Between two looks at an idle scheduler's tables.
 _CLOSING_SECONDS = 1.0
 
-for _folder in ("taps", "tables", "symptoms", "remedies"):
-    for _module in pkgutil.iter_modules([str(Path(__file__).parent / _folder)]):
-        importlib.import_module(f"{__package__}.{_folder}.{_module.name}")
-
 
 class Signals:
-    """Every subclass of ``Signal`` is built with what its constructor's annotations ask for.
+    """Each of ``SIGNALS`` is built with what its constructor's annotations ask for.
 
     A signal is installed and called after those that it asks for.
     """
@@ -44,7 +38,7 @@ class Signals:
         self._state: object = None
         self._rests_until = 0.0
         self._closing, self._closed = threading.Lock(), threading.Event()
-        for kind in Signal.__subclasses__():
+        for kind in SIGNALS:
             if kind.is_wanted(self.get(Settings)):
                 self.get(kind)
         self.all = [part for part in self._parts.values() if isinstance(part, Signal)]
