@@ -39,7 +39,8 @@ def jobs(path: Path | str | None, as_json: bool, full: bool, **choice: Any) -> N
             console.width = console.width if console.is_terminal else 250
             console.print(words.table(accounts))
         flawed = [account for account in accounts if account.findings]
-        for account in accounts if full else flawed[-_MOST_IN_FULL:] or accounts[-1:]:
+        shown = accounts if full else flawed[-_MOST_IN_FULL:] or accounts[-1:]
+        for account in shown:
             click.echo("\n" + "\n".join(words.lines(account)))
         recordings = count(len(findings.runs), "recording")
         click.echo(f"\n{count(len(accounts), 'job')} in {recordings}, {len(flawed):,} with findings.")

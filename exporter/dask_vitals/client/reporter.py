@@ -123,8 +123,10 @@ class Reporter:
             is_default = default_client() is self._client()
         except ValueError:
             is_default = False
+        if not (is_default or self.wrappers.computing):
+            return {}
         found = {}
-        for thread, stack in stacks().items() if is_default or self.wrappers.computing else ():
+        for thread, stack in stacks().items():
             through_a_client = any(
                 code.co_name in ("compute", "persist") and code.co_filename.endswith("client.py") for code, _ in stack
             )

@@ -98,8 +98,9 @@ def _suspect_of(activity: Activity, peak: int, shared_process: bool) -> MemorySu
 
 
 def _suspects(recording: Recording, peak: int, shared_process: bool, short_of_memory: bool) -> list[MemorySuspect]:
-    activities = recording.moment.activities if recording.moment else ()
-    suspects = [suspect for activity in activities if (suspect := _suspect_of(activity, peak, shared_process))]
+    suspects = [
+        suspect for activity in recording.activities if (suspect := _suspect_of(activity, peak, shared_process))
+    ]
     for rise in recording.episodes:
         if isinstance(rise, MemorySpike) and rise.ongoing and (short_of_memory or not rise.settled):
             for found in spikes.culprits(recording.run, rise)[0]:
@@ -248,7 +249,7 @@ def _doing(recording: Recording, suspect: MemorySuspect | None) -> str:
         return suspect.describe()
     if recording.collection is not None and recording.collection.running:
         return "collecting garbage"
-    for activity in recording.moment.activities if recording.moment else ():
+    for activity in recording.activities:
         if activity.source in (Source.HANDLER, Source.OTHER) and activity.subject:
             return f"handling {code(activity.subject)}"
     running = recording.status.tables.get("tasks", {}).get("processing", 0) if recording.status else 0

@@ -199,7 +199,7 @@ def _near_memory_limit(job: Job, spill: Finding | None) -> Finding | None:
     advice, changes = sizing.advice(pieces, memory) if pieces.change else sizing.advice(memory, pieces)
     summary = f"A worker reached {size(job.near_peak)}, and is killed at {size(job.near_fatal)}."
     if added:
-        about = "about " * (TASK_PEAKS in job.estimated)
+        about = "about " if TASK_PEAKS in job.estimated else ""
         summary += f" One {code(job.near_operation or '?')} task added {about}{size(added)} to its worker."
     return Finding(FindingCause.NEAR_MEMORY_LIMIT, f"{summary} A slightly larger input would fail.", advice, changes)
 

@@ -113,8 +113,10 @@ def _io(job: Job, waits: Waits, may_use_memory: bool) -> Finding | None:
     blocked, cpu = waits.io - waits.library_cpu - waits.library_core, waits.cpu + waits.library_cpu
     if blocked < 0.6 * job.busy_seconds or waits.throttled > _THROTTLED_SHARE or not _is_full(job):
         return None
+    if not may_use_memory:
+        return None
     room = 0.7 * min(job.workers, waits.cores) * job.compute_seconds / max(cpu, 1e-9)
-    factor = min(_MOST_TIMES_THE_THREADS, math.ceil(job.finished_tasks / job.threads), int(room)) * may_use_memory
+    factor = min(_MOST_TIMES_THE_THREADS, math.ceil(job.finished_tasks / job.threads), int(room))
     while factor > 1 and 0 < job.worker_limit * SPILL_SHARE < worker_memory(
         job, job.workers, job.threads_each * factor
     ):

@@ -21,7 +21,7 @@ def _shape(thing: ObjectSummary) -> str:
     if not thing.shape:
         return ""
     if thing.type in _KNOWN or thing.dtype:
-        return f"({', '.join(map(str, thing.shape[:8]))}{',' * (len(thing.shape) == 1)})"
+        return str(tuple(thing.shape[:8]))
     return f"{thing.shape[0]:,} items"
 
 

@@ -14,7 +14,8 @@ def tasks_of(holdup: PendingWork) -> str:
 def workers_of(holdup: PendingWork) -> str:
     named = ", ".join(code(name, 80) for name in holdup.workers)
     more = holdup.workers_involved - len(holdup.workers)
-    return f"worker{'s' * (holdup.workers_involved > 1)} {named}{f' and {more:,} more' if more > 0 else ''}"
+    noun = "workers" if holdup.workers_involved > 1 else "worker"
+    return f"{noun} {named}{f' and {more:,} more' if more > 0 else ''}"
 
 
 def wanted(requirement: Requirement) -> str:

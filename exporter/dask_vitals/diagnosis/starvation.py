@@ -29,11 +29,14 @@ def _shut_out(run: Run, spell: Starvation) -> Verdict:
         f"For {span(spell.starved_seconds)}, starting at {clock(spell.started)}, workers were full of {running} tasks, "
         f"which bypass the queue, while more urgent {queued} tasks waited in it."
     )
-    evidence += " A P2P shuffle was running." * spell.shuffling
-    evidence += " Those tasks were pinned to workers." * bool(spell.pinned)
-    evidence += " Workers were spilling or paused." * spell.under_pressure
+    if spell.shuffling:
+        evidence += " A P2P shuffle was running."
+    if spell.pinned:
+        evidence += " Those tasks were pinned to workers."
+    if spell.under_pressure:
+        evidence += " Workers were spilling or paused."
     headline = f"queued {queued} tasks are shut out by {running}"
-    # Older probes do not say whether tasks were pinned. Their word counts only where more memory can do no harm.
+    # Older recordings do not say whether tasks were pinned. Their word counts only where more memory can do no harm.
     if not (spell.shuffling or spell.pinned or (spell.pinned is None and not spell.under_pressure)):
         advice = "Change nothing about the queue. It keeps new inputs out of memory while these tasks use up old ones."
         return Verdict(headline, evidence, advice, "That is how any graph runs when many tasks become ready at once.")

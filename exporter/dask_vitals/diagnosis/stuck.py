@@ -42,9 +42,11 @@ def _no_worker_fits(run: Run, stuck: StuckEpisode) -> Verdict | None:
         advice = "Correct `workers=`, or pass `allow_other_workers=True`. A worker that restarts gets a new address."
     if wanted.sort == "resource" and wanted.name.isidentifier():
         advice = _START_A_WORKER.format(f"{wanted.name}={wanted.needed:.12g}")
+    if work.scaling_up:
+        evidence += " More workers have been requested."
     return Verdict(
         f"{pending.tasks_of(work)} cannot run without {pending.wanted(wanted)}",
-        evidence + " More workers have been requested." * work.scaling_up,
+        evidence,
         advice,
         unless(not work.scaling_up, "The cluster is scaling up, and a new worker may fit."),
     )

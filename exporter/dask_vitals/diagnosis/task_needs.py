@@ -67,7 +67,8 @@ class Need:
     def facts(self, *ways: Way | None) -> tuple[str, dict[str, Any]]:
         """The advice, and the incident's further fields."""
         words, changes = sizing.advice(*ways)
-        words += " It may need more than that, since it was still growing." * self.is_open
+        if self.is_open:
+            words += " It may need more than that, since it was still growing."
         site = self.task.place.site if self.task.place else None
         return words, {
             "changes": changes,
@@ -109,7 +110,7 @@ def need_in(loss: Departures) -> Need | None:
 
 
 def _need(loss: Departures, split: MemorySplit) -> Need:
-    baseline, beside = split.parts.get(MemoryPart.BASELINE, 0), loss.workers_before * (loss.hosts == 1)
+    baseline, beside = split.parts.get(MemoryPart.BASELINE, 0), loss.workers_before if loss.hosts == 1 else 0
     return Need(
         loss, split, WorkerShape(loss.worker_limit or split.fatal, split.threads, baseline, split.machine, beside)
     )

@@ -24,8 +24,11 @@ _EVEN_OUT: dict[str | None, str] = {
 def _out_of_memory(loss: Departures) -> str:
     killed = loss.unconfirmed * 2 > lost_in(loss)
     evidence = deaths_in(loss, "vanished while running out of memory" if killed else "ran out of memory")
-    limit = f" A worker has {size(loss.worker_limit)} for {count(loss.worker_threads, 'thread')}."
-    return evidence + " That is how a kill by the kernel looks." * killed + limit * bool(loss.worker_limit)
+    if killed:
+        evidence += " That is how a kill by the kernel looks."
+    if loss.worker_limit:
+        evidence += f" A worker has {size(loss.worker_limit)} for {count(loss.worker_threads, 'thread')}."
+    return evidence
 
 
 def _progress(loss: Departures) -> str:
@@ -199,7 +202,7 @@ def no_task_fits(run: Run, loss: Departures) -> Verdict | None:
             return None
         more = _progress(loss) if loss.tasks_done else f"Every {need.name} task that started did the same."
         ways = need.smaller_pieces(), need.more_memory()
-        return _measured(need, _needs(need), more.strip() * (loss.tasks_total > 1), *ways)
+        return _measured(need, _needs(need), more.strip() if loss.tasks_total > 1 else "", *ways)
     if _tasks_ran_out(loss) and several and loss.worker_threads <= 1:
         return Verdict(f"no {suspects_in(loss)} task fits in a worker's memory", _out_of_memory(loss) + _progress(loss))
     return None

@@ -87,7 +87,9 @@ def _crashed_alone(run: Run, loss: Departures) -> Verdict | None:
 
 def _jobs(numbers: list[str]) -> str:
     shown = ", ".join(number for number in numbers[:5] if number.isdecimal())
-    return f"SLURM job{'s' * (len(numbers) > 1)} {shown}{' and others' * (len(numbers) > 5)}"
+    if len(numbers) > 5:
+        shown += " and others"
+    return f"SLURM jobs {shown}" if len(numbers) > 1 else f"SLURM job {shown}"
 
 
 def _batch_ending(loss: Departures) -> str | None:
@@ -148,7 +150,9 @@ def _how_they_left(loss: Departures) -> str:
     how = " and ".join(
         f"{count(loss.reasons[reason], 'worker')} {text}" for reason, text in ways.items() if loss.reasons.get(reason)
     )
-    evidence = f"Starting at {clock(loss.started)}, {how}." + " They held no work." * (not loss.lost_work)
+    evidence = f"Starting at {clock(loss.started)}, {how}."
+    if not loss.lost_work:
+        evidence += " They held no work."
     return evidence + (f" They ran in {_jobs(list(loss.batch_jobs))}." if loss.batch_jobs else "")
 
 
@@ -190,7 +194,8 @@ def _unexplained(run: Run, loss: Departures) -> Verdict | None:
         return Verdict(f"{closed} closed after an error in the worker itself", evidence, advice, facts=_NO_TASK)
     if loss.endings:
         evidence += f" Their nannies report {' and '.join(loss.endings)}."
-        evidence += " That is how the kernel ends a process for lack of memory." * (_SIGKILL in loss.endings)
+    if _SIGKILL in loss.endings:
+        evidence += " That is how the kernel ends a process for lack of memory."
     if loss.prefix and (loss.killed_tasks or loss.most_deaths_of_one_task >= 2):
         evidence += f" They were running {suspects_in(loss)}."
     if not _nannies_live(loss):

@@ -151,7 +151,7 @@ class Readings:
                 add("gc_seconds_total", (), share.seconds)
         active = {phase for (phase,), on in base.get("phase_active", {}).items() if on}
         inflight = dict.fromkeys(PHASES, 0.0)
-        for activity in observed.recording.moment.activities if observed.recording.moment else ():
+        for activity in observed.recording.activities:
             if phase := activity.phase:
                 active = active - {Phase.IDLE} | {phase}
                 inflight[phase] += activity.payload_bytes

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from dask_vitals.model.episodes import Episode
 from dask_vitals.model.jobs import Job
-from dask_vitals.model.records import Collection, LiveState, Run, Status, TimelinePoint
+from dask_vitals.model.records import Activity, Collection, LiveState, Run, Status, TimelinePoint
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,10 @@ class Recording:
     @property
     def closed(self) -> bool:
         return self.status is not None and self.status.closed
+
+    @property
+    def activities(self) -> tuple[Activity, ...]:
+        return self.moment.activities if self.moment else ()
 
     @property
     def last_heard(self) -> float:

@@ -109,7 +109,9 @@ class Board:
         """The verdicts on an episode come together, and replace those that it had before, also if there are none."""
         keys = {incident.key for incident in changed}
         episodes = judged | {incident.key.partition("/")[0] for incident in changed if incident.kind in _OF_RISES}
-        for key, entry in list(self._entries.items()) if episodes else ():
+        if not episodes:
+            return
+        for key, entry in list(self._entries.items()):
             if key not in keys and key.partition("/")[0] in episodes:
                 if entry.notice is None:
                     del self._entries[key]

@@ -23,8 +23,8 @@ class Digests:
         self._open: dict[Period, Digest] = {}
 
     def add(self, run: Run, report: JobReport) -> None:
-        for finding in report.findings if run.digest > 0 else ():
-            if finding.saves > 0:
+        for finding in report.findings:
+            if run.digest > 0 and finding.saves > 0:
                 period = Period.of(run, report.job.started + report.job.duration)
                 self._open.setdefault(period, Digest(period)).add(report, finding)
 

@@ -126,11 +126,10 @@ class HousekeepingThread(threading.Thread):
     def __init__(
         self, settings: Settings, run: Run, writer_thread: WriterThread, hooks: Hooks, stopping: threading.Event
     ) -> None:
-        super().__init__(name="dask-vitals-chores", daemon=True)
+        super().__init__(name="dask-vitals-housekeeping", daemon=True)
         self._settings, self._writer_thread, self._stopping = settings, writer_thread, stopping
-        self.exit_wait = (
-            _EXIT_WAIT_SECONDS * bool(settings.outlets) if settings.exit_wait is None else settings.exit_wait
-        )
+        usual_wait = _EXIT_WAIT_SECONDS if settings.outlets else 0.0
+        self.exit_wait = usual_wait if settings.exit_wait is None else settings.exit_wait
         self._spawn = None
         if settings.spawn_exporter:
             self._spawn = hooks.add("spawn", "through an exporter of its own").safe(Spawner(settings, run).tick)

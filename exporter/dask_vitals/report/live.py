@@ -22,7 +22,9 @@ def _pending(fleet: Fleet) -> dict[tuple[str | None, ...], str]:
     lines: dict[tuple[str | None, ...], str] = {}
     for member in fleet.members.values():
         status = member.observed.recording.status
-        for holdup in status.pending.values() if status and member.in_sight else ():
+        if status is None or not member.in_sight:
+            continue
+        for holdup in status.pending.values():
             lines[member.cluster, holdup.shape, holdup.prefix] = f"{member.cluster}: {pending.describe(holdup)}"
     return lines
 

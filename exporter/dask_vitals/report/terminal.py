@@ -32,9 +32,13 @@ def _lines(incident: Incident) -> list[tuple[str, str, str]]:
         incident.severity,
         *(f"{name.replace('_', ' ')} {printable(value, 80)}" for name, value in incident.labels.items()),
     ]
+    if incident.ongoing:
+        tags.append("ongoing")
+    if incident.recovered:
+        tags.append("moves again")
     return [
         ("", f"{printable(incident.cluster)}: {incident.headline}", f"bold {COLOURS[incident.severity]}"),
-        ("", " · ".join([*tags, *["ongoing"] * incident.ongoing, *["moves again"] * incident.recovered]), "dim"),
+        ("", " · ".join(tags), "dim"),
         ("", incident.evidence, ""),
         ("Fix: ", incident.advice, ""),
         *([(f"{OUTCOMES[incident.outcome]}: ", incident.reason, "")] if incident.outcome else []),

@@ -53,7 +53,9 @@ def check_label(label: str, where: str) -> None:
 
 
 def _check_routes(routes: Any, where: str) -> None:
-    for route in routes if isinstance(routes, list) else ():
+    if not isinstance(routes, list):
+        return
+    for route in routes:
         if not isinstance(route, dict):
             raise VitalsError(f"{where} has an entry that is no route. Give each its matchers and a receiver.")
         labels = [label for matcher in route.get("matchers") or () for label in _MATCHED_LABEL.findall(str(matcher))]

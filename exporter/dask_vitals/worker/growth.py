@@ -111,7 +111,8 @@ def shares(grown: float, faults: Sequence[int | None]) -> list[float]:
     least = (grown - small) / _HUGE_PAGE / len(counts) / 2
     takers = [count is None or count >= least for count in faults]
     takers = takers if any(takers) else [True] * len(counts)
-    return [count * _PAGE + takes * (grown - small) / sum(takers) for count, takes in zip(counts, takers, strict=True)]
+    each = (grown - small) / sum(takers)
+    return [count * _PAGE + (each if takes else 0) for count, takes in zip(counts, takers, strict=True)]
 
 
 def release(tasks: Sequence[RunningTask], freed: float, ending: RunningTask | None) -> None:

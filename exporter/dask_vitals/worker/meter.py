@@ -55,9 +55,11 @@ class Meter:
         grown = float(self.rss - before)
         if abs(grown) > MiB:
             self.moved_at = now
+        if allocated > 0:
+            allocated -= int(self._coming.nbytes)
         if not tasks:
             self.untouched = Untouched()
-        elif self.untouched.update(allocated - self._coming.nbytes * (allocated > 0), grown, len(tasks) > 1):
+        elif self.untouched.update(allocated, grown, len(tasks) > 1):
             for task in tasks:
                 task.recent = 0.0
         grown += self._going.absorb(-grown) - self._coming.absorb(grown)
@@ -96,9 +98,10 @@ class Meter:
 
     def _divide(self, grown: float, tasks: list[RunningTask], now: float) -> None:
         faults: list[int | None] = [None] * len(tasks)
-        for number, task in enumerate(tasks if len(tasks) > 1 and grown > MiB else ()):
-            before, task.faults = task.faults, process.page_faults(task.thread)
-            faults[number] = None if before is None or task.faults is None else task.faults - before
+        if len(tasks) > 1 and grown > MiB:
+            for number, task in enumerate(tasks):
+                before, task.faults = task.faults, process.page_faults(task.thread)
+                faults[number] = None if before is None or task.faults is None else task.faults - before
         if not any(faults) and any(task.is_growing(now) and task.faults is not None for task in tasks):
             # The faults behind it were counted in the sample before.
             faults = [None if task.is_growing(now) else 0 for task in tasks]

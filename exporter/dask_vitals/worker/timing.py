@@ -90,7 +90,8 @@ class TimeSampler:
             task, now = tasks.get(thread), times.get(thread)
             if task and now and before and (task is earlier or task.started - earlier.ended < seconds / 5):
                 spent[thread] = now.since(before)
-        self._unexplained_cpu += (cpu - sum(own.ran for own in spent.values())) * bool(spent)
+        if spent:
+            self._unexplained_cpu += cpu - sum(own.ran for own in spent.values())
         wanted, interval = cpu + sum(own.queued for own in spent.values()), sys.getswitchinterval()
         share = {"process": cpu / max(1, len(tasks))}
         return {
@@ -159,7 +160,9 @@ class TimeSampler:
 
     def _note_steps(self, task: RunningTask, steps: dict[Any, float], ended: float) -> None:
         totals = self._totals(task, ended)
-        for step, seconds in steps.items() if len(totals.steps) < _MOST_KEPT else ():
+        if len(totals.steps) >= _MOST_KEPT:
+            return
+        for step, seconds in steps.items():
             number, name = zlib.crc32(ascii(step or task.started).encode()), internals.key_split(step or task.key)
             totals.steps.append((number, name[:80], seconds, task.started, ended))
 

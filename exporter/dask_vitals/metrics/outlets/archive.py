@@ -24,7 +24,9 @@ class Archiver(Outlet):
         before, self._seen = self._seen, {}
         for path, member in self._fleet.members.items():
             over = member.observed.over
-            self._seen[path] = {*member.board.outbox.offers, *["its end"] * over}
+            self._seen[path] = set(member.board.outbox.offers)
+            if over:
+                self._seen[path].add("its end")
             if self._seen[path] - before.get(path, set()):
                 self._asked.append((path, over))
         self._taken = read_at

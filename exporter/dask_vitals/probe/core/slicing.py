@@ -64,7 +64,9 @@ class Walks:
 
     def _advance(self, walk: Walk) -> None:
         deadline = monotonic() + _SLICE_SECONDS
-        for _ in () if self._stopped else walk:
+        if self._stopped:
+            return
+        for _ in walk:
             if monotonic() > deadline:
                 asyncio.get_running_loop().call_later(_REST_SECONDS, self._advance, walk)
                 return

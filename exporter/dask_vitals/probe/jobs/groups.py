@@ -138,7 +138,9 @@ class Groups:
 
     def release(self, job: JobTotals) -> None:
         """Its groups are done, except for those that it shares."""
-        for claim in list(self._claims.values()) if job.open_groups else ():
+        if not job.open_groups:
+            return
+        for claim in list(self._claims.values()):
             if claim.owners.pop(job, None) is not None and not claim.owners:
                 del self._claims[claim.group]
 

@@ -54,12 +54,14 @@ class TaskSamples:
     def complete(self, record: Job, job: JobTotals) -> Job:
         operations = dict(nlargest(_MOST_LOOKED_AT, job.operations.items(), key=lambda item: item[1].seconds))
         redone = sum(_scaled(totals, totals.sampled.get("redone", 0.0)) for totals in operations.values())
+        if job.lost_workers:
+            redone += job.cut_short
         return replace(
             record,
             lines=self._lines(job, operations),
             waits=_waits(job, list(operations.values())),
             recomputed=_recomputed(job, list(operations.values())),
-            redone_seconds=round(redone + job.cut_short * bool(job.lost_workers), 2),
+            redone_seconds=round(redone, 2),
         )
 
     def _lines(self, job: JobTotals, operations: dict[str, OperationTotals]) -> tuple[TaskLine, ...]:

@@ -34,7 +34,9 @@ class Leftovers:
         self._frame = None
         functions = [value for value in frame.f_locals.values() if isinstance(value, FunctionType)]
         for function in functions:
-            for cell in function.__closure__ or () if function.__qualname__.startswith("order.") else ():
+            if not function.__qualname__.startswith("order."):
+                continue
+            for cell in function.__closure__ or ():
                 with contextlib.suppress(ValueError):
                     if cell.cell_contents is function:
                         del cell.cell_contents

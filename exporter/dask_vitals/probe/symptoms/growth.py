@@ -99,8 +99,10 @@ class Growth:
     def _spend(self, grade: str, claims: dict[Key, GrowthShare], available: int) -> int:
         credits = [(claim, self._credits[key]) for key, claim in claims.items() if key in self._credits]
         total = sum(max(0.0, getattr(credit, grade)) for _, credit in credits)
+        if not total or available <= 0:
+            return 0
         spent = 0
-        for claim, credit in credits if total and available > 0 else ():
+        for claim, credit in credits:
             part = int(max(0.0, getattr(credit, grade)) * min(1.0, available / total))
             setattr(credit, grade, getattr(credit, grade) - part)
             claim.growth += part

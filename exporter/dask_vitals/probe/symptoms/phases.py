@@ -63,7 +63,9 @@ class Phases:
                 steps[work.step] = steps.get(work.step, 0.0) + max(0.0, now - work.step_started)
         by_phase: dict[str, float] = dict.fromkeys(PHASES, 0)
         for second, peaks in list(self._peaks)[-PHASE_PEAK_WINDOW_SECONDS - 1 :]:
-            for phase, peak in peaks.items() if second >= int(now) - PHASE_PEAK_WINDOW_SECONDS else ():
+            if second < int(now) - PHASE_PEAK_WINDOW_SECONDS:
+                continue
+            for phase, peak in peaks.items():
                 by_phase[phase] = max(by_phase[phase], peak)
         recent = (max(peaks.values()) for second, peaks in self._peaks if second >= int(now) - PEAK_WINDOW_SECONDS)
         status.values["memory_peak_bytes"] = max(recent, default=0)

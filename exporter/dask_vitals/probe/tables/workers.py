@@ -86,8 +86,8 @@ class Workers(Signal):
     def _requested(self, connected: int) -> int | None:
         planned = self._expected
         try:
-            for cluster in list(internals.clusters_in_process()) if planned is None else ():
-                if getattr(cluster, "scheduler", None) is self._scheduler:
+            for cluster in list(internals.clusters_in_process()):
+                if planned is None and getattr(cluster, "scheduler", None) is self._scheduler:
                     planned = len(cluster.plan)
         except RuntimeError:  # The user's thread is scaling it just now.
             planned = self._planned

@@ -48,7 +48,7 @@ class Callers(Signal):
         if not self._changed:
             return
         latest = {episode.id: episode for episode in (self._changed.popleft() for _ in range(len(self._changed)))}
-        for episode in latest.values() if self.watched else ():
+        for episode in latest.values():
             for client in episode.clients() & self.watched.keys():
                 self.tell(client, episode=codec.encode(episode))
 

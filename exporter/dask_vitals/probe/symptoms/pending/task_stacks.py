@@ -68,6 +68,8 @@ class StackSampler:
         return TaskStacks(len(known), futures, locks, known[0].function, known[0].place or None)
 
     def _heard(self, keys: list[Any], answer: Any) -> None:
-        for key in keys if isinstance(answer, dict) else ():
+        if not isinstance(answer, dict):
+            return
+        for key in keys:
             if where := _read(answer.get(key, ())):
                 self._known[key] = where
