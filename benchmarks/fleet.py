@@ -17,7 +17,7 @@ import psutil
 
 import dask_vitals
 from benchmarks.common import MB, Row, cluster, cpu_seconds, graph_of
-from dask_vitals.model import MOMENT_SECONDS, Job, LiveState, OpenJobs, Status
+from dask_vitals.model import LIVE_STATE_SECONDS, Job, LiveState, OpenJobs, Status
 from dask_vitals.observe.survey import survey
 from dask_vitals.recording import codec, layout
 from tests.harness.metrics import fetch
@@ -47,9 +47,9 @@ def _replay(runs: list[Any], statuses: list[Status], job: Job, stop: threading.E
     """Each record is encoded once for all runs, to leave the cores to what is measured."""
     started, jobs = time.time(), 0
     for turn in itertools.count(1):
-        if stop.wait(max(0.0, started + turn * MOMENT_SECONDS - time.time())):
+        if stop.wait(max(0.0, started + turn * LIVE_STATE_SECONDS - time.time())):
             return
-        moment = codec.encode(LiveState(now := time.time(), 100 * MB + turn))
+        live_state = codec.encode(LiveState(now := time.time(), 100 * MB + turn))
         status = codec.encode(replace(statuses[turn // 3 % len(statuses)], time=now))
         while jobs < min(JOBS, JOBS * (now - started) / SECONDS):
             writer, number = runs[jobs % CLUSTERS].writer, jobs // CLUSTERS + 1
@@ -57,7 +57,7 @@ def _replay(runs: list[Any], statuses: list[Status], job: Job, stop: threading.E
             writer.write(layout.OPEN_JOBS, OpenJobs((), number))
             jobs += 1
         for number, run in enumerate(runs):
-            due = [(layout.MOMENT, moment), (layout.STATUS, status)][: 2 if (turn + number) % 3 == 0 else 1]
+            due = [(layout.LIVE_STATE, live_state), (layout.STATUS, status)][: 2 if (turn + number) % 3 == 0 else 1]
             for track, body in due:
                 run.writer.put(track, run.writer.written()[track.name], body)
 

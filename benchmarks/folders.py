@@ -19,31 +19,31 @@ from dask_vitals.observe.survey import survey
 from dask_vitals.recording import layout
 from dask_vitals.recording.writer import Writer
 from tests.harness.cluster import clean_env
-from tests.harness.recordings import rise
+from tests.harness.recordings import spike
 
 DAY = 86400
 
 
-def _write(directory: Path, real: Recording, number: int, rises: int, pulses: int, jobs: int) -> None:
+def _write(directory: Path, real: Recording, number: int, largest: int, timeline: int, jobs: int) -> None:
     """The real run's status and job, as of a day ago."""
     assert real.status
-    began, chance = time.time() - DAY - pulses, random.Random(number)
+    began, chance = time.time() - DAY - timeline, random.Random(number)
     writer = Writer(directory, replace(real.run, id=f"run-{number}", cluster=f"old-{number}", started=began), print)
-    for step in range(rises):
-        writer.write(layout.EPISODES, replace(rise(step), started=began + step * pulses / rises))
-    for step in range(pulses):
+    for step in range(largest):
+        writer.write(layout.EPISODES, replace(spike(step), started=began + step * timeline / largest))
+    for step in range(timeline):
         rss, held = chance.randrange(100 * MB, 200 * MB), chance.randrange(1000 * MB)
         phase = PHASES[step // 20 % len(PHASES)]
         writer.write(
-            layout.PULSES, TimelinePoint(round(began + step, 2), rss, phase, chance.randrange(9999), 0.0, held, 0.5)
+            layout.TIMELINE, TimelinePoint(round(began + step, 2), rss, phase, chance.randrange(9999), 0.0, held, 0.5)
         )
     for step in range(jobs):
-        writer.write(layout.JOBS, replace(real.jobs[0], id=step, started=began + step * pulses / jobs))
+        writer.write(layout.JOBS, replace(real.jobs[0], id=step, started=began + step * timeline / jobs))
     writer.write(layout.OPEN_JOBS, OpenJobs((), jobs))
-    writer.write(layout.OPEN, OpenEpisodes(ended=rises))
-    writer.write(layout.STATUS, replace(real.status, time=began + pulses, closed=True, values={}))
+    writer.write(layout.OPEN, OpenEpisodes(ended=largest))
+    writer.write(layout.STATUS, replace(real.status, time=began + timeline, closed=True, values={}))
     writer.close()
-    os.utime(writer.path, (began + pulses,) * 2)
+    os.utime(writer.path, (began + timeline,) * 2)
 
 
 def _command(*arguments: object) -> tuple[float, float]:
@@ -78,15 +78,15 @@ def run() -> Iterator[Row]:
         made.catch_up(4)
         real, alone = survey(made.directory, jobs=True).runs[0][0], _until_served(made)
         for number in range(1000):
-            _write(made.directory, real, number, rises=3, pulses=300, jobs=5)
+            _write(made.directory, real, number, largest=3, timeline=300, jobs=5)
         yield Row(
             "serve, until a live run among 1,000 old ones", f"{_until_served(made):.2f} s", f"alone: {alone:.2f} s"
         )
         old, full = made.home / "one-old", made.home / "one-full"
-        _write(old, real, 0, rises=3, pulses=300, jobs=5)
+        _write(old, real, 0, largest=3, timeline=300, jobs=5)
         for command in ("explain", "jobs"):
             yield _against_one(f"{command} over 1,000 recordings", [command], made.directory, old, "2 s")
-        counts = layout.EPISODES.cell_count, layout.PULSES.cell_count, layout.JOBS.cell_count
+        counts = layout.EPISODES.cell_count, layout.TIMELINE.cell_count, layout.JOBS.cell_count
         for number, directory in enumerate([full] + 10 * [made.home / "full"]):
             _write(directory, real, number, *counts)
         page = "explain", "--html", made.home / "page.html"

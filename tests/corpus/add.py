@@ -33,7 +33,7 @@ def add(name, path):
         recording.status.values.pop("recording_bytes")
         last = {
             layout.COLLECTION: recording.collection,
-            layout.MOMENT: recording.moment,
+            layout.LIVE_STATE: recording.live_state,
             layout.STATUS: recording.status,
         }
         for track, record in last.items():

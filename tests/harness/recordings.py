@@ -68,7 +68,7 @@ class WrittenRun:
         self.speak()
 
     def speak(self, now=None):
-        self.writer.write(layout.MOMENT, LiveState(now or time.time(), 100 * MiB))
+        self.writer.write(layout.LIVE_STATE, LiveState(now or time.time(), 100 * MiB))
         self.writer.write(layout.STATUS, Status(now or time.time()))
 
     def spike(self, client, started=None):

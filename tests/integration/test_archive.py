@@ -63,16 +63,16 @@ def test_the_right_to_write_to_one_prefix_is_enough_and_a_quiet_hour_is_small(s3
     any_size = partial(random.Random(0).randrange, 2**32)
     for second in range(3600):
         run.writer.write(
-            layout.PULSES, TimelinePoint(time.time() + second, any_size(), "idle", 0, second / 7e6, any_size())
+            layout.TIMELINE, TimelinePoint(time.time() + second, any_size(), "idle", 0, second / 7e6, any_size())
         )
     archive.store(run.writer.path, URL, over=False)
     s3("admin")
     assert "while it ran" in explain(URL).stderr
 
     s3("writer")
-    run.writer.write(layout.MOMENT, LiveState(now := time.time(), 100 * MiB))
+    run.writer.write(layout.LIVE_STATE, LiveState(now := time.time(), 100 * MiB))
     run.writer.close()
-    folder.write_witness(folder.witness_path(run.writer.path), DeathRecord(now + 1, last_heard=now + 1))
+    folder.write_death_record(folder.death_record_path(run.writer.path), DeathRecord(now + 1, last_heard=now + 1))
     archive.store(run.writer.path, URL, over=True)
     archive.store(closed_recording(tmp_path), URL, over=True)
     assert 2 * s3("admin").du("site") < 1_000_000

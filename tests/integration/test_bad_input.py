@@ -79,8 +79,8 @@ def test_a_name_that_dask_has_moved_switches_off_one_signal(make_cluster, tmp_pa
     (changed := tmp_path / "changed.py").write_text(MOVED)
     cluster = make_cluster().start(workers=1, preload=(changed,))
     assert cluster.client().submit(abs, -1).result() == 1
-    scrape = cluster.wait_for_metric("probe_hook_active", lambda active: active == 0, hook="standstills")
-    assert [hook.labels["hook"] for hook in scrape.all("probe_hook_active") if not hook.value] == ["standstills"]
+    scrape = cluster.wait_for_metric("probe_hook_active", lambda active: active == 0, hook="stuck_work")
+    assert [hook.labels["hook"] for hook in scrape.all("probe_hook_active") if not hook.value] == ["stuck_work"]
     cluster.wait_for_metric("jobs_total", state="finished")
 
 

@@ -20,10 +20,10 @@ from tests.harness.waiting import wait_for
 def _write_until_killed(directory, name, ready):
     writer = writer_in(directory, name)
     for number in range(10**9):
-        writer.write(layout.MOMENT, LiveState(time.time(), number))
+        writer.write(layout.LIVE_STATE, LiveState(time.time(), number))
         writer.write(layout.STATUS, Status(time.time(), values={f"value-{n}": number for n in range(500)}))
         writer.write(layout.EPISODES, rise(number))
-        writer.write(layout.PULSES, TimelinePoint(time.time(), number, "idle", 0, 0.0))
+        writer.write(layout.TIMELINE, TimelinePoint(time.time(), number, "idle", 0, 0.0))
         if number == 0:
             os.write(ready, b"!")
 
@@ -43,10 +43,10 @@ def test_200_kills_while_writing_leave_200_readable_recordings(tmp_path):
     runs = survey(tmp_path, timeline=True).runs
     assert len(runs) == 200
     for recording, incidents in runs:
-        assert recording.pulses
+        assert recording.timeline
         assert len(set(recording.status.values.values())) == 1
         assert [episode.id for episode in recording.episodes] == list(range(len(recording.episodes)))
-        assert 0 <= recording.moment.rss - recording.episodes[-1].id <= 1
+        assert 0 <= recording.live_state.rss - recording.episodes[-1].id <= 1
         assert [incident.kind for incident in incidents].count("death") == 1
 
 

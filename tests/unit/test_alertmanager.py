@@ -32,7 +32,7 @@ def configured(folder, host_name="", **settings):
     ],
 )
 def test_the_usual_proxy_variables(tmp_path, webhook, variables, proxy):
-    (slack,) = configured(tmp_path, SLACK_WEBHOOK_URL=webhook, **variables)["receivers"][1]["slack_configs"]
+    (slack,) = configured(tmp_path, SLACK_WEBHOOK_URL=webhook, **variables)["receivers"][0]["slack_configs"]
     assert slack["http_config"].get("proxy_url") == proxy
     assert (tmp_path / slack["api_url_file"]).read_text() == (webhook or "http://inbox")
 
@@ -40,7 +40,7 @@ def test_the_usual_proxy_variables(tmp_path, webhook, variables, proxy):
 @pytest.mark.parametrize("entry", ["team=a b URL", " 'team = a b: <URL>'\r\n", "team=a b=URL/;"])
 def test_a_team_as_people_type_it(tmp_path, entry):
     config = configured(tmp_path, SLACK_ROUTES=entry.replace("URL", SLACK))
-    assert config["route"]["routes"][1]["matchers"] == ['team="a b"']
+    assert config["route"]["routes"][0]["matchers"] == ['team="a b"']
     assert (tmp_path / "route-1.url").read_text() == SLACK
 
 
@@ -70,7 +70,7 @@ def test_wrong_own_routes_are_named_without_their_text(tmp_path, text, words):
 @pytest.mark.parametrize("name", ["routes.YML", "Routes.yaml", "route.yml", "routes.yml.txt"])
 def test_own_routes_as_people_name_them(tmp_path, name):
     (tmp_path / name).write_text("- matchers: [team=océan]\n  receiver: own", "utf-8")
-    assert configured(tmp_path)["route"]["routes"][1] == ROUTE
+    assert configured(tmp_path)["route"]["routes"][0] == ROUTE
 
 
 def test_two_files_of_routes_are_named(tmp_path):

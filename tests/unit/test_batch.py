@@ -74,18 +74,18 @@ def test_a_stop_is_a_walltime_only_at_that_time(stopped, time, walltime, expecte
 
 
 @pytest.mark.parametrize(
-    ("time", "tasks", "sighting", "expected"),
+    ("time", "tasks", "liveness", "expected"),
     [
         (1010, 500, Liveness(False), "interrupted critical"),
         (1010, 500, Liveness(True, unheard=130), "interrupted critical"),
         (1010, 0, Liveness(False), "interrupted info"),
         (900, 500, Liveness(False), "death critical"),
-        (1010, 500, Liveness(False, witness=DeathRecord(1011, oom_killed=True)), "oom_kill critical"),
+        (1010, 500, Liveness(False, death_record=DeathRecord(1011, oom_killed=True)), "oom_kill critical"),
     ],
 )
-def test_a_walltime_explains_a_death_unless_something_else_does(time, tasks, sighting, expected):
+def test_a_walltime_explains_a_death_unless_something_else_does(time, tasks, liveness, expected):
     status = Status(time, values={"walltime_timestamp_seconds": 1000}, tables={"tasks": {"queued": tasks}})
-    [found] = diagnose(Recording(JOB, status, LiveState(time, 100 * MiB)), sighting)
+    [found] = diagnose(Recording(JOB, status, LiveState(time, 100 * MiB)), liveness)
     assert f"{found.kind} {found.severity}" == expected
 
 

@@ -59,7 +59,7 @@ def test_oom_kill_needs_evidence(job, tmp_path, watched, kills, rss, kind):
     own, counter = job
     run = Run("id", "test", "", time.time() - 9, 2 * GiB, GiB, 3.0, boot_id=process.boot_id(), cgroup=own)
     writer = Writer(tmp_path / "recordings", run, pytest.fail)
-    writer.write(layout.MOMENT, LiveState(time.time() - 1, rss))
+    writer.write(layout.LIVE_STATE, LiveState(time.time() - 1, rss))
     writer.write(layout.STATUS, Status(time.time() - 1, oom_kills=cgroup.oom_kills(counter)))
     observed = ObservedRun(writer.path, patience=60)
     if watched:

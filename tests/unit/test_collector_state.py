@@ -19,16 +19,16 @@ def collector_is_restored():
 
 
 @pytest.mark.parametrize("look", [stacks.stacks, lambda: census.take(1)], ids=["stacks", "census"])
-@pytest.mark.parametrize("moment", range(1, 26, 2))
-def test_the_users_own_disable_is_never_undone(look, moment, monkeypatch):
+@pytest.mark.parametrize("live_state", range(1, 26, 2))
+def test_the_users_own_disable_is_never_undone(look, live_state, monkeypatch):
     """A profile function runs wherever another thread could, and so stands in for one."""
     monkeypatch.setattr(gc, "get_objects", [].__mul__)
     monkeypatch.setattr(census, "_type_names", dict)
     chances = iter(range(1, 10**9))
-    sys.setprofile(lambda *_: next(chances) == moment and gc.disable())
+    sys.setprofile(lambda *_: next(chances) == live_state and gc.disable())
     look()
     sys.setprofile(None)
-    assert gc.isenabled() is (next(chances) <= moment)
+    assert gc.isenabled() is (next(chances) <= live_state)
 
 
 @pytest.fixture

@@ -14,12 +14,12 @@ def death(rss, *activities, oom=False, held=None, tasks=0, episodes=(), shared=F
         "memory_held_bytes": {name: size * MiB for name, size in (held or {}).items()},
         "tasks": {"waiting": tasks},
     }
-    status, moment = (
+    status, live_state = (
         Status(100.0, shared_process=shared, tables=tables),
         LiveState(100.0, rss * MiB, activities=activities),
     )
     found = diagnose(
-        Recording(RUN, status, moment, episodes=episodes), Liveness(False, witness=DeathRecord(101.0, oom))
+        Recording(RUN, status, live_state, episodes=episodes), Liveness(False, death_record=DeathRecord(101.0, oom))
     )
     (last,) = [incident for incident in found if incident.kind != "stall"]
     return last.kind, last.cause, last.client, last.severity

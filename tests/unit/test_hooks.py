@@ -48,14 +48,16 @@ def test_a_hung_disk_is_waited_for_once_and_again_only_after_it_has_recovered(tm
         def release(self):
             pass
 
-    writing = writer_thread.WriterThread(tmp_path, run_named(), Episodes(), hooks.Hook("scribe", ""))
+    writing = writer_thread.WriterThread(tmp_path, run_named(), Episodes(), hooks.Hook("writer", ""))
     writing.start()
     monkeypatch.setattr(writer_thread, "threading", type("Threading", (), vars(threading) | {"Lock": Lock}))
     for number in range(100):
-        writing.write_now(layout.MOMENT, LiveState(1.0, number))
+        writing.write_now(layout.LIVE_STATE, LiveState(1.0, number))
     assert waits == [pytest.approx(0.04)]
     well.set()
-    wait_for(lambda: [r for r, _ in survey(tmp_path).runs if r.moment and r.moment.rss == 99 and writing._patience])
+    wait_for(
+        lambda: [r for r, _ in survey(tmp_path).runs if r.live_state and r.live_state.rss == 99 and writing._patience]
+    )
     writing.close()
     assert len(waits) == 2
     writing.join(60)

@@ -12,7 +12,7 @@ def verdicts(seconds, rss, tasks=lambda t: 0, held=lambda t: {}, shared=False):
     floors = Floors(episodes, RUN.spike_threshold, 0.0)
     for now in range(0, seconds, 2):
         floors.add(now, Floor(now, int(200 * MiB + rss(now)), int(tasks(now)), held(now)), shared)
-    return [incident for climb in episodes.values() for incident in leaks.diagnose(RUN, climb)]
+    return [incident for leak in episodes.values() for incident in leaks.diagnose(RUN, leak)]
 
 
 def test_a_slow_leak_under_spikes_gets_its_rate_and_time_to_the_limit():

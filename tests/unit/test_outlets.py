@@ -221,7 +221,7 @@ def test_the_right_to_create_is_enough(tmp_path, monkeypatch):
         found = explain(url, "--json")
         assert (len(json.loads(found.stdout)["incidents"]), "while it ran" in found.stderr) == (spikes, True)
     run.writer.close()
-    folder.write_witness(folder.witness_path(run.writer.path), DeathRecord(time.time() + 9))
+    folder.write_death_record(folder.death_record_path(run.writer.path), DeathRecord(time.time() + 9))
     for _ in range(2):
         archive.store(run.writer.path, url, over=True)
     assert [found["kind"] for found in json.loads(explain(url, "--json").stdout)["incidents"]][2:] == ["death"]

@@ -62,7 +62,7 @@ def test_a_death_does_not_count_old_spikes_again(tmp_path):
     writer = writer_in(tmp_path)
     writer.write(layout.EPISODES, rise(1))
     writer.write(layout.OPEN, OpenEpisodes(ended=1))
-    writer.write(layout.MOMENT, LiveState(time.time() - 5, MiB))
+    writer.write(layout.LIVE_STATE, LiveState(time.time() - 5, MiB))
     writer.write(layout.STATUS, Status(time.time() - 5))
     collector = FleetCollector(Fleet(lambda: [tmp_path]))
     assert metrics_of(collector)("incidents_total") == 1

@@ -38,19 +38,19 @@ def test_format_1_opens_whole(tmp_path):
     expected = json.loads((SAMPLES / "format-1.json").read_text())
     found = json.loads(result.stdout)["incidents"]
     assert [{name: incident[name] for name in expected[0]} for incident in found] == expected
-    assert len(survey(path, timeline=True).runs[0][0].pulses) > 20
+    assert len(survey(path, timeline=True).runs[0][0].timeline) > 20
 
 
 def test_it_stays_within_16_mib_and_keeps_incidents_when_samples_roll_off(tmp_path):
     writer = writer_in(tmp_path)
     writer.write(layout.EPISODES, rise(1))
-    written = layout.PULSES.cell_count * 2 + 7
+    written = layout.TIMELINE.cell_count * 2 + 7
     for number in range(written):
-        writer.write(layout.PULSES, TimelinePoint(1.8e9 + number, 2**40, "graph_receive", 10**8, 12345.67))
+        writer.write(layout.TIMELINE, TimelinePoint(1.8e9 + number, 2**40, "graph_receive", 10**8, 12345.67))
     ((recording, incidents),) = survey(writer.path, timeline=True).runs
-    assert writer.path.stat().st_size <= layout.PULSES.end <= 16 * MiB
-    assert [pulse.time - 1.8e9 for pulse in recording.pulses] == list(
-        range(written - layout.PULSES.cell_count, written)
+    assert writer.path.stat().st_size <= layout.TIMELINE.end <= 16 * MiB
+    assert [point.time - 1.8e9 for point in recording.timeline] == list(
+        range(written - layout.TIMELINE.cell_count, written)
     )
     assert [incident.client for incident in incidents] == ["client-1"]
     assert stat.S_IMODE(writer.path.stat().st_mode) == 0o600

@@ -35,14 +35,14 @@ def test_a_live_run_comes_first_and_ended_ones_hold_no_descriptor(tmp_path):
 
 def test_thinning_keeps_the_extremes_and_the_top_of_each_spike():
     chance = random.Random(0)
-    pulses = [TimelinePoint(float(second), chance.randrange(MiB), "idle", 0, 0.0) for second in range(20_000)]
+    timeline = [TimelinePoint(float(second), chance.randrange(MiB), "idle", 0, 0.0) for second in range(20_000)]
     peaks = {5000: {"rss": 9 * MiB}, 5003: {"rss": 8 * MiB}, 5004: {"lag": 7.0}, 5005: {"tasks": 9}, 9: {"busy": 1.0}}
     for second, figures in peaks.items():
-        pulses[second] = replace(pulses[second], **figures)
-    kept = thinned(Recording(run_named(), episodes=(rise(5003),), pulses=tuple(pulses)), 10).pulses
+        timeline[second] = replace(timeline[second], **figures)
+    kept = thinned(Recording(run_named(), episodes=(rise(5003),), timeline=tuple(timeline)), 10).timeline
     assert len(kept) < 1000
-    assert {pulses[second] for second in peaks} <= set(kept)
-    assert list(kept) == sorted(kept, key=lambda pulse: pulse.time)
+    assert {timeline[second] for second in peaks} <= set(kept)
+    assert list(kept) == sorted(kept, key=lambda point: point.time)
 
 
 def test_a_page_keeps_under_its_limit_and_says_what_it_left_out(tmp_path):

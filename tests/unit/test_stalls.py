@@ -57,7 +57,7 @@ SILENCES = {
     "in a collection": ({"collection": Collection(100.1, 2, True)}, Liveness(True, 8.0, cpu_seconds=9), "gc"),
     "after a collection": ({"collection": Collection(90.0, 2, False)}, Liveness(True, 8.0, cpu_seconds=9), "unknown"),
     "in a graph": (
-        {"moment": LiveState(100.0, 1, activities=(GRAPH,))},
+        {"live_state": LiveState(100.0, 1, activities=(GRAPH,))},
         Liveness(True, 8.0, cpu_seconds=9),
         "graph_build",
     ),
@@ -70,9 +70,9 @@ SILENCES = {
 }
 
 
-@pytest.mark.parametrize(("written", "sighting", "cause"), SILENCES.values(), ids=SILENCES)
-def test_what_silence_suggests(written, sighting, cause):
-    found = diagnose(Recording(RUN, Status(100.0), **{"moment": LiveState(100.0, 1)} | written), sighting)
+@pytest.mark.parametrize(("written", "liveness", "cause"), SILENCES.values(), ids=SILENCES)
+def test_what_silence_suggests(written, liveness, cause):
+    found = diagnose(Recording(RUN, Status(100.0), **{"live_state": LiveState(100.0, 1)} | written), liveness)
     assert [(i.cause, i.ongoing, i.confirmed) for i in found] == ([(cause, True, False)] if cause else [])
 
 

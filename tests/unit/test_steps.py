@@ -19,7 +19,7 @@ def copied(tmp_path, rises=1200):
     for number in range(rises):
         writer.write(layout.EPISODES, rise(number))
     writer.write(layout.OPEN, OpenEpisodes(ended=rises))
-    writer.write(layout.MOMENT, LiveState(time.time(), 100))
+    writer.write(layout.LIVE_STATE, LiveState(time.time(), 100))
     writer.write(layout.STATUS, Status(time.time()))
     has_more, seen_early = True, []
     while has_more:

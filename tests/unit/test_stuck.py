@@ -109,20 +109,20 @@ CASES = {
 }
 
 
-def judge(holdup, ongoing=True, moved=False):
-    return stuck.diagnose(RUN, StuckEpisode(1, 100.0, holdup.seconds, ongoing, holdup, moved))
+def judge(pending_work, ongoing=True, moved=False):
+    return stuck.diagnose(RUN, StuckEpisode(1, 100.0, pending_work.seconds, ongoing, pending_work, moved))
 
 
-@pytest.mark.parametrize(("holdup", "cause", "words"), CASES.values(), ids=CASES)
-def test_what_is_sent(holdup, cause, words):
-    sent = [incident for incident in judge(holdup) if incident.is_serious]
+@pytest.mark.parametrize(("pending_work", "cause", "words"), CASES.values(), ids=CASES)
+def test_what_is_sent(pending_work, cause, words):
+    sent = [incident for incident in judge(pending_work) if incident.is_serious]
     assert [(incident.cause, words in incident.summary) for incident in sent] == ([(cause, True)] if cause else [])
-    assert pending.describe(holdup).startswith("For ")
+    assert pending.describe(pending_work).startswith("For ")
 
 
 @pytest.mark.parametrize(("moved", "later"), [(True, ["work moves again after 3 min"]), (False, [])])
 def test_work_that_moves_again_says_so_and_work_that_was_cancelled_does_not(moved, later):
-    board, holdup = Board(), held(Shape.NO_WORKER_FITS, requirement=GPU)
-    board.update(judge(holdup), 230, None, [])
-    board.update(judge(replace(holdup, seconds=200), ongoing=False, moved=moved), 300, None, [])
+    board, pending_work = Board(), held(Shape.NO_WORKER_FITS, requirement=GPU)
+    board.update(judge(pending_work), 230, None, [])
+    board.update(judge(replace(pending_work, seconds=200), ongoing=False, moved=moved), 300, None, [])
     assert [offer.message.incident.headline for offer in board.outbox.offers.values()][1:] == later

@@ -34,11 +34,11 @@ def _time(typed: str) -> float:
     try:
         if text[:1].isdigit() and text[-1].isalpha():
             return time.time() - parse_time(text, 0, math.inf)
-        moment = datetime.fromisoformat(text)
+        when = datetime.fromisoformat(text)
     except ValueError:
         fix = "Write an age such as 2h or 3d, or a time in UTC such as 2026-05-01 or '2026-05-01 14:30'."
         raise click.BadParameter(fix) from None
-    return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()
+    return when.replace(tzinfo=when.tzinfo or timezone.utc).timestamp()
 
 
 def choice_options(command: Callable[..., None]) -> Callable[..., None]:

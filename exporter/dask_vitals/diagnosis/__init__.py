@@ -16,19 +16,19 @@ from dask_vitals.model import Dismissal, Episode, Incident, Kind, Liveness, Reco
 _DIAGNOSERS = {episode: diagnoser for diagnoser in KINDS.values() for episode in diagnoser.episodes}
 
 
-def diagnose(recording: Recording, sighting: Liveness, earlier: tuple[Episode, ...] = ()) -> list[Incident]:
+def diagnose(recording: Recording, liveness: Liveness, earlier: tuple[Episode, ...] = ()) -> list[Incident]:
     """The recording's incidents, oldest first. ``earlier`` episodes were judged before, and only explain a death."""
-    run, episodes = recording.run, silence.with_silence(recording, sighting)
-    incidents = [incident for episode in episodes for incident in _of_episode(recording, episode, sighting.alive)]
-    if not sighting.alive:
+    run, episodes = recording.run, silence.with_silence(recording, liveness)
+    incidents = [incident for episode in episodes for incident in _of_episode(recording, episode, liveness.alive)]
+    if not liveness.alive:
         incidents = [incident.but(ongoing=False, settled=True) for incident in incidents]
     # The status says whether it closed, so without one that is unknown.
-    if (status := recording.status) and not sighting.alive and not recording.closed:
+    if (status := recording.status) and not liveness.alive and not recording.closed:
         whole = replace(recording, episodes=earlier + episodes)
-        death = _of_end(Kind.DEATH, recording, lambda: deaths.diagnose(whole, sighting))
+        death = _of_end(Kind.DEATH, recording, lambda: deaths.diagnose(whole, liveness))
         incidents.append(phrases.with_caller(death, status.callers))
-    elif status and sighting.unheard:
-        incidents.append(_of_end(Kind.SILENCE, recording, lambda: deaths.diagnose_silence(recording, sighting)))
+    elif status and liveness.unheard:
+        incidents.append(_of_end(Kind.SILENCE, recording, lambda: deaths.diagnose_silence(recording, liveness)))
     incidents.sort(key=lambda incident: incident.started)
     owner = run.owner
     return [incident.but(id=identity(run.id, incident.key), labels=owner) for incident in incidents]

@@ -101,11 +101,11 @@ def _suspects(recording: Recording, peak: int, shared_process: bool, short_of_me
     suspects = [
         suspect for activity in recording.activities if (suspect := _suspect_of(activity, peak, shared_process))
     ]
-    for rise in recording.episodes:
-        if isinstance(rise, MemorySpike) and rise.ongoing and (short_of_memory or not rise.settled):
-            for found in spikes.culprits(recording.run, rise)[0]:
+    for spike in recording.episodes:
+        if isinstance(spike, MemorySpike) and spike.ongoing and (short_of_memory or not spike.settled):
+            for found in spikes.culprits(recording.run, spike)[0]:
                 known = found.facts.client, found.payload, found.facts.tasks, found.facts.site, found.facts.contents
-                suspects.append(MemorySuspect(found.cause, found.weight, rise.baseline_bytes, *known))
+                suspects.append(MemorySuspect(found.cause, found.weight, spike.baseline_bytes, *known))
     return suspects
 
 
@@ -116,21 +116,21 @@ def _holders(recording: Recording, rss: int) -> dict[Cause, float]:
     held[Cause.GRAPH_TASKS] = tasks * costs.BYTES_PER_TASK
     # Data in a graph stays for as long as its tasks do, so it counts only if memory never came down since.
     low = rss
-    for rise in sorted((e for e in recording.episodes if isinstance(e, MemorySpike)), key=lambda e: -e.started):
-        if tasks and not rise.ongoing and low >= rise.baseline_bytes + rise.growth_bytes / 2:
-            found = spikes.culprits(recording.run, rise)[0]
+    for spike in sorted((e for e in recording.episodes if isinstance(e, MemorySpike)), key=lambda e: -e.started):
+        if tasks and not spike.ongoing and low >= spike.baseline_bytes + spike.growth_bytes / 2:
+            found = spikes.culprits(recording.run, spike)[0]
             held[Cause.GRAPH_DATA] = held.get(Cause.GRAPH_DATA, 0) + sum(
                 s.payload for s in found if s.cause == Cause.GRAPH_DATA
             )
-        low = min(low, rise.baseline_bytes)
+        low = min(low, spike.baseline_bytes)
     return held
 
 
-def diagnose(recording: Recording, sighting: Liveness) -> Incident:
-    run, moment, witness = recording.run, recording.moment, sighting.witness
-    oom = witness is not None and witness.oom_killed
+def diagnose(recording: Recording, liveness: Liveness) -> Incident:
+    run, live_state, death_record = recording.run, recording.live_state, liveness.death_record
+    oom = death_record is not None and death_record.oom_killed
     shared = recording.status is not None and recording.status.shared_process
-    peak = max(moment.rss if moment else 0, witness.rss if witness else 0)
+    peak = max(live_state.rss if live_state else 0, death_record.rss if death_record else 0)
     short_of_memory = oom or peak >= spikes.CRITICAL_SHARE * run.memory_limit
     suspect = max(_suspects(recording, peak, shared, short_of_memory), key=lambda suspect: suspect.weight, default=None)
     before = min(suspect.rss_before, peak) if suspect else peak
@@ -148,7 +148,7 @@ def diagnose(recording: Recording, sighting: Liveness) -> Incident:
     else:
         cause = blamed.cause if blamed else frozen.cause if frozen and not oom else Cause.UNKNOWN
 
-    died = recording.last_heard + (witness.silence if witness else 0.0)
+    died = recording.last_heard + (death_record.silence if death_record else 0.0)
     evidence = f"At {clock(died)} it was {_doing(recording, suspect)}"
     evidence += f", and had been frozen for {span(frozen.duration_seconds)}." if frozen else "."
     evidence += f" It used {size(peak)} when last measured ({phrases.of_limit(peak, run)})"
@@ -210,7 +210,7 @@ def _advice(run: Run, cause: str, oom: bool, blamed: MemorySuspect | None, froze
 
 def diagnose_silence(recording: Recording, liveness: Liveness) -> Incident:
     """For a scheduler on another machine whose lock cannot be seen from here."""
-    run, rss = recording.run, recording.moment.rss if recording.moment else 0
+    run, rss = recording.run, recording.live_state.rss if recording.live_state else 0
     shared = recording.status is not None and recording.status.shared_process
     suspect = max(_suspects(recording, rss, shared, False), key=lambda suspect: suspect.weight, default=None)
     routine = shared and rss < spikes.CRITICAL_SHARE * run.memory_limit

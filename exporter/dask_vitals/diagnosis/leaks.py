@@ -85,10 +85,10 @@ def _unexplained(run: Run, leak: MemoryLeak) -> Verdict | None:
     return _verdict(run, leak, "nothing that can be measured accounts for it")
 
 
-def diagnose(run: Run, climb: MemoryLeak) -> list[Incident]:
-    if climb.last.rss <= climb.first.rss or climb.duration <= 0:
+def diagnose(run: Run, leak: MemoryLeak) -> list[Incident]:
+    if leak.last.rss <= leak.first.rss or leak.duration <= 0:
         return []
-    return DIAGNOSER.diagnose(run, climb, duration_seconds=round(climb.duration, 3))
+    return DIAGNOSER.diagnose(run, leak, duration_seconds=round(leak.duration, 3))
 
 
 DIAGNOSER = Diagnoser(

@@ -7,14 +7,14 @@ from dask_vitals.model import PendingWork, Requirement, Shape
 from dask_vitals.text import code, count, span
 
 
-def tasks_of(holdup: PendingWork) -> str:
-    return count(holdup.tasks, f"{code(holdup.prefix)} task" if holdup.prefix else "task")
+def tasks_of(work: PendingWork) -> str:
+    return count(work.tasks, f"{code(work.prefix)} task" if work.prefix else "task")
 
 
-def workers_of(holdup: PendingWork) -> str:
-    named = ", ".join(code(name, 80) for name in holdup.workers)
-    more = holdup.workers_involved - len(holdup.workers)
-    noun = "workers" if holdup.workers_involved > 1 else "worker"
+def workers_of(work: PendingWork) -> str:
+    named = ", ".join(code(name, 80) for name in work.workers)
+    more = work.workers_involved - len(work.workers)
+    noun = "workers" if work.workers_involved > 1 else "worker"
     return f"{noun} {named}{f' and {more:,} more' if more > 0 else ''}"
 
 
@@ -27,32 +27,32 @@ def wanted(requirement: Requirement) -> str:
     return f"the worker {name}" if requirement.sort == "worker" else f"a worker on the host {name}"
 
 
-def describe(holdup: PendingWork) -> str:
-    tasks = tasks_of(holdup)
-    match holdup.shape:
+def describe(work: PendingWork) -> str:
+    tasks = tasks_of(work)
+    match work.shape:
         case Shape.NO_WORKER_FITS:
-            what = f"{tasks} waiting for {wanted(holdup.requirement) if holdup.requirement else 'any worker'}"
+            what = f"{tasks} waiting for {wanted(work.requirement) if work.requirement else 'any worker'}"
         case Shape.SILENT_WORKER:
-            what = f"no word from {workers_of(holdup)}, with {count(holdup.tasks, 'task')} waiting"
+            what = f"no word from {workers_of(work)}, with {count(work.tasks, 'task')} waiting"
         case Shape.PAUSED_WORKERS:
-            what = f"{count(holdup.tasks, 'task')} waiting for the paused {workers_of(holdup)}"
+            what = f"{count(work.tasks, 'task')} waiting for the paused {workers_of(work)}"
         case Shape.NOT_STARTED:
-            what = f"{tasks} not yet begun on {workers_of(holdup)}"
+            what = f"{tasks} not yet begun on {workers_of(work)}"
         case Shape.LONG_TASK:
-            done = f", with {holdup.peers.done:,} of {holdup.peers.total:,} done" if holdup.peers else ""
+            done = f", with {work.peers.done:,} of {work.peers.total:,} done" if work.peers else ""
             what = f"{tasks} running{done}"
         case Shape.CHILDREN_WAIT:
             what = (
-                f"{count(holdup.tasks, 'task')} waiting for a thread, "
-                f"behind {code(holdup.prefix or '?')} tasks that submit work"
+                f"{count(work.tasks, 'task')} waiting for a thread, "
+                f"behind {code(work.prefix or '?')} tasks that submit work"
             )
         case Shape.LOCK_WAIT:
-            what = f"{count(holdup.tasks, 'caller')} waiting for the lock {code(holdup.lock or '?', 80)}"
+            what = f"{count(work.tasks, 'caller')} waiting for the lock {code(work.lock or '?', 80)}"
         case Shape.RESTARTS:
-            what = f"{tasks} started again, up to {count(holdup.restarts, 'time')}"
+            what = f"{tasks} started again, up to {count(work.restarts, 'time')}"
         case Shape.GATHER_WAIT:
-            what = f"a download{f' of {code(holdup.prefix)}' if holdup.prefix else ''} waiting for a worker's reply"
+            what = f"a download{f' of {code(work.prefix)}' if work.prefix else ''} waiting for a worker's reply"
         case _:
             what = f"{tasks} pending"
-    whose = f" ({phrases.client(holdup.client)})" if holdup.client else ""
-    return f"For {span(holdup.seconds)}: {what}{whose}."
+    whose = f" ({phrases.client(work.client)})" if work.client else ""
+    return f"For {span(work.seconds)}: {what}{whose}."

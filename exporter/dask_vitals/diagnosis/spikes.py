@@ -98,14 +98,14 @@ def _together(suspects: list[Suspect]) -> Suspect:
     return Suspect(lead.cause, total, facts, len(suspects))
 
 
-def culprits(run: Run, rise: MemorySpike) -> tuple[list[Suspect], int]:
+def culprits(run: Run, spike: MemorySpike) -> tuple[list[Suspect], int]:
     """Those who account for the rise, and the growth that is left as a spike of unknown cause."""
-    suspects = [s for facts in rise.contributions if (s := _suspect(facts, rise.shared_process))]
+    suspects = [s for facts in spike.contributions if (s := _suspect(facts, spike.shared_process))]
     # Data on its way out to the workers belongs to the client that brought it.
     brought = {suspect.cause for suspect in suspects if suspect.facts.client}
     suspects = [s for s in suspects if s.facts.client or s.accounted or s.cause not in brought]
     explained = sum(suspect.accounted for suspect in suspects)
-    growth = explained if rise.shared_process else rise.growth_bytes - min(rise.import_bytes, costs.ORDINARY_IMPORTS)
+    growth = explained if spike.shared_process else spike.growth_bytes - min(spike.import_bytes, costs.ORDINARY_IMPORTS)
     if large := [suspect for suspect in suspects if suspect.weight >= run.spike_threshold]:
         rest = growth - explained - sum(suspect.facts.least_bytes for suspect in large)
         rest = growth - explained if rest >= run.spike_threshold else 0
@@ -116,88 +116,89 @@ def culprits(run: Run, rise: MemorySpike) -> tuple[list[Suspect], int]:
     lead = max(groups, key=lambda suspect: (suspect.accounted, suspect.cause), default=None)
     if lead is not None and lead.accounted >= growth / 2:
         return [lead], 0
-    return [], 0 if rise.shared_process else rise.growth_bytes
+    return [], 0 if spike.shared_process else spike.growth_bytes
 
 
-def diagnose(run: Run, rise: MemorySpike) -> list[Incident]:
-    found, unexplained = culprits(run, rise)
+def diagnose(run: Run, spike: MemorySpike) -> list[Incident]:
+    found, unexplained = culprits(run, spike)
     only = len(found) + bool(unexplained) == 1
-    if only and found and _is_only_logged(rise, found[0]):
-        return [_kept_messages(run, rise, found[0])]
-    whole = only and not rise.shared_process
+    if only and found and _is_only_logged(spike, found[0]):
+        return [_kept_messages(run, spike, found[0])]
+    whole = only and not spike.shared_process
     incidents = [
-        _incident(run, rise, s, rise.growth_bytes if whole else min(s.accounted, rise.growth_bytes), only)
+        _incident(run, spike, s, spike.growth_bytes if whole else min(s.accounted, spike.growth_bytes), only)
         for s in found
     ]
     if unexplained:
-        incidents.append(_incident(run, rise, None, unexplained))
+        incidents.append(_incident(run, spike, None, unexplained))
     return incidents
 
 
-def _is_only_logged(rise: MemorySpike, suspect: Suspect) -> bool:
+def _is_only_logged(spike: MemorySpike, suspect: Suspect) -> bool:
     """Many small graphs whose tasks are long gone, so that only Dask's log of sent messages holds their data."""
     facts = suspect.facts
-    gone = facts.messages > 10 and rise.tasks_gained < (facts.tasks or 0) / 2
-    return suspect.cause == Cause.GRAPH_DATA and gone and rise.logged_bytes > suspect.accounted / 2
+    gone = facts.messages > 10 and spike.tasks_gained < (facts.tasks or 0) / 2
+    return suspect.cause == Cause.GRAPH_DATA and gone and spike.logged_bytes > suspect.accounted / 2
 
 
-def _kept_messages(run: Run, rise: MemorySpike, suspect: Suspect) -> Incident:
+def _kept_messages(run: Run, spike: MemorySpike, suspect: Suspect) -> Incident:
     verdict = Verdict(
-        f"the scheduler has kept {size(rise.growth_bytes)} of finished tasks, and reached {size(rise.peak_bytes)}",
-        f"Starting at {clock(rise.started)}, {count(suspect.facts.messages, 'graph')} brought {size(suspect.payload)}. "
-        f"Their tasks are gone, but {phrases.HOLDERS[Cause.MESSAGE_LOG]} still holds about {size(rise.logged_bytes)}.",
+        f"the scheduler has kept {size(spike.growth_bytes)} of finished tasks, and reached {size(spike.peak_bytes)}",
+        f"Starting at {clock(spike.started)}, {count(suspect.facts.messages, 'graph')} brought "
+        f"{size(suspect.payload)}. "
+        f"Their tasks are gone, but {phrases.HOLDERS[Cause.MESSAGE_LOG]} still holds about {size(spike.logged_bytes)}.",
         MESSAGE_LOG_ADVICE,
-        facts={"key": f"{rise.id}/logged"},
+        facts={"key": f"{spike.id}/logged"},
         cause=Cause.MESSAGE_LOG,
     )
-    return replace(_rated(run, rise, verdict, rise.growth_bytes), kind=Kind.MEMORY_LEAK)
+    return replace(_rated(run, spike, verdict, spike.growth_bytes), kind=Kind.MEMORY_LEAK)
 
 
 def _serious_growth(run: Run) -> float:
     return run.send_threshold or min(SENT_GROWTH, SENT_SHARE * run.memory_limit)
 
 
-def _is_critical(run: Run, rise: MemorySpike, growth: int) -> bool:
-    return growth >= _serious_growth(run) and rise.peak_bytes >= CRITICAL_SHARE * run.memory_limit
+def _is_critical(run: Run, spike: MemorySpike, growth: int) -> bool:
+    return growth >= _serious_growth(run) and spike.peak_bytes >= CRITICAL_SHARE * run.memory_limit
 
 
-def _rated(run: Run, rise: MemorySpike, verdict: Verdict, growth: int) -> Incident:
+def _rated(run: Run, spike: MemorySpike, verdict: Verdict, growth: int) -> Incident:
     least = _serious_growth(run)
     minor = unless(growth >= least, f"Memory grew by {size(growth)}, and `vitals.send-threshold` is {size(least)}.")
-    severity = Severity.CRITICAL if _is_critical(run, rise, growth) else Severity.WARNING
-    memory = {"peak_bytes": rise.peak_bytes, "growth_bytes": growth}
+    severity = Severity.CRITICAL if _is_critical(run, spike, growth) else Severity.WARNING
+    memory = {"peak_bytes": spike.peak_bytes, "growth_bytes": growth}
     return DIAGNOSER.incident(
-        run, rise, replace(verdict, minor=minor), severity=severity, settled=rise.settled, **memory
+        run, spike, replace(verdict, minor=minor), severity=severity, settled=spike.settled, **memory
     )
 
 
-def _incident(run: Run, rise: MemorySpike, suspect: Suspect | None, growth: int, only: bool = False) -> Incident:
+def _incident(run: Run, spike: MemorySpike, suspect: Suspect | None, growth: int, only: bool = False) -> Incident:
     cause = suspect.cause if suspect else Cause.UNKNOWN
-    facts = suspect.facts if suspect else Contribution("", rise.started)
-    peak = f"{size(rise.peak_bytes)} ({phrases.of_limit(rise.peak_bytes, run)})"
-    if growth == rise.growth_bytes >= run.spike_threshold:
-        headline = f"{TITLES[cause]} took the scheduler from {size(rise.baseline_bytes)} to {peak}"
+    facts = suspect.facts if suspect else Contribution("", spike.started)
+    peak = f"{size(spike.peak_bytes)} ({phrases.of_limit(spike.peak_bytes, run)})"
+    if growth == spike.growth_bytes >= run.spike_threshold:
+        headline = f"{TITLES[cause]} took the scheduler from {size(spike.baseline_bytes)} to {peak}"
     elif growth >= run.spike_threshold:
         headline = f"{TITLES[cause]} added {size(growth)} to the scheduler, which reached {peak}"
     else:
         headline = f"{TITLES[cause]} mostly reused memory that the scheduler had already, and it reached {peak}"
-    evidence = _evidence(suspect, only) if suspect else _no_evidence(rise, growth)
-    if rise.shared_process:
+    evidence = _evidence(suspect, only) if suspect else _no_evidence(spike, growth)
+    if spike.shared_process:
         evidence += " The scheduler shares a process with your own code, and the peak includes both."
     evidence += phrases.called_from(facts.site) + objects.through(facts.contents)
-    started = max(rise.started, facts.started)
+    started = max(spike.started, facts.started)
     fields = {
         "started": started,
-        "duration_seconds": round(max(0.0, rise.started + rise.duration - started), 3),
-        "key": f"{rise.id}/{facts.source}/{facts.client}",
+        "duration_seconds": round(max(0.0, spike.started + spike.duration - started), 3),
+        "key": f"{spike.id}/{facts.source}/{facts.client}",
         "client": facts.client,
         "payload_bytes": suspect.payload if suspect else None,
         "tasks": facts.tasks,
         "site": facts.site,
         "objects": things_of(cause, facts.contents, suspect.payload) if suspect else (),
     }
-    advice = _advice(run, rise, suspect, growth) if suspect else spike_causes.unknown.advice
-    return _rated(run, rise, Verdict(headline, evidence, advice, facts=fields, cause=cause), growth)
+    advice = _advice(run, spike, suspect, growth) if suspect else spike_causes.unknown.advice
+    return _rated(run, spike, Verdict(headline, evidence, advice, facts=fields, cause=cause), growth)
 
 
 def wording(facts: Contribution, payload: int, clients: int = 1) -> dict[str, str]:
@@ -255,25 +256,25 @@ def fewer_tasks(run: Run, contents: Contents | None, tasks: int, growth: int = 0
     return fixes.for_tasks(contents, factor)
 
 
-def _advice(run: Run, rise: MemorySpike, suspect: Suspect, growth: int) -> str:
+def _advice(run: Run, spike: MemorySpike, suspect: Suspect, growth: int) -> str:
     facts, advice = suspect.facts, advice_for(suspect.cause, suspect.facts.contents)
     if suspect.cause == Cause.GRAPH_SHAPE and facts.order_bytes < facts.materialize_bytes:
         advice = _MATERIALISING_ADVICE
     if suspect.cause == Cause.GRAPH_TASKS and facts.tasks and facts.messages <= 3:
         advice = fewer_tasks(run, facts.contents, facts.tasks, growth)
     # Until the rise is over, its peak is only the highest so far.
-    if rise.settled and not rise.shared_process and _is_critical(run, rise, growth):
-        advice += f" As it is, the scheduler needs {fixes.rounded_up(rise.peak_bytes / _COMFORTABLE_SHARE)} of memory."
+    if spike.settled and not spike.shared_process and _is_critical(run, spike, growth):
+        advice += f" As it is, the scheduler needs {fixes.rounded_up(spike.peak_bytes / _COMFORTABLE_SHARE)} of memory."
     return advice
 
 
-def _no_evidence(rise: MemorySpike, growth: int) -> str:
+def _no_evidence(spike: MemorySpike, growth: int) -> str:
     evidence = (
-        f"Memory rose by {size(growth)} at {clock(rise.started)}. No one graph, result or upload accounts for that."
+        f"Memory rose by {size(growth)} at {clock(spike.started)}. No one graph, result or upload accounts for that."
     )
-    if rise.import_bytes > growth / 3:
+    if spike.import_bytes > growth / 3:
         evidence += " Python modules were being imported."
-    for facts in rise.contributions:
+    for facts in spike.contributions:
         if facts.source in (Source.HANDLER, Source.OTHER) and facts.subject and facts.growth_bytes > growth / 3:
             evidence += f" It rose during {code(facts.subject)}."
     return evidence

@@ -272,14 +272,14 @@ def _no_reply(run: Run, stuck: StuckEpisode) -> Verdict | None:
     )
 
 
-def diagnose(run: Run, standstill: StuckEpisode) -> list[Incident]:
-    if (verdict := DIAGNOSER.judge(run, standstill)) is None:
+def diagnose(run: Run, stuck: StuckEpisode) -> list[Incident]:
+    if (verdict := DIAGNOSER.judge(run, stuck)) is None:
         return []
-    work, how_long = standstill.holdup, f"{span(standstill.duration)}, starting at {clock(standstill.started)}"
-    evidence = f"The work {'has stood' if standstill.ongoing else 'stood'} still for {how_long}. {verdict.evidence}"
+    work, how_long = stuck.holdup, f"{span(stuck.duration)}, starting at {clock(stuck.started)}"
+    evidence = f"The work {'has stood' if stuck.ongoing else 'stood'} still for {how_long}. {verdict.evidence}"
     verdict = replace(verdict, evidence=evidence + phrases.came_from(work.client))
     facts = {"client": work.client, "tasks": work.tasks or None, "subject": work.lock or work.prefix}
-    return [DIAGNOSER.incident(run, standstill, verdict, recovered=standstill.moved, **facts)]
+    return [DIAGNOSER.incident(run, stuck, verdict, recovered=stuck.moved, **facts)]
 
 
 DIAGNOSER = Diagnoser(

@@ -70,18 +70,22 @@ def check_pending(facts: ClusterFacts) -> Iterator[CheckResult]:
     if not facts.probe:
         return
     status = codec.decode(facts.probe["pending"], Status)
-    holdups = status.pending.values()
+    pending_works = status.pending.values()
     run = Run("", facts.probe["cluster"], "", 0.0, 0, 0, 0.0, stuck_threshold=facts.probe["stuck_threshold"])
-    for holdup in holdups:
-        what = phrases.naming_callers(pending.describe(holdup), status.callers)
-        verdicts = [i for i in stuck.diagnose(run, StuckEpisode(0, 0.0, holdup.seconds, True, holdup)) if i.is_serious]
+    for pending_work in pending_works:
+        what = phrases.naming_callers(pending.describe(pending_work), status.callers)
+        verdicts = [
+            i
+            for i in stuck.diagnose(run, StuckEpisode(0, 0.0, pending_work.seconds, True, pending_work))
+            if i.is_serious
+        ]
         if not verdicts:
             yield CheckResult("ok", what)
-        elif holdup.seconds < run.stuck_threshold:
+        elif pending_work.seconds < run.stuck_threshold:
             yield CheckResult("advice", what, f"It may yet move. {verdicts[0].advice}")
         else:
             yield CheckResult("fault", f"Work is stuck: {verdicts[0].headline}. {what}", verdicts[0].advice)
-    if not holdups:
+    if not pending_works:
         yield CheckResult("ok", "No work has been pending for more than a moment.")
 
 

@@ -38,7 +38,7 @@ class Reading(NamedTuple):
 
     run: Run
     recording: Recording
-    sighting: Liveness
+    liveness: Liveness
     rss: int
     peak: int
 
@@ -75,25 +75,25 @@ class Readings:
         self._peaks: deque[tuple[float, int]] = deque()
 
     def take(self, observed: ObservedRun) -> Reading:
-        return Reading(observed.run, observed.recording, observed.sighting, observed.rss, self._peak(observed.rss))
+        return Reading(observed.run, observed.recording, observed.liveness, observed.rss, self._peak(observed.rss))
 
     def update(self, observed: ObservedRun | Reading) -> Numbers:
         """The result shares its tables with earlier results, so none may be changed in place."""
         observed = observed if isinstance(observed, Reading) else self.take(observed)
-        recording, sighting, run = observed.recording, observed.sighting, observed.run
-        if sighting.unheard:
+        recording, liveness, run = observed.recording, observed.liveness, observed.run
+        if liveness.unheard:
             return {"scheduler_up": {(): 0}, "scheduler_state": {(): _SILENT}}
-        if not sighting.alive and recording.status is None:  # Only the status says whether it closed.
+        if not liveness.alive and recording.status is None:  # Only the status says whether it closed.
             return {"scheduler_up": {(): 0}}
-        if not sighting.alive:
+        if not liveness.alive:
             return {"scheduler_up": {(): 0}, "scheduler_state": {(): _CLOSED if recording.closed else _DEAD}}
         if recording.status is not None and recording.status is not self._status:
             self._take_status(recording.status)
-        moment, collection = recording.moment, recording.collection
-        lagging = lag(moment, sighting.silence)
+        live_state, collection = recording.live_state, recording.collection
+        lagging = lag(live_state, liveness.silence)
         collecting = 0.0
-        if moment and collection and collection.running:
-            collecting = max(0.001, moment.time + sighting.silence - collection.started)
+        if live_state and collection and collection.running:
+            collecting = max(0.001, live_state.time + liveness.silence - collection.started)
         shared = str(bool(self._status and self._status.shared_process)).lower()
         fresh: Numbers = {
             "scheduler_up": {(): 1},
@@ -101,14 +101,14 @@ class Readings:
             "scheduler_info": {
                 (printable(run.address, 100), printable(run.versions.get("distributed", "")), shared): 1
             },
-            "cpu_seconds_total": {(): sighting.cpu_seconds or (moment.cpu_seconds if moment else 0.0)},
+            "cpu_seconds_total": {(): liveness.cpu_seconds or (live_state.cpu_seconds if live_state else 0.0)},
             "memory_resident_bytes": {(): observed.rss},
             "memory_peak_bytes": {(): max(observed.peak, self._value("memory_peak_bytes"))},
             "memory_limit_bytes": {(): run.memory_limit},
             "event_loop_lag_seconds": {(): max(lagging, collecting)},
             "gc_in_progress_seconds": {(): collecting},
         }
-        if sighting.silence >= SILENT_SECONDS:
+        if liveness.silence >= SILENT_SECONDS:
             fresh |= self._carried_forward(observed)
         self._never_fall(fresh)
         return self._reported | fresh
@@ -136,8 +136,8 @@ class Readings:
         """Time counters go on counting in a freeze, or it would draw as nothing followed by a spike."""
         if self._status is None:
             return {}
-        base, silence = _from_status(self._status), observed.sighting.silence
-        blocked = lag(observed.recording.moment, silence) - lag(observed.recording.moment, 0)
+        base, silence = _from_status(self._status), observed.liveness.silence
+        blocked = lag(observed.recording.live_state, silence) - lag(observed.recording.live_state, 0)
         numbers: Numbers = {}
 
         def add(name: str, labels: Labels, seconds: float) -> None:
@@ -145,7 +145,7 @@ class Readings:
             table[labels] = table.get(labels, 0.0) + seconds
 
         add("event_loop_blocked_seconds_total", (), blocked)
-        for share in silent_shares(observed.recording, observed.sighting):
+        for share in silent_shares(observed.recording, observed.liveness):
             add("event_loop_blocked_by_cause_seconds_total", (share.place,), share.seconds * blocked / silence)
             if share.place == Place.GC:
                 add("gc_seconds_total", (), share.seconds)

@@ -199,7 +199,7 @@ class Rejection(Episode, tag="Rejection"):
 
 @dataclass(frozen=True)
 class StuckEpisode(Episode, tag="Standstill"):
-    holdup: PendingWork
+    holdup: PendingWork  # Recordings have it under this name.
     moved: bool = False  # It ended because the work went on, and not because it was given up.
 
 

@@ -28,7 +28,7 @@ class Liveness:
     silence: float = 0.0  # Seconds since its last live state.
     stopped: bool = False
     cpu_seconds: float | None = None
-    witness: DeathRecord | None = None
+    death_record: DeathRecord | None = None
     unheard: float = 0.0  # A long silence in which nothing shows whether it lives.
     loop_waits_for_gil: bool = False
     cut_off_at: float | None = None  # When the connection over which it was copied broke.
@@ -38,10 +38,10 @@ class Liveness:
 class Recording:
     run: Run
     status: Status | None = None
-    moment: LiveState | None = None
+    live_state: LiveState | None = None
     collection: Collection | None = None
     episodes: tuple[Episode, ...] = ()
-    pulses: tuple[TimelinePoint, ...] = ()
+    timeline: tuple[TimelinePoint, ...] = ()
     jobs: tuple[Job, ...] = ()
 
     @property
@@ -50,8 +50,8 @@ class Recording:
 
     @property
     def activities(self) -> tuple[Activity, ...]:
-        return self.moment.activities if self.moment else ()
+        return self.live_state.activities if self.live_state else ()
 
     @property
     def last_heard(self) -> float:
-        return max([self.run.started, *(record.time for record in (self.moment, self.status) if record)])
+        return max([self.run.started, *(record.time for record in (self.live_state, self.status) if record)])

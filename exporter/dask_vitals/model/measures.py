@@ -5,7 +5,7 @@ KiB, MiB, GiB = 2**10, 2**20, 2**30
 GC_BUCKETS = (0.001, 0.01, 0.1, 0.5, 1.0, 3.0, 10.0, 30.0, 60.0)
 STALL_BUCKETS = (0.25, 0.5, 1.0, 3.0, 10.0, 30.0, 60.0, 300.0)
 
-MOMENT_SECONDS = 0.3  # A running probe writes a live state at least this often.
+LIVE_STATE_SECONDS = 0.3  # A running probe writes a live state at least this often.
 PEAK_WINDOW_SECONDS = 60
 PHASE_PEAK_WINDOW_SECONDS = 6
 REPEAT_WINDOW_SECONDS = 600.0

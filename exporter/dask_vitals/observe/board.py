@@ -11,7 +11,7 @@ from dask_vitals.policy import Candidate, Clock, Decision, decide
 from dask_vitals.policy.covering import overlap
 
 _CONFIRMATION_SECONDS = 2.0  # A probe that can speak again reports a real stall within this time.
-_OF_RISES = (Kind.MEMORY_SPIKE, Kind.MEMORY_LEAK)
+_OF_SPIKES = (Kind.MEMORY_SPIKE, Kind.MEMORY_LEAK)
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ class Board:
     def _drop_provisional(self, changed: list[Incident], judged: frozenset[str]) -> None:
         """The verdicts on an episode come together, and replace those that it had before, also if there are none."""
         keys = {incident.key for incident in changed}
-        episodes = judged | {incident.key.partition("/")[0] for incident in changed if incident.kind in _OF_RISES}
+        episodes = judged | {incident.key.partition("/")[0] for incident in changed if incident.kind in _OF_SPIKES}
         if not episodes:
             return
         for key, entry in list(self._entries.items()):

@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 
 from dask_vitals.diagnosis.history import History
-from dask_vitals.model import MOMENT_SECONDS, Incident, Run, VitalsError
+from dask_vitals.model import LIVE_STATE_SECONDS, Incident, Run, VitalsError
 from dask_vitals.observe.board import Board
 from dask_vitals.observe.clock import SteadyClock
 from dask_vitals.observe.digests import Digests
@@ -47,13 +47,13 @@ class Member:
 
     @property
     def in_sight(self) -> bool:
-        return not (self.observed.over or self.observed.sighting.unheard)
+        return not (self.observed.over or self.observed.liveness.unheard)
 
     @property
     def is_calm(self) -> bool:
         """Nothing suggests that it is about to freeze or die, so it need not be looked at as often."""
-        observed, moment = self.observed, self.observed.recording.moment
-        at_ease = moment is not None and not (moment.activities or moment.lag > MOMENT_SECONDS)
+        observed, live_state = self.observed, self.observed.recording.live_state
+        at_ease = live_state is not None and not (live_state.activities or live_state.lag > LIVE_STATE_SECONDS)
         return observed.over or (at_ease and observed.rss < observed.run.memory_limit / 2)
 
     @property
@@ -74,8 +74,14 @@ class Member:
 
     @property
     def ended(self) -> float | None:
-        witness = self.observed.sighting.witness
-        return None if not self.observed.over else witness.noticed if witness else self.observed.recording.last_heard
+        death_record = self.observed.liveness.death_record
+        return (
+            None
+            if not self.observed.over
+            else death_record.noticed
+            if death_record
+            else self.observed.recording.last_heard
+        )
 
     @property
     def has_closed(self) -> bool:
@@ -147,20 +153,20 @@ class Fleet:
             self._note_fault(member, error)
         if observed.over:
             observed.reader.close()
-        witness = observed.sighting.witness
+        death_record = observed.liveness.death_record
         if member.lead is None:
             # A live run says what time it is by its own clock, however wrong that is.
-            moment = observed.recording.moment
-            member.lead = now - (moment.time if moment and observed.is_surely_alive else time.time())
+            live_state = observed.recording.live_state
+            member.lead = now - (live_state.time if live_state and observed.is_surely_alive else time.time())
         if member.in_sight:
             member.gone_since = None
         elif member.gone_since is None:
-            since = member.ended or observed.sighting.cut_off_at or time.time()
+            since = member.ended or observed.liveness.cut_off_at or time.time()
             member.gone_since = since + member.lead if first_look else now
             member.modified = 0.0 if member.has_closed else _modified(observed.reader.path)
         if observed.has_spoken_since(board.death):
             board.withdraw_death(now)
-        noticed, ended = witness.noticed if witness else None, member.gone_since if observed.over else None
+        noticed, ended = death_record.noticed if death_record else None, member.gone_since if observed.over else None
         lead = member.lead if first_look else None
         return board.update(changed, now, noticed, observed.suspensions, lead, ended, observed.judged)
 

@@ -144,7 +144,7 @@ def _read(file: Path, timeline: bool, jobs: bool, choice: Choice, findings: Surv
             return
         incidents = observed.poll()
         dismissed = dismissals(observed.recording, incidents)
-        now = observed.recording.last_heard + observed.sighting.silence
+        now = observed.recording.last_heard + observed.liveness.silence
         incidents = in_hindsight(incidents, observed.run.repeat_window, Clock(now, observed.over))
         incidents = [found for found in incidents if choice.overlaps(found.started, found.ended)]
         recording = observed.recording
@@ -153,7 +153,9 @@ def _read(file: Path, timeline: bool, jobs: bool, choice: Choice, findings: Surv
             return
         if timeline:
             points = observed.reader.read_timeline()
-            recording = replace(recording, pulses=tuple([p for p in points if choice.since <= p.time <= choice.until]))
+            recording = replace(
+                recording, timeline=tuple([p for p in points if choice.since <= p.time <= choice.until])
+            )
         if jobs:
             chosen = (job for job in observed.all_jobs() if choice.overlaps(job.started, job.started + job.duration))
             recording = replace(recording, jobs=tuple(chosen))

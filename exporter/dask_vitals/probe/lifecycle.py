@@ -88,7 +88,7 @@ class Probe:
         self.episodes = Episodes(self._bus)
         self._stopping = threading.Event()
         self._warned_of = 0.0
-        self.writer_thread = WriterThread(settings.directory, run, self.episodes, self.hooks.add("scribe", "reliably"))
+        self.writer_thread = WriterThread(settings.directory, run, self.episodes, self.hooks.add("writer", "reliably"))
         self._housekeeping = HousekeepingThread(served, run, self.writer_thread, self.hooks, self._stopping)
         self._thread = threading.Thread(target=self._watch, name="dask-vitals", daemon=True)
         self._process = process.OwnProcess()
@@ -100,13 +100,13 @@ class Probe:
 
     def _assemble(self) -> None:
         run, writer_thread, own = self.run, self.writer_thread, self._process
-        self.ledger = ledger = Ledger(own.rss, self._write_moment)
+        self.ledger = ledger = Ledger(own.rss, self._write_live_state)
         self.signals = signals = Signals(
             self._scheduler, run, self.settings, ledger, self.episodes, writer_thread, own, self.pace, self._bus
         )
         self._bus.listen(WorkGrew, lambda grown: ledger.note_growth(grown.works, grown.rss_before))
         self._watcher = Watcher(
-            run, writer_thread, own, ledger, signals.on_tick, signals.report, self._moment, self.pace
+            run, writer_thread, own, ledger, signals.on_tick, signals.report, self._live_state, self.pace
         )
         self._watcher_hook = self.hooks.add("watcher", "reliably")
         signals.install(self.hooks)
@@ -124,15 +124,15 @@ class Probe:
             self._housekeeping.is_alive() and not self._housekeeping.exit_wait
         )
 
-    def _moment(self, rss: int) -> LiveState:
+    def _live_state(self, rss: int) -> LiveState:
         activities = self.ledger.activities() if self.ledger.open else ()
         if activities and activities[0].rss_before:
             self._warn_if_oversized(activities[0])
         lag, next_stall = self.signals.loop_timer.lag(), self.signals.get(Stalls).number
         return LiveState(time.time(), rss, lag, time.process_time(), activities, next_stall)
 
-    def _write_moment(self, rss: int) -> None:
-        self.writer_thread.write_now(layout.MOMENT, self._moment(rss))
+    def _write_live_state(self, rss: int) -> None:
+        self.writer_thread.write_now(layout.LIVE_STATE, self._live_state(rss))
 
     def _warn_if_oversized(self, activity: Activity) -> None:
         """One line in the log, since that may be all that survives."""

@@ -39,7 +39,9 @@ async def _soon(condition: Callable[[], object], seconds: float = _DISK_SECONDS)
 def _description(probe: lifecycle.Probe) -> dict[str, Any]:
     writer = probe.writer_thread.writer
     pending, known = probe.signals.get(StuckDetector).pending, probe.episodes.callers
-    callers = {client: known[client] for holdup in pending.values() if (client := holdup.client or "") in known}
+    callers = {
+        client: known[client] for pending_work in pending.values() if (client := pending_work.client or "") in known
+    }
     return {
         "cluster": probe.run.cluster,
         "run": probe.run.id,

@@ -80,7 +80,7 @@ def _store_in_folder(recording: Path, root: Path, over: bool) -> None:
     marker = folder.running_path(root / recording.name)
     if not over:
         files.write_private(marker, _RUNNING)
-    for path in filter(Path.exists, (folder.witness_path(recording), recording)):
+    for path in filter(Path.exists, (folder.death_record_path(recording), recording)):
         (part := root / f"{path.name}.part").unlink(missing_ok=True)
         with (
             path.open("rb") as source,
@@ -100,8 +100,8 @@ def _upload(recording: Path, storage: Any, root: str, over: bool) -> None:
         shutil.copyfileobj(source, target)
 
     def put(name: str) -> None:
-        if (witness := folder.witness_path(recording)).exists():
-            storage.pipe_file(posixpath.join(root, name + witness.suffix), witness.read_bytes())
+        if (death_record := folder.death_record_path(recording)).exists():
+            storage.pipe_file(posixpath.join(root, name + death_record.suffix), death_record.read_bytes())
         storage.pipe_file(posixpath.join(root, name + PACKED), packed.getvalue())
 
     timed = f"{recording.stem}.{time.time_ns() // 10**6}"
@@ -133,7 +133,7 @@ def fetch(url: str, path: str, into: Path) -> Path:
     """Download one recording of the listing, with the notes that are kept beside it."""
     recording = into / posixpath.basename(path).removesuffix(".gz")
     with _storage(url, f"read {printable(recording.name, 100)} in") as (storage, _):
-        for local in (recording, folder.witness_path(recording), folder.running_path(recording)):
+        for local in (recording, folder.death_record_path(recording), folder.running_path(recording)):
             remote = path if local == recording else posixpath.join(posixpath.dirname(path), local.name)
             if local == recording or storage.exists(remote):
                 with storage.open(remote, "rb", compression="infer") as source, local.open("wb") as target:

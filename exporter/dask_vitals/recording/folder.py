@@ -13,7 +13,7 @@ from dask_vitals.model import DeathRecord, VitalsError
 from dask_vitals.recording import codec, layout
 
 RUNNING = ".running"
-_WITNESS_SUFFIX = ".witness"
+_DEATH_RECORD_SUFFIX = ".witness"
 _TOO_FRESH_TO_EXPIRE = 600
 _FIX = "Set vitals.directory (DASK_VITALS__DIRECTORY) to a folder of your own."
 
@@ -75,11 +75,11 @@ def waiting_path(recording: Path) -> Path:
     return recording.with_suffix(".waiting")
 
 
-def witness_path(recording: Path, directory: Path | None = None) -> Path:
-    return (directory or recording.parent) / (recording.stem + _WITNESS_SUFFIX)
+def death_record_path(recording: Path, directory: Path | None = None) -> Path:
+    return (directory or recording.parent) / (recording.stem + _DEATH_RECORD_SUFFIX)
 
 
-def read_witness(path: Path) -> DeathRecord | None:
+def read_death_record(path: Path) -> DeathRecord | None:
     try:
         with open(files.open_file(path), "rb") as file:
             return codec.decode(file.read(4096), DeathRecord)
@@ -87,9 +87,9 @@ def read_witness(path: Path) -> DeathRecord | None:
         return None
 
 
-def write_witness(path: Path, witness: DeathRecord) -> None:
+def write_death_record(path: Path, death_record: DeathRecord) -> None:
     with open(files.open_file(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), "wb") as file:
-        file.write(codec.encode(witness))
+        file.write(codec.encode(death_record))
 
 
 def expire(directory: Path, keep_runs: int, keep_age: float) -> None:
@@ -103,5 +103,5 @@ def expire(directory: Path, keep_runs: int, keep_age: float) -> None:
         if age > keep_age or (rank >= keep_runs and age > _TOO_FRESH_TO_EXPIRE):
             with contextlib.suppress(OSError):
                 path.unlink()
-                witness_path(path).unlink(missing_ok=True)
+                death_record_path(path).unlink(missing_ok=True)
                 cut_off_path(path).unlink(missing_ok=True)

@@ -34,12 +34,12 @@ class Track:
 
 RUN = Track("run", 4 * KiB, 4 * KiB, 2)
 COLLECTION = Track("collection", RUN.end, 2 * KiB, 2)
-MOMENT = Track("moment", COLLECTION.end, 8 * KiB, 3)  # Two threads write it, so one spare cell.
-STATUS = Track("status", MOMENT.end, 16 * KiB, 2)
+LIVE_STATE = Track("live state", COLLECTION.end, 8 * KiB, 3)  # Two threads write it, so one spare cell.
+STATUS = Track("status", LIVE_STATE.end, 16 * KiB, 2)
 OPEN = Track("open episodes", STATUS.end, 32 * KiB, 2)
 EPISODES = Track("episodes", OPEN.end, 4 * KiB, 2048)
-PULSES = Track("timeline", EPISODES.end, 160, 49152)
-OPEN_JOBS = Track("open jobs", PULSES.end, 32 * KiB, 2)
+TIMELINE = Track("timeline", EPISODES.end, 160, 49152)
+OPEN_JOBS = Track("open jobs", TIMELINE.end, 32 * KiB, 2)
 BRIEF_JOBS = Track("brief jobs", OPEN_JOBS.end, 2 * KiB, 256)  # Apart, so that they never push a long one out.
 JOBS = Track("jobs", BRIEF_JOBS.end, 2 * KiB, 896)
 

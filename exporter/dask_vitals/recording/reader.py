@@ -117,17 +117,17 @@ class Reader:
         return Recording(
             run=self.run,
             status=status,
-            moment=self._latest(layout.MOMENT, LiveState),
+            live_state=self._latest(layout.LIVE_STATE, LiveState),
             collection=self._latest(layout.COLLECTION, Collection),
             episodes=(*ended, *still_open),
-            pulses=self.read_timeline() if timeline else (),
+            timeline=self.read_timeline() if timeline else (),
         )
 
     def read_timeline(self) -> tuple[TimelinePoint, ...]:
         try:
-            return tuple(codec.decode_all([text for _, text in self._texts(layout.PULSES, 0)], TimelinePoint))
+            return tuple(codec.decode_all([text for _, text in self._texts(layout.TIMELINE, 0)], TimelinePoint))
         except ValueError:  # One is damaged, or they are from an older probe.
-            return tuple(self._scan(layout.PULSES, TimelinePoint)[0])
+            return tuple(self._scan(layout.TIMELINE, TimelinePoint)[0])
 
     def read_jobs(self) -> tuple[list[Job], tuple[Job, ...]]:
         """The jobs that have ended since the last call, and the open ones. Older recordings have neither."""

@@ -20,9 +20,9 @@ logger = logging.getLogger(__name__)
 
 Cell = tuple[str, int, bytes]  # track, sequence number, body
 _MOST_BYTES, _MOST_CELLS = 128 * KiB, 500
-_SLOTS = (layout.OPEN, layout.OPEN_JOBS, layout.COLLECTION, layout.STATUS, layout.MOMENT)
+_SLOTS = (layout.OPEN, layout.OPEN_JOBS, layout.COLLECTION, layout.STATUS, layout.LIVE_STATE)
 # A slot counts what the rings hold, so it comes after them. The timeline can wait.
-_TRACKS = {track.name: track for track in (layout.EPISODES, layout.JOBS, layout.BRIEF_JOBS, *_SLOTS, layout.PULSES)}
+_TRACKS = {track.name: track for track in (layout.EPISODES, layout.JOBS, layout.BRIEF_JOBS, *_SLOTS, layout.TIMELINE)}
 
 
 def after(path: Path, written: Mapping[str, int], cursor: Mapping[str, int]) -> tuple[list[Cell], bool]:
@@ -107,7 +107,9 @@ def note_death(copy: Path) -> None:
     if _is_a_copy(copy):
         with closing(Reader(copy)) as reader:
             last = reader.read()
-        witness = DeathRecord(time(), rss=last.moment.rss if last.moment else 0, last_heard=last.last_heard)
-        folder.write_witness(folder.witness_path(copy), witness)
+        death_record = DeathRecord(
+            time(), rss=last.live_state.rss if last.live_state else 0, last_heard=last.last_heard
+        )
+        folder.write_death_record(folder.death_record_path(copy), death_record)
         note_contact(copy)
         copy.touch()

@@ -97,7 +97,7 @@ def figure(
     recording: Recording, incidents: Sequence[Incident], accounts: Sequence[JobReport] = ()
 ) -> dict[str, Any] | None:
     """A Plotly figure."""
-    points, limit = recording.pulses, recording.run.memory_limit
+    points, limit = recording.timeline, recording.run.memory_limit
     if not points:
         return None
     peak, worker_peak = max(point.rss for point in points), max(point.worker_rss for point in points)

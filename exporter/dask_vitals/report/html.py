@@ -49,7 +49,7 @@ def _sections(runs: Runs, found: list[JobReport], share: float) -> list[Section]
     for rank, (recording, incidents) in enumerate(ranked[: int(_MOST_RUNS * share)]):
         listed, own = [incident for incident in incidents if id(incident) in shown], jobs.pop(recording.run.id, [])
         chart = figure(thinned(recording, len(runs)), listed, own) if rank < MOST_CHARTS * min(1, 4 * share) else None
-        sections.append(Section(recording, listed, own, chart, max((p.rss for p in recording.pulses), default=0)))
+        sections.append(Section(recording, listed, own, chart, max((p.rss for p in recording.timeline), default=0)))
     return sorted(sections, key=lambda section: -section.recording.run.started)
 
 

@@ -24,8 +24,10 @@ def _pending(fleet: Fleet) -> dict[tuple[str | None, ...], str]:
         status = member.observed.recording.status
         if status is None or not member.in_sight:
             continue
-        for holdup in status.pending.values():
-            lines[member.cluster, holdup.shape, holdup.prefix] = f"{member.cluster}: {pending.describe(holdup)}"
+        for pending_work in status.pending.values():
+            lines[member.cluster, pending_work.shape, pending_work.prefix] = (
+                f"{member.cluster}: {pending.describe(pending_work)}"
+            )
     return lines
 
 
@@ -35,7 +37,7 @@ def _overview(fleet: Fleet, path: Path) -> RenderableType:
         observed, status = member.observed, member.observed.recording.status
         if not member.in_sight or status is None:
             continue
-        blocked = lag(observed.recording.moment, observed.sighting.silence)
+        blocked = lag(observed.recording.live_state, observed.liveness.silence)
         phases = ", ".join(printable(phase) for phase, on in status.tables.get("phase_active", {}).items() if on)
         table.add_row(
             Text(member.cluster),

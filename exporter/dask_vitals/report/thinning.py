@@ -21,7 +21,7 @@ def _extremes(points: Sequence[TimelinePoint]) -> list[TimelinePoint]:
 
 def thinned(recording: Recording, recordings: int) -> Recording:
     """With its share of a page's points: the extremes of each stretch, and the top of each spike."""
-    points, most = recording.pulses, _MOST_POINTS // min(recordings, MOST_CHARTS)
+    points, most = recording.timeline, _MOST_POINTS // min(recordings, MOST_CHARTS)
     if len(points) <= 2 * most:
         return recording
     length = -(-len(points) * _KEPT_OF_A_STRETCH // most)
@@ -29,9 +29,11 @@ def thinned(recording: Recording, recordings: int) -> Recording:
     for at in range(0, len(points), length):
         kept += _extremes(points[at : at + length])
     times = [point.time for point in points]
-    rises = sorted((e for e in recording.episodes if isinstance(e, MemorySpike)), key=lambda rise: -rise.growth_bytes)
-    for rise in rises[: most // 2]:
-        during = points[bisect_left(times, rise.started) : bisect_right(times, rise.started + rise.duration + 1)]
+    largest = sorted(
+        (e for e in recording.episodes if isinstance(e, MemorySpike)), key=lambda spike: -spike.growth_bytes
+    )
+    for spike in largest[: most // 2]:
+        during = points[bisect_left(times, spike.started) : bisect_right(times, spike.started + spike.duration + 1)]
         kept += [max(during, key=_MEASURES[0])] if during else []
     wanted = set(map(id, kept))
-    return replace(recording, pulses=tuple([point for point in points if id(point) in wanted]))
+    return replace(recording, timeline=tuple([point for point in points if id(point) in wanted]))

@@ -99,8 +99,8 @@ class Snapshot(NamedTuple):
 current_work: ContextVar[Work | None] = ContextVar("dask_vitals_work", default=None)
 
 
-def wall_time(moment: float) -> float:
-    return round(time.time() - (monotonic() - moment), 3)
+def wall_time(when: float) -> float:
+    return round(time.time() - (monotonic() - when), 3)
 
 
 def brief(name: object, limit: int = 200) -> str | None:

@@ -24,7 +24,7 @@ class Beat:
 
 
 class LoopTimer(Signal):
-    name, provides = "heartbeat", "the event loop's lag"
+    name, provides = "loop_timer", "the event loop's lag"
 
     def __init__(self, bus: Bus, pace: Pace) -> None:
         super().__init__()

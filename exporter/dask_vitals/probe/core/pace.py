@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from time import monotonic
 
-from dask_vitals.model import MOMENT_SECONDS
+from dask_vitals.model import LIVE_STATE_SECONDS
 
 BEAT_SECONDS = 0.1
 TICK_SECONDS = 0.15  # Short enough for a spike of 200 ms.
@@ -24,4 +24,4 @@ class Pace:
     def rest(self) -> None:
         if monotonic() - self._stirred > _QUIET_SECONDS:
             self.resting = True
-            self.beat_seconds = self.tick_seconds = MOMENT_SECONDS
+            self.beat_seconds = self.tick_seconds = LIVE_STATE_SECONDS

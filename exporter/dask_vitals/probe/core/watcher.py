@@ -9,7 +9,7 @@ from time import monotonic
 
 from dask_vitals.host import cgroup
 from dask_vitals.host.process import OwnProcess
-from dask_vitals.model import MOMENT_SECONDS, LiveState, MiB, Run, Status
+from dask_vitals.model import LIVE_STATE_SECONDS, LiveState, MiB, Run, Status
 from dask_vitals.probe.core.ledger import Ledger
 from dask_vitals.probe.core.pace import TICK_SECONDS, Pace
 from dask_vitals.probe.core.signal import Step, Tick
@@ -30,16 +30,16 @@ class Watcher:
         ledger: Ledger,
         on_tick: Callable[[Tick], None],
         report: Callable[[Status], None],
-        moment: Callable[[int], LiveState],
+        live_state: Callable[[int], LiveState],
         pace: Pace,
     ) -> None:
         self._pace = pace
         self._writer_thread, self._process, self._ledger = writer_thread, process, ledger
-        self._on_tick, self._report, self._moment = on_tick, report, moment
+        self._on_tick, self._report, self._live_state = on_tick, report, live_state
         self._now, self._rss, self._highest = monotonic(), process.rss(), process.usage()[0]
         self._oom_counter = cgroup.oom_counter(run.cgroup)
-        self._moment_due = self._status_at = -math.inf
-        self._moment_rss = self._status_rss = 0
+        self._live_state_due = self._status_at = -math.inf
+        self._live_state_rss = self._status_rss = 0
 
     def tick(self) -> None:
         since, self._now = self._now, monotonic()
@@ -52,9 +52,9 @@ class Watcher:
         period = _RESTING_STATUS_SECONDS if self._pace.resting else _STATUS_SECONDS
         if tick.eventful or self._now >= self._status_at + period or step.high > self._status_rss + 32 * MiB:
             self._post_status()
-        if tick.eventful or self._now >= self._moment_due or abs(step.high - self._moment_rss) > 2 * MiB:
-            self._moment_due, self._moment_rss = self._now + MOMENT_SECONDS - TICK_SECONDS / 2, step.high
-            self._writer_thread.post(layout.MOMENT, self._moment(step.rss))
+        if tick.eventful or self._now >= self._live_state_due or abs(step.high - self._live_state_rss) > 2 * MiB:
+            self._live_state_due, self._live_state_rss = self._now + LIVE_STATE_SECONDS - TICK_SECONDS / 2, step.high
+            self._writer_thread.post(layout.LIVE_STATE, self._live_state(step.rss))
             self._writer_thread.wake()
 
     def _sample_memory(self) -> tuple[Step, int]:

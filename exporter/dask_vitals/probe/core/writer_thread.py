@@ -32,7 +32,7 @@ class WriterThread(threading.Thread):
         self.failure: str | None = None  # Why there is no recording.
         self._run, self._episodes, self._hook = run, episodes, hook
         self._latest: dict[Track, object] = {}
-        self._points: deque[TimelinePoint] = deque(maxlen=layout.PULSES.cell_count)
+        self._points: deque[TimelinePoint] = deque(maxlen=layout.TIMELINE.cell_count)
         self._jobs: deque[Job] = deque(maxlen=layout.JOBS.cell_count)
         self._waiters: SimpleQueue[LockType | None] = SimpleQueue()
         self._patience = PATIENCE_SECONDS
@@ -108,7 +108,7 @@ class WriterThread(threading.Thread):
     def _write(self, writer: Writer) -> None:
         # Episodes first: a reader that finds a fresh moment or a closing status must find them too.
         status = self._latest.pop(layout.STATUS, None)
-        slots = [(track, self._latest.pop(track, None)) for track in (layout.COLLECTION, layout.MOMENT)]
+        slots = [(track, self._latest.pop(track, None)) for track in (layout.COLLECTION, layout.LIVE_STATE)]
         if status is not None:
             writer.mend()
         self._episodes.flush(writer, retry=status is not None)
@@ -117,7 +117,7 @@ class WriterThread(threading.Thread):
             if record is not None and writer.write(track, record) and monotonic() - started < _QUICK_SECONDS:
                 self._patience = PATIENCE_SECONDS
         while self._points:
-            writer.write(layout.PULSES, self._points.popleft())
+            writer.write(layout.TIMELINE, self._points.popleft())
         if isinstance(status, Status):
             self._write_jobs(writer)
             status.values.update(recording_errors_total=writer.errors, recording_bytes=writer.size())

@@ -22,7 +22,7 @@ from dask_vitals.probe.tables.holders import Holders
 from dask_vitals.probe.tables.tasks import Tasks
 from dask_vitals.probe.tables.workers import Workers
 
-_QUIET_PULSE_SECONDS = 2.0
+_QUIET_POINT_SECONDS = 2.0
 _FLOOR_SECONDS = 1.0
 
 
@@ -36,7 +36,7 @@ class Memory(Signal):
         self.phase: str = Phase.IDLE
         self._ledger, self._tasks, self._bus = ledger, tasks, bus
         self._growth, self._phases = Growth(), Phases(ledger)
-        self._rises = SpikeDetector(
+        self._spikes = SpikeDetector(
             episodes,
             run.spike_threshold,
             ledger.rss(),
@@ -50,7 +50,7 @@ class Memory(Signal):
         grown = [c.lasting.work for c in claims.values() if c.open_ended and c.lasting and c.growth > MiB]
         if grown or self._ledger.baselines:
             self._bus.emit(WorkGrew(grown, step.before))
-        self._rises.tick(tick.now, tick.since, step, claims, imported, self._ledger.shared_process)
+        self._spikes.tick(tick.now, tick.since, step, claims, imported, self._ledger.shared_process)
         before, self.phase = self.phase, self._phases.tick(tick.now, tick.since, step, claims, self._tasks.computing)
         tick.eventful |= self.phase != before
 
@@ -97,6 +97,6 @@ class Timeline(Signal):
         moved = abs(rss - last.rss) > 2 * MiB or phase != last.phase or abs(tasks - last.tasks) > last.tasks / 20 + 10
         held, busy = self._workers.rss, round(self._jobs.busy_share, 2)
         moved |= abs(busy - last.busy) >= 0.2 or abs(held - last.worker_rss) > last.worker_rss / 10
-        if moved or lag > BLOCKED_SECONDS or abs(now - last.time) >= _QUIET_PULSE_SECONDS:
+        if moved or lag > BLOCKED_SECONDS or abs(now - last.time) >= _QUIET_POINT_SECONDS:
             self._last = TimelinePoint(round(now, 2), rss, phase, tasks, round(lag, 2), held, busy)
             self._post(self._last)

@@ -168,7 +168,7 @@ class SpikeDetector:
         ranked = sorted(self._tallies.items(), key=weight, reverse=True)
         contributions = [tally.contribution(*key) for key, tally in ranked[:_MOST_CONTRIBUTIONS]]
         contributions += _pooled(ranked[_MOST_CONTRIBUTIONS:])
-        rise = MemorySpike(
+        spike = MemorySpike(
             id=self._reported.id if self._reported else self._episodes.new_id(),
             started=self._started_wall,
             duration=round(self._last_change - self._started, 3),
@@ -183,9 +183,9 @@ class SpikeDetector:
             logged_bytes=max(0, self._kept()[0] - self._kept_before[0]),
             tasks_gained=self._most_tasks - self._kept_before[1],
         )
-        if rise != self._reported:
-            self._episodes.put(rise)
-        self._reported = rise
+        if spike != self._reported:
+            self._episodes.put(spike)
+        self._reported = spike
 
     def finish(self) -> None:
         if self._reported:

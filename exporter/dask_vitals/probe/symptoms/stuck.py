@@ -31,18 +31,18 @@ class _Watch:
     record: StuckEpisode | None = None
 
     @property
-    def holdup(self) -> PendingWork:
-        return replace(self.sample.holdup, seconds=round(self.seen - self.since, 1))
+    def pending_work(self) -> PendingWork:
+        return replace(self.sample.pending_work, seconds=round(self.seen - self.since, 1))
 
 
 def _was_given_up(before: PendingWork, now: PendingWork) -> bool:
     """What waited has been cancelled. The record keeps its evidence, or the incident would vanish from it."""
-    waited, waits = (bool(holdup.tasks or holdup.requests) for holdup in (before, now))
+    waited, waits = (bool(pending_work.tasks or pending_work.requests) for pending_work in (before, now))
     return (waited and not waits) or (before.running > 0 and now.running == 0)
 
 
 class StuckDetector(Signal):
-    name, provides = "standstills", "work that is stuck"
+    name, provides = "stuck_work", "work that is stuck"
 
     def __init__(
         self, episodes: Episodes, loop_timer: LoopTimer, run: Run, finder: PendingWorkFinder, jobs: Jobs
@@ -68,16 +68,18 @@ class StuckDetector(Signal):
             if watch.seen < began and now - watch.seen > _GRACE_SECONDS:
                 self._end(self._watches.pop(key))
         present = sorted(
-            (watch.holdup for watch in self._watches.values() if watch.seen >= began), key=lambda h: -h.seconds
+            (watch.pending_work for watch in self._watches.values() if watch.seen >= began), key=lambda h: -h.seconds
         )
-        shown = [holdup for holdup in present if holdup.seconds >= _SHOWN_FROM_SECONDS][:_MOST_SHOWN]
-        self.pending = {str(rank): holdup for rank, holdup in enumerate(shown)}
-        self._longest = dict.fromkeys(Shape, 0.0) | {holdup.shape: holdup.seconds for holdup in reversed(present)}
+        shown = [pending_work for pending_work in present if pending_work.seconds >= _SHOWN_FROM_SECONDS][:_MOST_SHOWN]
+        self.pending = {str(rank): pending_work for rank, pending_work in enumerate(shown)}
+        self._longest = dict.fromkeys(Shape, 0.0) | {
+            pending_work.shape: pending_work.seconds for pending_work in reversed(present)
+        }
 
     def _see(self, sample: PendingSample, now: float) -> None:
         watch = self._watches.get(sample.key)
         if watch is None or watch.sample.mark != sample.mark:
-            head_start = 0.0 if watch else min(sample.holdup.seconds, _LONGEST_HEAD_START)
+            head_start = 0.0 if watch else min(sample.pending_work.seconds, _LONGEST_HEAD_START)
             if watch is not None:
                 self._end(watch)
             watch = self._watches[sample.key] = _Watch(
@@ -86,11 +88,11 @@ class StuckDetector(Signal):
         watch.sample, watch.seen = sample, now
         if now - watch.since < self._threshold or not (watch.record or (sample.worth_recording and self._has_room())):
             return
-        number, holdup = watch.record.id if watch.record else self._episodes.new_id(), watch.holdup
-        if watch.record is not None and _was_given_up(watch.record.holdup, holdup):
-            holdup = replace(watch.record.holdup, seconds=holdup.seconds)
-        job = (watch.record and watch.record.job) or self._jobs.only_one_of(holdup.client)
-        watch.record = StuckEpisode(number, watch.started, holdup.seconds, True, holdup, job=job)
+        number, pending_work = watch.record.id if watch.record else self._episodes.new_id(), watch.pending_work
+        if watch.record is not None and _was_given_up(watch.record.holdup, pending_work):
+            pending_work = replace(watch.record.holdup, seconds=pending_work.seconds)
+        job = (watch.record and watch.record.job) or self._jobs.only_one_of(pending_work.client)
+        watch.record = StuckEpisode(number, watch.started, pending_work.seconds, True, pending_work, job=job)
         self._episodes.put(watch.record)
 
     def _has_room(self) -> bool:

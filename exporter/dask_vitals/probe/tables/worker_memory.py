@@ -75,7 +75,7 @@ class WorkerMemoryHistory:
 
 
 class WorkerMemory(Signal):
-    name, provides = "trails", "what fills a worker's memory"
+    name, provides = "worker_memory", "what fills a worker's memory"
     period = 0.4
 
     def __init__(self, scheduler: Any) -> None:

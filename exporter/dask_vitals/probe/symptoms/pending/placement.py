@@ -32,10 +32,10 @@ class Placement:
         waiting = scheduler.unrunnable
         if not scheduler.workers and (waiting or scheduler.queued):
             task = next(iter(waiting)) if waiting else scheduler.queued.peek()
-            holdup = PendingWork(
+            pending_work = PendingWork(
                 Shape.NO_WORKER_FITS, tasks=len(waiting) + len(scheduler.queued), **about(scheduler, task)
             )
-            yield PendingSample("no workers", holdup, starts(task), worth_recording=False)
+            yield PendingSample("no workers", pending_work, starts(task), worth_recording=False)
             return
         # A cluster that is still growing may yet bring the right worker.
         self._most_workers = max(self._most_workers, len(scheduler.workers)) if waiting else 0
@@ -46,7 +46,7 @@ class Placement:
             yield None
         for tasks in list(sorts.values())[:_MOST_SORTS]:
             if tasks[0].state == "no-worker" and (requirement := self._unmet(tasks[0])):
-                holdup = PendingWork(
+                pending_work = PendingWork(
                     Shape.NO_WORKER_FITS,
                     tasks=len(waiting) if len(sorts) == 1 else len(tasks),
                     scaling_up=self._workers.more_are_coming,
@@ -54,7 +54,7 @@ class Placement:
                     **about(scheduler, tasks[0]),
                 )
                 yield PendingSample(
-                    f"{requirement.sort} {requirement.name}", holdup, starts(tasks[0]), self._most_workers
+                    f"{requirement.sort} {requirement.name}", pending_work, starts(tasks[0]), self._most_workers
                 )
 
     def _unmet(self, task: Any) -> Requirement | None:

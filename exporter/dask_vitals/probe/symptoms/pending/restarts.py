@@ -68,7 +68,7 @@ class Restarts:
         if repeated:
             task, attempts = min(repeated, key=lambda item: (-len(item[1]), self._followed[item[0]].began))
             left = [attempt for attempt in attempts if attempt.worker not in self._scheduler.workers]
-            holdup = PendingWork(
+            pending_work = PendingWork(
                 Shape.RESTARTS,
                 tasks=len(repeated),
                 restarts=len(attempts),
@@ -79,7 +79,7 @@ class Restarts:
                 **about(self._scheduler, task),
             )
             yield PendingSample(
-                "restarts", holdup, finishes(task), task.prefix.state_counts["memory"], len(attempts) > 1
+                "restarts", pending_work, finishes(task), task.prefix.state_counts["memory"], len(attempts) > 1
             )
 
     def _see(self, task: Any, worker: Any) -> None:

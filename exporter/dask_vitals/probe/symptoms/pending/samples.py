@@ -21,7 +21,7 @@ class PendingSample:
     """One look at something pending. It must keep no task alive."""
 
     key: str  # The same from look to look.
-    holdup: PendingWork
+    pending_work: PendingWork
     has_moved: Callable[[], bool]  # Asked once it is no longer pending: did the work go on, or was it given up?
     mark: object = None  # A change in this is progress, and starts the clock again.
     worth_recording: bool = True

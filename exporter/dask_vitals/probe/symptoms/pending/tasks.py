@@ -79,7 +79,7 @@ class PendingOnTasks:
             if worker is None:
                 continue
             unusual = peers.done > 0 and age >= _UNLIKE_ITS_PEERS * peers.mean_seconds
-            holdup = PendingWork(
+            pending_work = PendingWork(
                 Shape.LONG_TASK,
                 seconds=age,
                 tasks=len(tasks),
@@ -89,7 +89,7 @@ class PendingOnTasks:
                 stacks=self._sampler.look([task]) if unusual and age >= self._threshold / 2 else None,
                 **about(self._scheduler, task, [worker]),
             )
-            yield PendingSample(f"long {task.group.name} {number}", holdup, finishes(task), task.run_id, unusual)
+            yield PendingSample(f"long {task.group.name} {number}", pending_work, finishes(task), task.run_id, unusual)
 
     def _pending_child(self) -> Any:
         """A task that another task has submitted."""
@@ -115,7 +115,7 @@ class PendingOnTasks:
         chosen = [
             task for _, task in (old if len(old) <= MOST_TASKS else old[: MOST_TASKS // 2] + old[-MOST_TASKS // 2 :])
         ]
-        holdup = PendingWork(
+        pending_work = PendingWork(
             Shape.CHILDREN_WAIT,
             seconds=old[-1][0],
             tasks=unstarted + len(scheduler.queued),
@@ -123,7 +123,7 @@ class PendingOnTasks:
             stacks=self._sampler.look(chosen) if old[-1][0] >= self._threshold / 2 else None,
             **about(scheduler, old[0][1]),
         )
-        return PendingSample("children", holdup, finishes(child), self._finished.calls)
+        return PendingSample("children", pending_work, finishes(child), self._finished.calls)
 
     def _locks(self, old: list[tuple[float, Any]], old_total: int) -> PendingSamples:
         locks = self._scheduler.extensions.get("semaphores")
@@ -133,7 +133,7 @@ class PendingOnTasks:
             before = granted.get(name, 0)
             # Whoever holds the lock has run since before its waiters began to wait.
             suspects = [task for age, task in old if age >= self._threshold / 2]
-            holdup = PendingWork(
+            pending_work = PendingWork(
                 Shape.LOCK_WAIT,
                 tasks=waiters,
                 lock=brief(name, 80),
@@ -142,7 +142,7 @@ class PendingOnTasks:
                 **about(self._scheduler, suspects[-1] if suspects else None),
             )
             mark = before, self._progress_of_children()  # The holder may be waiting for those.
-            yield PendingSample(f"lock {name}", holdup, _grants_again(granted, name, before), mark)
+            yield PendingSample(f"lock {name}", pending_work, _grants_again(granted, name, before), mark)
 
 
 def _grants_again(granted: dict[Any, int], name: Any, before: int) -> Callable[[], bool]:

@@ -88,7 +88,7 @@ class PendingOnWorkers:
             requests.append("replicate")
         address, word = workers[0].address, self._words[workers[0].address]
         heard = word.time
-        holdup = PendingWork(
+        pending_work = PendingWork(
             Shape.SILENT_WORKER,
             seconds=internals.clock() - heard,
             tasks=max(len(set(waiting)), sum(len(worker.processing) for worker in workers)),
@@ -100,7 +100,7 @@ class PendingOnWorkers:
         def has_spoken() -> bool:
             return max(word.time, getattr(scheduler.workers.get(address), "last_seen", 0)) > heard
 
-        return PendingSample("silent", holdup, has_spoken, (address, heard))
+        return PendingSample("silent", pending_work, has_spoken, (address, heard))
 
     def _paused(self, workers: list[Any]) -> PendingSample | None:
         scheduler, first = self._scheduler, workers[0]
@@ -124,11 +124,14 @@ class PendingOnWorkers:
             footprint = replace(footprint, split=split_of(report, assigned, first.nthreads, locate))
         if history.prefixes:  # What ran as it filled, rather than what is next.
             facts["prefix"] = brief(history.prefixes.most_common(1)[0][0], 80)
-        holdup = PendingWork(
+        pending_work = PendingWork(
             Shape.PAUSED_WORKERS, tasks=waiting, footprint=footprint, running=len(first.executing), **facts
         )
         return PendingSample(
-            "paused", holdup, starts(task), (first.address, footprint.spilled // _SPILL_STEP, len(first.executing))
+            "paused",
+            pending_work,
+            starts(task),
+            (first.address, footprint.spilled // _SPILL_STEP, len(first.executing)),
         )
 
     def _unreachable_from(self, worker: Any) -> list[str]:
@@ -141,7 +144,7 @@ class PendingOnWorkers:
             return None
         transfer = first.metrics.get("transfer", {})
         transfers = transfer.get("incoming_count", 0)
-        holdup = PendingWork(
+        pending_work = PendingWork(
             Shape.NOT_STARTED,
             tasks=len(first.processing),
             transfers=transfers,
@@ -151,14 +154,14 @@ class PendingOnWorkers:
             **about(self._scheduler, task, [first]),
         )
         # A fetch that is tried again is no progress.
-        fetches = None if holdup.unreachable else transfer.get("incoming_count_total")
-        return PendingSample("not started", holdup, starts(task), (task.run_id, fetches))
+        fetches = None if pending_work.unreachable else transfer.get("incoming_count_total")
+        return PendingSample("not started", pending_work, starts(task), (task.run_id, fetches))
 
     def _gather(self) -> PendingSample | None:
         """One to which no large reply has begun. A large one may simply be slow."""
         for work in islice(self._ledger.open, _SAMPLE):
             if work.source == Source.RESULT_GATHER and not work.nbytes:
                 work.identify()
-                holdup = PendingWork(Shape.GATHER_WAIT, prefix=brief(work.subject, 80), client=brief(work.client))
-                return PendingSample("gather", holdup, lambda: True, work.started)
+                pending_work = PendingWork(Shape.GATHER_WAIT, prefix=brief(work.subject, 80), client=brief(work.client))
+                return PendingSample("gather", pending_work, lambda: True, work.started)
         return None

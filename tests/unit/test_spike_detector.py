@@ -63,7 +63,7 @@ def rises(*ticks, seconds=0.5):
     return [(rise.growth_bytes // MiB, *(part.client for part in rise.contributions)) for rise in episodes.values()]
 
 
-RISES = {
+SPIKES_ = {
     "below the threshold": ([100, 200, 100], []),
     "up and down": ([100, 400, 400, 100], [(300,)]),
     "twice": ([400, 100, 100, 500, 100], [(300,), (400,)]),
@@ -77,6 +77,6 @@ RISES = {
 }
 
 
-@pytest.mark.parametrize(("ticks", "expected"), RISES.values(), ids=RISES)
+@pytest.mark.parametrize(("ticks", "expected"), SPIKES_.values(), ids=SPIKES_)
 def test_where_rises_begin_and_end(ticks, expected):
     assert rises(*ticks) == expected
