@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from dask_vitals.diagnosis.diagnoser import Alert
-from dask_vitals.diagnosis.kinds import KINDS
-from dask_vitals.metrics.catalog import CLUSTER_LABEL, PREFIX, TEXT_LABELS
+from dask_vitals.exporter.catalog import CLUSTER_LABEL, PREFIX, TEXT_LABELS
 from dask_vitals.model import OUTAGE_MINUTES, PUSH_JOB, ROUTE_LABELS
-from dask_vitals.policy import digest
-from dask_vitals.policy.covering import COVERED_ALERTS
+from dask_vitals.reader.diagnosis.diagnoser import Alert
+from dask_vitals.reader.diagnosis.kinds import KINDS
+from dask_vitals.reader.policy import digest
+from dask_vitals.reader.policy.covering import COVERED_ALERTS
 
 Rule = dict[str, Any]
 CLUSTER = "{{ $labels.dask_cluster }}"

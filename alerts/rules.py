@@ -21,7 +21,7 @@ from alerts.build import (
     state,
     unless_covered,
 )
-from dask_vitals.diagnosis.kinds import KINDS
+from dask_vitals.reader.diagnosis.kinds import KINDS
 
 _PERCENT = "{{ $value | humanizePercentage }}"
 _NUMBER = '{{ printf "%.0f" $value }}'

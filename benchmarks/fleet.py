@@ -17,9 +17,9 @@ import psutil
 
 import dask_vitals
 from benchmarks.common import MB, Row, cluster, cpu_seconds, graph_of
+from dask_vitals.common.recording import codec, layout
 from dask_vitals.model import LIVE_STATE_SECONDS, Job, LiveState, OpenJobs, Status
-from dask_vitals.observe.survey import survey
-from dask_vitals.recording import codec, layout
+from dask_vitals.reader.observe.survey import survey
 from tests.harness.metrics import fetch
 from tests.harness.ports import free_port
 from tests.harness.recordings import WrittenRun

@@ -14,10 +14,10 @@ from typing import Any
 
 from benchmarks.common import MB, Row, cluster
 from benchmarks.cpu import one_at_a_time
+from dask_vitals.common.recording import layout
+from dask_vitals.common.recording.writer import Writer
 from dask_vitals.model import PHASES, OpenEpisodes, OpenJobs, Recording, TimelinePoint
-from dask_vitals.observe.survey import survey
-from dask_vitals.recording import layout
-from dask_vitals.recording.writer import Writer
+from dask_vitals.reader.observe.survey import survey
 from tests.harness.cluster import clean_env
 from tests.harness.recordings import spike
 

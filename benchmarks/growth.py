@@ -8,8 +8,8 @@ from typing import Any
 import dask_vitals
 from benchmarks import inside
 from benchmarks.common import Row, cluster, graph_of
-from dask_vitals.observe.survey import survey
-from dask_vitals.recording import codec
+from dask_vitals.common.recording import codec
+from dask_vitals.reader.observe.survey import survey
 
 MEASURES = "the probe's bytecode steps", "the bytes of a status and a job", "the series"
 

@@ -31,7 +31,7 @@ def stop_timers(dask_scheduler: Any = None, dask_worker: Any = None) -> None:
 
 
 def _probe(scheduler: Any) -> Any:
-    lifecycle = sys.modules.get("dask_vitals.probe.lifecycle")
+    lifecycle = sys.modules.get("dask_vitals.scheduler.lifecycle")
     return lifecycle and lifecycle.probe_of(scheduler)
 
 
@@ -67,7 +67,7 @@ def collection_times() -> tuple[float, float]:
 
 def time_probe(dask_scheduler: Any) -> None:
     """Track the longest CPU time of each of the probe's own entry points, less any collection inside it."""
-    from dask_vitals.probe.core import ledger, loop_timer, slicing
+    from dask_vitals.scheduler.core import ledger, loop_timer, slicing
 
     def timed(owner: Any, name: str) -> None:
         original = getattr(owner, name)

@@ -12,7 +12,7 @@ import numpy as np
 from dask._task_spec import Task
 
 from benchmarks.common import Row
-from dask_vitals.probe.core.graph_inspector import in_graph
+from dask_vitals.scheduler.core.graph_inspector import in_graph
 
 TASKS = 1_000_000
 

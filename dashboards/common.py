@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from dashboards import grafana
 from dashboards.grafana import DATASOURCE, About, Json, Query, Row, override
-from dask_vitals.metrics.catalog import PREFIX
+from dask_vitals.exporter.catalog import PREFIX
 
 ORANGE, RED = "orange", "red"  # Grafana's own, for warnings. Words or numbers always say the same.
 # For charts that sit beside the phases, in hues that no phase has.

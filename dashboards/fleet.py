@@ -5,7 +5,7 @@ from __future__ import annotations
 from dashboards import common as c
 from dashboards import grafana
 from dashboards.grafana import About, Json, Query, Row, override
-from dask_vitals.metrics.catalog import PREFIX
+from dask_vitals.exporter.catalog import PREFIX
 
 _COLOURED = {"custom.cellOptions": {"type": "color-text"}, "color": {"mode": "thresholds"}}
 _OPEN = (

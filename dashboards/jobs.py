@@ -5,9 +5,9 @@ from __future__ import annotations
 from dashboards import common as c
 from dashboards import grafana
 from dashboards.grafana import About, Json, Query, Row, chart, colours, override, plain_line
-from dask_vitals.metrics.catalog import JOB_LABELS
+from dask_vitals.display.jobs import PART_COLOURS, USE_COLOURS
+from dask_vitals.exporter.catalog import JOB_LABELS
 from dask_vitals.model import PART_WORDS, USE_WORDS
-from dask_vitals.report.jobs import PART_COLOURS, USE_COLOURS
 
 _NONE = "No job has ended in this range, or no data"
 

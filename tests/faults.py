@@ -9,10 +9,10 @@ import time
 
 from distributed import Client
 
-from dask_vitals.probe import lifecycle
-from dask_vitals.probe.remedies import relief
-from dask_vitals.probe.taps import graphs
-from dask_vitals.recording import folder
+from dask_vitals.common.recording import folder
+from dask_vitals.scheduler import lifecycle
+from dask_vitals.scheduler.remedies import relief
+from dask_vitals.scheduler.taps import graphs
 from tests.mischief import kept, wait_until_there_is
 
 

@@ -21,7 +21,7 @@ def hold(nbytes, seconds=None):
 
 def hold_for_a_tick(nbytes):
     """For as long as the probe's thread takes to wake once, which is 0.15 s on a free machine."""
-    from dask_vitals.probe import lifecycle
+    from dask_vitals.scheduler import lifecycle
 
     (probe,), block = lifecycle._probes.values(), b"x" * nbytes
     while probe._watcher._rss < len(block):
@@ -55,8 +55,8 @@ async def relief_has_rested():
     """Relief rests after a thaw for a multiple of its length, so rounds are paced by that and not by the clock."""
     import asyncio
 
-    from dask_vitals.probe import lifecycle
-    from dask_vitals.probe.remedies.relief import Relief
+    from dask_vitals.scheduler import lifecycle
+    from dask_vitals.scheduler.remedies.relief import Relief
 
     (probe,) = lifecycle._probes.values()
     rested = time.monotonic() >= probe.signals.get(Relief)._rested_at

@@ -11,8 +11,8 @@ import yaml
 
 from alerts.rules import GROUPS
 from dashboards import fleet, jobs, scheduler, stalls, workers
-from dask_vitals.diagnosis.kinds import KINDS
-from dask_vitals.metrics import catalog
+from dask_vitals.exporter import catalog
+from dask_vitals.reader.diagnosis.kinds import KINDS
 from tools import kubernetes
 
 ROOT = Path(__file__).resolve().parent.parent

@@ -20,7 +20,7 @@ class VitalsWarning(UserWarning):
 
 def __getattr__(name: str) -> Any:
     if name == "report":
-        return importlib.import_module("dask_vitals.report")
+        return importlib.import_module("dask_vitals.display")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
@@ -32,7 +32,7 @@ def dask_setup(server: Any) -> None:
         from distributed import Client, Scheduler
 
         if isinstance(server, Scheduler):
-            from dask_vitals.probe import lifecycle
+            from dask_vitals.scheduler import lifecycle
 
             lifecycle.start(server)
         elif isinstance(server, Client):
@@ -48,7 +48,7 @@ def dask_teardown(server: Any) -> None:
     from distributed import Scheduler
 
     if isinstance(server, Scheduler):
-        from dask_vitals.probe import lifecycle
+        from dask_vitals.scheduler import lifecycle
 
         lifecycle.stop(server)
 

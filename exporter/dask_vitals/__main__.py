@@ -1,3 +1,3 @@
-from dask_vitals.cli import main
+from dask_vitals.commands.cli import main
 
 main(prog_name="dask-vitals")

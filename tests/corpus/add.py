@@ -10,10 +10,10 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from dask_vitals.common.recording import layout
+from dask_vitals.common.recording.writer import Writer
 from dask_vitals.model import OpenEpisodes
-from dask_vitals.observe.survey import survey
-from dask_vitals.recording import layout
-from dask_vitals.recording.writer import Writer
+from dask_vitals.reader.observe.survey import survey
 
 CORPUS = Path(__file__).parent
 

@@ -14,9 +14,9 @@ from typing import ClassVar
 import psutil
 from distributed import Client
 
-from dask_vitals.observe.survey import survey
-from dask_vitals.recording import exporters
-from dask_vitals.text import client_name
+from dask_vitals.common.recording import exporters
+from dask_vitals.common.text import client_name
+from dask_vitals.reader.observe.survey import survey
 from tests.harness.forking import COLLECTIONS, DASK, Forked
 from tests.harness.metrics import Scrape
 from tests.harness.ports import free_port

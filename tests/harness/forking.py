@@ -12,7 +12,7 @@ import time
 from functools import cache
 
 # A scheduler must pay for its own imports of pandas and dask.array, since those look like spikes and stalls.
-DASK = ("dask.cli", "distributed.cli.dask_scheduler", "distributed.cli.dask_worker", "dask_vitals.probe.lifecycle")
+DASK = ("dask.cli", "distributed.cli.dask_scheduler", "distributed.cli.dask_worker", "dask_vitals.scheduler.lifecycle")
 COLLECTIONS = ("dask.cli", "distributed.cli.dask_worker", "dask.array", "pandas", "pytest")
 
 

@@ -11,8 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from dask_vitals.observe.survey import survey
-from dask_vitals.report.jobs import lines
+from dask_vitals.display.jobs import lines
+from dask_vitals.reader.observe.survey import survey
 from tests.harness.cluster import Cluster
 from tests.harness.forking import COLLECTIONS
 from tests.harness.troubles import messages_during, verdict_of

@@ -3,7 +3,7 @@ import urllib.request
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from dask_vitals.stack.access import authorization
+from dask_vitals.commands.stack.access import authorization
 
 direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 

@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from dask_vitals.cli import main
-from dask_vitals.host import process
+from dask_vitals.commands.cli import main
+from dask_vitals.common.host import process
+from dask_vitals.common.recording import layout
+from dask_vitals.common.recording.writer import Writer
 from dask_vitals.model import Contribution, LiveState, MemorySpike, MiB, OpenEpisodes, Run, Status
-from dask_vitals.recording import layout
-from dask_vitals.recording.writer import Writer
 from tests.harness.metrics import Metrics
 
 SAMPLES = Path(__file__).parents[1] / "samples"

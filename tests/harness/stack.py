@@ -10,7 +10,7 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlencode
 
-from dask_vitals.stack.environment import DEFAULT_PORTS
+from dask_vitals.commands.stack.environment import DEFAULT_PORTS
 from tests.harness.cluster import clean_env
 from tests.harness.metrics import PASSWORD, fetch
 from tests.harness.ports import free_port

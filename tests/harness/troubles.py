@@ -12,8 +12,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from dask_vitals.observe.fleet import Fleet
-from dask_vitals.probe import remote
+from dask_vitals.reader.observe.fleet import Fleet
+from dask_vitals.scheduler import remote
 from tests.harness.cluster import Cluster, catch_up
 from tests.harness.forking import COLLECTIONS
 from tests.more_troubles import CASES

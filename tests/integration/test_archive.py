@@ -11,8 +11,8 @@ import pytest
 import requests
 from moto.server import ThreadedMotoServer
 
+from dask_vitals.common.recording import archive, folder, layout
 from dask_vitals.model import DeathRecord, LiveState, MiB, TimelinePoint, VitalsError
-from dask_vitals.recording import archive, folder, layout
 from tests.harness.recordings import WrittenRun, closed_recording, explain
 
 URL = "s3://site/ada/recordings"

@@ -86,7 +86,7 @@ def test_a_name_that_dask_has_moved_switches_off_one_signal(make_cluster, tmp_pa
 
 def test_a_hook_that_fails_while_running_passes_the_call_on(make_cluster):
     def break_sizes():
-        from dask_vitals.probe.taps import graphs
+        from dask_vitals.scheduler.taps import graphs
 
         graphs.frame_bytes = None
 
@@ -101,7 +101,7 @@ def test_a_hook_that_fails_while_running_passes_the_call_on(make_cluster):
 
 
 def test_importing_the_package_and_its_command_is_cheap():
-    program = "import sys, dask_vitals, dask_vitals.cli; print(*sys.modules)"
+    program = "import sys, dask_vitals, dask_vitals.commands.cli; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True, env=clean_env()).split()
     assert not {"dask", "distributed", "rich", "prometheus_client", "psutil", "plotly"} & set(loaded)
 
@@ -120,4 +120,4 @@ for module in pkgutil.walk_packages(dask_vitals.__path__, "dask_vitals."):
     if not module.name.endswith("__main__"):
         print(importlib.import_module(module.name).__name__)
 """
-    assert "dask_vitals.probe.lifecycle" in subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert "dask_vitals.scheduler.lifecycle" in subprocess.check_output([sys.executable, "-c", program], text=True)

@@ -9,8 +9,8 @@ import pytest
 
 import dask_vitals
 from dask_vitals.client import link
-from dask_vitals.observe.survey import survey
-from dask_vitals.probe import remote
+from dask_vitals.reader.observe.survey import survey
+from dask_vitals.scheduler import remote
 from tests.harness import bare
 from tests.harness.bare import FREEZE, SPIKES, run
 from tests.harness.cluster import cli
@@ -128,11 +128,11 @@ def test_what_cannot_be_watched_gets_one_line_and_is_left_as_it_was(make_bare, s
 
 
 WATCHING = """
-import os, pathlib, sys, time, dask_vitals.observe.survey, distributed
+import os, pathlib, sys, time, dask_vitals.reader.observe.survey, distributed
 home = pathlib.Path(os.environ["DASK_VITALS__DIRECTORY"])
 dask_vitals.watch(client := distributed.Client(sys.argv[1], name="ada"))
 client.submit(os.urandom, 100 * 2**20).result()
-while not (home.is_dir() and dask_vitals.observe.survey.survey(home).incidents):
+while not (home.is_dir() and dask_vitals.reader.observe.survey.survey(home).incidents):
     time.sleep(0.1)
 client.gather(client.map(abs, range(7)))
 """

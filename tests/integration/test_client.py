@@ -12,7 +12,7 @@ import pytest
 from distributed import Client, Security
 
 import dask_vitals
-from dask_vitals.probe import remote
+from dask_vitals.scheduler import remote
 from tests import mischief
 from tests.harness.cluster import MiB, cli
 from tests.harness.speed import chunks_for

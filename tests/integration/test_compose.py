@@ -17,10 +17,10 @@ from urllib.request import Request
 import pytest
 import yaml
 
-from dask_vitals.stack.access import Access, authorization
-from dask_vitals.stack.environment import DEFAULT_PORTS, Environment
-from dask_vitals.stack.places import Places
-from dask_vitals.stack.site import Site
+from dask_vitals.commands.stack.access import Access, authorization
+from dask_vitals.commands.stack.environment import DEFAULT_PORTS, Environment
+from dask_vitals.commands.stack.places import Places
+from dask_vitals.commands.stack.site import Site
 from tests.harness import bare, images
 from tests.harness.cluster import ROOT, MiB, clean_env, cli
 from tests.harness.metrics import Scrape, direct, fetch

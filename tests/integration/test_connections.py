@@ -6,8 +6,8 @@ import json
 import pytest
 
 from dask_vitals.client import link
-from dask_vitals.observe.survey import survey
-from dask_vitals.probe import remote
+from dask_vitals.reader.observe.survey import survey
+from dask_vitals.scheduler import remote
 from tests.harness.cluster import end
 from tests.harness.stores import make_certificate
 from tests.harness.tunnel import Tunnel
@@ -70,7 +70,7 @@ def test_what_became_of_a_copied_scheduler_while_the_stack_was_down_is_sent(make
 
 RESTARTING = """
 import sys, time, distributed
-from dask_vitals.probe import lifecycle
+from dask_vitals.scheduler import lifecycle
 for _ in range(2):
     port = int(sys.argv[1].rpartition(":")[2])
     with distributed.LocalCluster(n_workers=0, scheduler_port=port, dashboard_address="127.0.0.1:0") as cluster:

@@ -11,7 +11,7 @@ import pytest
 from distributed import Client
 
 import dask_vitals
-from dask_vitals.observe.survey import survey
+from dask_vitals.reader.observe.survey import survey
 from tests.harness import images
 from tests.harness.cluster import ROOT, Cluster, MiB
 from tests.harness.ports import free_port

@@ -9,8 +9,8 @@ from dataclasses import replace
 import msgpack
 import pytest
 
-from dask_vitals.observe.survey import survey
-from dask_vitals.recording import codec, folder, layout
+from dask_vitals.common.recording import codec, folder, layout
+from dask_vitals.reader.observe.survey import survey
 from tests import mischief
 from tests.harness.cluster import MiB, cli
 from tests.harness.waiting import wait_for

@@ -11,7 +11,7 @@ import urllib.request
 import prometheus_client.openmetrics.parser
 import pytest
 
-from dask_vitals.metrics.catalog import CATALOG, PREFIX
+from dask_vitals.exporter.catalog import CATALOG, PREFIX
 from tests.harness.metrics import Scrape, direct, fetch, status_of
 from tests.harness.ports import free_port
 from tests.harness.stores import make_certificate

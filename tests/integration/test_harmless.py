@@ -9,7 +9,7 @@ import dask.array as da
 import pytest
 
 import dask_vitals
-from dask_vitals.observe.survey import survey
+from dask_vitals.reader.observe.survey import survey
 from tests import faults, mischief
 from tests.harness.cluster import MiB, cli
 from tests.harness.disks import HangingDisk
@@ -191,7 +191,7 @@ def test_the_spawned_exporter_imports_nothing_from_the_folder(make_cluster):
 
 WALKING = """
 import gc, threading, time
-from dask_vitals.probe.core.stacks import stacks
+from dask_vitals.scheduler.core.stacks import stacks
 def descend(depth):
     return [descend(depth - 1)] if depth else time.sleep(0)
 def sample():

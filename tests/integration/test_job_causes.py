@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import dask_vitals
-from dask_vitals.observe.survey import survey
+from dask_vitals.reader.observe.survey import survey
 from tests import jobs
 from tests.harness.waiting import wait, wait_for
 

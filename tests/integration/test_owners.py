@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 import dask_vitals
-from dask_vitals.stack.targets import parse_folder
+from dask_vitals.commands.stack.targets import parse_folder
 from tests.harness.cluster import ROOT
 from tests.harness.recordings import WrittenRun
 from tests.harness.stack import Slack

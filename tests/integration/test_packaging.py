@@ -8,7 +8,7 @@ import sys
 import psutil
 import pytest
 
-from dask_vitals.stack.environment import DEFAULT_PORTS
+from dask_vitals.commands.stack.environment import DEFAULT_PORTS
 from tests.harness.cluster import ROOT, clean_env
 from tests.harness.metrics import PASSWORD, fetch
 from tests.harness.ports import free_port

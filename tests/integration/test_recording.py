@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from dask_vitals.common.recording import folder, layout
 from dask_vitals.model import LiveState, Status, TimelinePoint
-from dask_vitals.observe.survey import survey
-from dask_vitals.recording import folder, layout
+from dask_vitals.reader.observe.survey import survey
 from tests.harness.cluster import MiB
 from tests.harness.recordings import closed_recording, rise, writer_in
 from tests.harness.waiting import wait_for
@@ -80,7 +80,7 @@ def test_a_full_disk_is_one_message_and_no_harm(make_cluster):
 
 IN_PROCESSES = """
 import os, sys
-from dask_vitals.observe import parallel, survey
+from dask_vitals.reader.observe import parallel, survey
 
 def read():
     found = survey.survey(sys.argv[1], jobs=True, timeline=True, reduce=note)

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 import yaml
 
-from dask_vitals.diagnosis.kinds import KINDS
+from dask_vitals.reader.diagnosis.kinds import KINDS
 from tests.harness.cluster import ROOT
 from tests.harness.waiting import need
 

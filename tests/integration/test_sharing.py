@@ -4,8 +4,8 @@ import socket
 
 import pytest
 
-from dask_vitals.observe.survey import survey
-from dask_vitals.recording import exporters
+from dask_vitals.common.recording import exporters
+from dask_vitals.reader.observe.survey import survey
 from tests.harness.cluster import end
 from tests.harness.metrics import Scrape, status_of
 from tests.harness.ports import free_port

@@ -8,7 +8,7 @@ import pytest
 from distributed import Queue
 
 import dask_vitals
-from dask_vitals.probe.core.watcher import TICK_SECONDS
+from dask_vitals.scheduler.core.watcher import TICK_SECONDS
 from tests import mischief
 from tests.harness.cluster import MiB
 from tests.harness.waiting import wait, wait_for

@@ -11,9 +11,9 @@ import psutil
 import pytest
 
 import dask_vitals
-from dask_vitals.metrics.catalog import PREFIX
+from dask_vitals.common.recording import layout
+from dask_vitals.exporter.catalog import PREFIX
 from dask_vitals.model import OpenJobs, Status
-from dask_vitals.recording import layout
 from tests import mischief
 from tests.harness.cluster import ROOT, Cluster, MiB, cli, end
 from tests.harness.metrics import fetch

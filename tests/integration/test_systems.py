@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from dask_vitals.observe.survey import survey
+from dask_vitals.reader.observe.survey import survey
 from tests.harness.cluster import ROOT
 from tests.harness.waiting import wait_for
 

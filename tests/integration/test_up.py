@@ -13,8 +13,8 @@ from urllib.request import Request
 import psutil
 import pytest
 
-from dask_vitals.stack.access import authorization
-from dask_vitals.stack.environment import DEFAULT_PORTS
+from dask_vitals.commands.stack.access import authorization
+from dask_vitals.commands.stack.environment import DEFAULT_PORTS
 from tests.harness.cluster import cli, end
 from tests.harness.metrics import LOGIN, direct, fetch, status_of
 from tests.harness.ports import free_port

@@ -14,7 +14,7 @@ from distributed.core import rpc
 
 import dask_vitals
 from dask_vitals.model import GiB
-from dask_vitals.probe.core.asking import ask_once
+from dask_vitals.scheduler.core.asking import ask_once
 from tests.harness.cluster import MiB, clean_env
 from tests.harness.ports import free_port
 from tests.harness.waiting import wait_for

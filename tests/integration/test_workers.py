@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from dask_vitals.metrics.collector import INCIDENT_SERIES
+from dask_vitals.exporter.collector import INCIDENT_SERIES
 from tests import mischief
 from tests.harness.cluster import MiB, end
 from tests.harness.waiting import wait, wait_for

@@ -12,7 +12,7 @@ import yaml
 from dask_gateway import BasicAuth, Gateway
 
 import dask_vitals
-from dask_vitals.observe.survey import survey
+from dask_vitals.reader.observe.survey import survey
 from tests.harness import bare
 from tests.harness.cluster import ROOT, MiB
 from tests.harness.ports import free_port

@@ -1,9 +1,9 @@
 import pytest
 import yaml
 
+from dask_vitals.commands.stack.alertmanager import configure
+from dask_vitals.commands.stack.environment import Environment
 from dask_vitals.model import VitalsError
-from dask_vitals.stack.alertmanager import configure
-from dask_vitals.stack.environment import Environment
 from tests.harness.cluster import ROOT
 
 SLACK = "https://hooks.slack.com/services/T0/B0/secret"

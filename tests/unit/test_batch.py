@@ -4,11 +4,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from dask_vitals.diagnosis import diagnose, workers
-from dask_vitals.host import slurm
+from dask_vitals.common.host import slurm
 from dask_vitals.model import DeathRecord, Interruption, Liveness, LiveState, MiB, Recording, Status
-from dask_vitals.probe.symptoms.interruptions import ProgressSample, will_be_cut_short
-from dask_vitals.probe.taps.retirements import Retirements
+from dask_vitals.reader.diagnosis import diagnose, workers
+from dask_vitals.scheduler.symptoms.interruptions import ProgressSample, will_be_cut_short
+from dask_vitals.scheduler.taps.retirements import Retirements
 from tests.unit.facts import RUN
 from tests.unit.test_workers import left
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from dask_vitals.model import SERIALISATION, Incident
-from dask_vitals.observe.board import Board
-from dask_vitals.observe.outbox import EXPIRY_SECONDS
+from dask_vitals.reader.observe.board import Board
+from dask_vitals.reader.observe.outbox import EXPIRY_SECONDS
 
 SPIKE = Incident("memory_spike", "graph_tasks", "c", 100, 5, "", "", "", "warning", "1/graph/A", True, False, "A")
 STALL = Incident("stall", "gc", "c", 103, 3, "", "", "", "warning", "stall/103", True, False, "A")

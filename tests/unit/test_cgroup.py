@@ -4,11 +4,11 @@ import time
 
 import pytest
 
-from dask_vitals.host import cgroup, process
+from dask_vitals.common.host import cgroup, process
+from dask_vitals.common.recording import layout
+from dask_vitals.common.recording.writer import Writer
 from dask_vitals.model import GiB, LiveState, Run, Status
-from dask_vitals.observe.run import ObservedRun
-from dask_vitals.recording import layout
-from dask_vitals.recording.writer import Writer
+from dask_vitals.reader.observe.run import ObservedRun
 
 VERSIONS = {
     "v1": (

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from dask_vitals.probe.core import stacks
-from dask_vitals.probe.tables import census
+from dask_vitals.scheduler.core import stacks
+from dask_vitals.scheduler.tables import census
 
 
 @pytest.fixture(autouse=True)
@@ -42,11 +42,11 @@ def test_a_free_threaded_census_counts_each_object_once(free_threaded, monkeypat
 
 
 def test_relief_stands_down_on_free_threaded_python(free_threaded, monkeypatch, caplog):
-    from dask_vitals.probe.remedies.relief import Relief
+    from dask_vitals.scheduler.remedies.relief import Relief
 
     monkeypatch.setattr(gc, "freeze", pytest.fail)
-    monkeypatch.setattr("dask_vitals.probe.remedies.relief.logger.propagate", True)
-    monkeypatch.setattr("dask_vitals.probe.remedies.relief.logger.handlers", [caplog.handler])
+    monkeypatch.setattr("dask_vitals.scheduler.remedies.relief.logger.propagate", True)
+    monkeypatch.setattr("dask_vitals.scheduler.remedies.relief.logger.handlers", [caplog.handler])
     caplog.set_level("WARNING", "distributed.vitals")
     relief = Relief(SimpleNamespace(tasks=range(10**6)), SimpleNamespace(shared_process=False), None, None, None)
     relief._on_collection("stop", {"generation": 1})
@@ -57,7 +57,7 @@ def test_relief_stands_down_on_free_threaded_python(free_threaded, monkeypatch, 
 @pytest.mark.parametrize("does_its_work", [False, True])
 def test_relief_freezes_only_after_a_collection_that_freed_the_young_garbage(does_its_work, monkeypatch):
     """Python 3.14.1 to 3.14.4 call the callbacks around collections that they leave at once."""
-    from dask_vitals.probe.remedies.relief import Relief
+    from dask_vitals.scheduler.remedies.relief import Relief
 
     monkeypatch.setattr(gc, "freeze", lambda: freezes.append(1))
     scheduler, graphs, freezes = SimpleNamespace(tasks=range(10**6)), SimpleNamespace(building=0), []

@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from dask_vitals.observe.survey import survey
+from dask_vitals.reader.observe.survey import survey
 from tests.corpus.add import CORPUS
 from tests.harness.recordings import unpack
 

@@ -1,7 +1,7 @@
 import pytest
 
-from dask_vitals.diagnosis import diagnose
 from dask_vitals.model import Activity, DeathRecord, Liveness, LiveState, MiB, Recording, Share, Stall, Status
+from dask_vitals.reader.diagnosis import diagnose
 from tests.unit.facts import RUN
 
 

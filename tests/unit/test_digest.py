@@ -2,8 +2,8 @@ import os
 import re
 
 from dask_vitals.model import Finding, JobReport
-from dask_vitals.observe.digests import Digests
-from dask_vitals.observe.outbox import EXPIRY_SECONDS
+from dask_vitals.reader.observe.digests import Digests
+from dask_vitals.reader.observe.outbox import EXPIRY_SECONDS
 from tests.harness.recordings import run_named
 from tests.unit.test_findings import job
 

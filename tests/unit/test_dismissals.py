@@ -4,9 +4,9 @@ import json
 import time
 from dataclasses import replace
 
+from dask_vitals.common.recording import layout
 from dask_vitals.model import Contribution, Departures, Failures, KiB, MiB, OpenEpisodes, Status
-from dask_vitals.observe.survey import survey
-from dask_vitals.recording import layout
+from dask_vitals.reader.observe.survey import survey
 from tests.harness.recordings import explain, rise, writer_in
 
 LARGE_EXCEPTIONS = Failures(9, 1.0, 1.0, False, 20, 400 * KiB, "decode", "ada", exception="UnicodeDecodeError")

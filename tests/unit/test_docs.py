@@ -3,7 +3,7 @@ import re
 import pytest
 import yaml
 
-from dask_vitals import settings
+from dask_vitals.common import settings
 from tests.harness.cluster import ROOT
 from tools.generate import generated
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from dask_vitals.doctor import grafana, machine
-from dask_vitals.stack.environment import Environment
-from dask_vitals.stack.running import RunningStack
+from dask_vitals.commands.doctor import grafana, machine
+from dask_vitals.commands.stack.environment import Environment
+from dask_vitals.commands.stack.running import RunningStack
 from tests.harness.cluster import ROOT
 
 BOARDS = [{"uid": f"dask-vitals-{path.stem}"} for path in (ROOT / "dashboards/json").glob("*.json")]

@@ -4,11 +4,11 @@ import time
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from dask_vitals.metrics import exposition
-from dask_vitals.metrics.collector import FleetCollector
+from dask_vitals.common.recording import layout
+from dask_vitals.exporter import exposition
+from dask_vitals.exporter.collector import FleetCollector
 from dask_vitals.model import GC_BUCKETS, Histogram, Status
-from dask_vitals.observe.fleet import Fleet
-from dask_vitals.recording import layout
+from dask_vitals.reader.observe.fleet import Fleet
 from tests.harness.recordings import WrittenRun
 
 
@@ -17,8 +17,8 @@ def parsed(text):
 
 
 def test_through_changes_of_numbers_labels_incidents_and_runs(tmp_path, monkeypatch):
-    monkeypatch.setattr("dask_vitals.observe.fleet._RESCAN_SECONDS", 0)
-    monkeypatch.setattr("dask_vitals.observe.fleet._RESCAN_SECONDS_A_FILE", 0)
+    monkeypatch.setattr("dask_vitals.reader.observe.fleet._RESCAN_SECONDS", 0)
+    monkeypatch.setattr("dask_vitals.reader.observe.fleet._RESCAN_SECONDS_A_FILE", 0)
     collector = FleetCollector(Fleet(lambda: [tmp_path]))
 
     def scrape():

@@ -5,14 +5,14 @@ import time
 
 import pytest
 
-from dask_vitals.diagnosis import spikes
-from dask_vitals.metrics.collector import FleetCollector
+from dask_vitals.common.recording import layout
+from dask_vitals.exporter.collector import FleetCollector
 from dask_vitals.model import Status
-from dask_vitals.observe import board, joblog
-from dask_vitals.observe.fleet import Fleet
-from dask_vitals.observe.survey import survey
-from dask_vitals.probe.core import hooks
-from dask_vitals.recording import layout
+from dask_vitals.reader.diagnosis import spikes
+from dask_vitals.reader.observe import board, joblog
+from dask_vitals.reader.observe.fleet import Fleet
+from dask_vitals.reader.observe.survey import survey
+from dask_vitals.scheduler.core import hooks
 from tests.harness.recordings import WrittenRun, closed_recording, metrics_of
 
 

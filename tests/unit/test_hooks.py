@@ -2,13 +2,13 @@ import threading
 
 import pytest
 
-from dask_vitals.host import files
+from dask_vitals.common.host import files
+from dask_vitals.common.recording import layout
+from dask_vitals.common.recording.writer import Writer
 from dask_vitals.model import LiveState, MiB, Status
-from dask_vitals.observe.survey import survey
-from dask_vitals.probe.core import hooks, writer_thread
-from dask_vitals.probe.core.episodes import Episodes
-from dask_vitals.recording import layout
-from dask_vitals.recording.writer import Writer
+from dask_vitals.reader.observe.survey import survey
+from dask_vitals.scheduler.core import hooks, writer_thread
+from dask_vitals.scheduler.core.episodes import Episodes
 from tests.harness.recordings import rise, run_named
 from tests.harness.waiting import wait_for
 

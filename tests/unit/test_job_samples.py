@@ -11,13 +11,13 @@ from types import SimpleNamespace
 import pytest
 from dask._task_spec import Task, TaskRef
 
-from dask_vitals.probe.core.bus import DataSent
-from dask_vitals.probe.core.fingerprints import fingerprints
-from dask_vitals.probe.jobs.groups import Groups
-from dask_vitals.probe.jobs.repeats import RepeatedData, RepeatedSteps
-from dask_vitals.probe.jobs.totals import JobTotals, job_that_ran
-from dask_vitals.probe.tables.load_errors import differing
-from dask_vitals.probe.taps.submissions import Submission
+from dask_vitals.scheduler.core.bus import DataSent
+from dask_vitals.scheduler.core.fingerprints import fingerprints
+from dask_vitals.scheduler.jobs.groups import Groups
+from dask_vitals.scheduler.jobs.repeats import RepeatedData, RepeatedSteps
+from dask_vitals.scheduler.jobs.totals import JobTotals, job_that_ran
+from dask_vitals.scheduler.tables.load_errors import differing
+from dask_vitals.scheduler.taps.submissions import Submission
 from dask_vitals.worker import load_errors, positions, waits
 from dask_vitals.worker.cores import ThreadTimes
 from tests.harness.waiting import wait_for

@@ -6,11 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from dask_vitals.probe.core.bus import WorkerPeaked
-from dask_vitals.probe.jobs.groups import Groups, GroupTotals
-from dask_vitals.probe.jobs.peaks import TaskPeaks
-from dask_vitals.probe.jobs.totals import JobTotals, OperationTotals
-from dask_vitals.probe.taps.submissions import Submission
+from dask_vitals.scheduler.core.bus import WorkerPeaked
+from dask_vitals.scheduler.jobs.groups import Groups, GroupTotals
+from dask_vitals.scheduler.jobs.peaks import TaskPeaks
+from dask_vitals.scheduler.jobs.totals import JobTotals, OperationTotals
+from dask_vitals.scheduler.taps.submissions import Submission
 
 HEARTBEAT = 0.5
 

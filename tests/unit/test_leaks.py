@@ -1,8 +1,8 @@
 import pytest
 
-from dask_vitals.diagnosis import leaks
 from dask_vitals.model import Floor, GiB
-from dask_vitals.probe.symptoms.floors import Floors
+from dask_vitals.reader.diagnosis import leaks
+from dask_vitals.scheduler.symptoms.floors import Floors
 from tests.harness.cluster import MiB
 from tests.unit.facts import RUN, Episodes
 

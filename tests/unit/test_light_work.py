@@ -8,12 +8,12 @@ import pytest
 from dask_vitals.client import transfers
 from dask_vitals.client.calls import Origin
 from dask_vitals.model import Source
-from dask_vitals.probe.core import ledger as ledger_module
-from dask_vitals.probe.core import pace as pace_module
-from dask_vitals.probe.core.hooks import Hook
-from dask_vitals.probe.core.ledger import Ledger
-from dask_vitals.probe.core.pace import Pace
-from dask_vitals.probe.taps import events
+from dask_vitals.scheduler.core import ledger as ledger_module
+from dask_vitals.scheduler.core import pace as pace_module
+from dask_vitals.scheduler.core.hooks import Hook
+from dask_vitals.scheduler.core.ledger import Ledger
+from dask_vitals.scheduler.core.pace import Pace
+from dask_vitals.scheduler.taps import events
 
 
 @pytest.fixture

@@ -7,15 +7,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from dask_vitals.host import files
-from dask_vitals.metrics import service
-from dask_vitals.metrics.collector import FleetCollector
+from dask_vitals.common.host import files
+from dask_vitals.common.recording import folder, layout, steps
+from dask_vitals.common.recording.exporters import ExporterNote
+from dask_vitals.common.settings import Settings
+from dask_vitals.exporter import service
+from dask_vitals.exporter.collector import FleetCollector
 from dask_vitals.model import Status
-from dask_vitals.observe.fleet import Fleet
-from dask_vitals.observe.survey import survey
-from dask_vitals.recording import folder, layout, steps
-from dask_vitals.recording.exporters import ExporterNote
-from dask_vitals.settings import Settings
+from dask_vitals.reader.observe.fleet import Fleet
+from dask_vitals.reader.observe.survey import survey
 from tests.harness.recordings import WrittenRun, metrics_of
 from tests.harness.waiting import wait_for
 

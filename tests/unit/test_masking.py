@@ -3,10 +3,10 @@ import random
 import pytest
 from dask.utils import key_split
 
-from dask_vitals.masking import masked
+from dask_vitals.common.masking import masked
+from dask_vitals.common.recording import codec
+from dask_vitals.common.text import shorten
 from dask_vitals.model import Failures, Status
-from dask_vitals.recording import codec
-from dask_vitals.text import shorten
 
 TOKEN = "0123456789abcdef" * 2
 LEAKY = [

@@ -7,11 +7,11 @@ import pytest
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
-from dask_vitals.metrics.collector import INCIDENT_SERIES, FleetCollector
+from dask_vitals.common.recording import layout
+from dask_vitals.exporter.collector import INCIDENT_SERIES, FleetCollector
 from dask_vitals.model import Incident, Status
-from dask_vitals.observe.board import Board
-from dask_vitals.observe.fleet import Fleet
-from dask_vitals.recording import layout
+from dask_vitals.reader.observe.board import Board
+from dask_vitals.reader.observe.fleet import Fleet
 from tests.harness.recordings import WrittenRun, metrics_of
 
 

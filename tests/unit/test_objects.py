@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from dask._task_spec import DataNode, Task
 
-from dask_vitals.diagnosis import clients, fixes
 from dask_vitals.model import ClientWait, MiB
-from dask_vitals.probe.core.graph_inspector import in_graph
-from dask_vitals.probe.core.weighing import weigh
+from dask_vitals.reader.diagnosis import clients, fixes
+from dask_vitals.scheduler.core.graph_inspector import in_graph
+from dask_vitals.scheduler.core.weighing import weigh
 from tests.unit.facts import RUN
 
 ASKED = []

@@ -13,15 +13,15 @@ import fsspec
 import pytest
 
 from alerts.rules import GROUPS
-from dask_vitals.masking import without_login
-from dask_vitals.metrics import remote_write
-from dask_vitals.metrics.catalog import FOR_ALERTS, PREFIX
-from dask_vitals.metrics.collector import FleetCollector
-from dask_vitals.metrics.outlets import push
+from dask_vitals.common.masking import without_login
+from dask_vitals.common.recording import archive, folder
+from dask_vitals.common.settings import Settings
+from dask_vitals.exporter import remote_write
+from dask_vitals.exporter.catalog import FOR_ALERTS, PREFIX
+from dask_vitals.exporter.collector import FleetCollector
+from dask_vitals.exporter.outlets import push
 from dask_vitals.model import DeathRecord, VitalsError
-from dask_vitals.observe.fleet import Fleet
-from dask_vitals.recording import archive, folder
-from dask_vitals.settings import Settings
+from dask_vitals.reader.observe.fleet import Fleet
 from tests.harness.recordings import WrittenRun, closed_recording, explain
 
 UP = (("__name__", "dask_vitals_run_up"), ("dask_cluster", "é"))

@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from dask_vitals.probe.core.bus import Bus, PageRequested
-from dask_vitals.probe.symptoms.overloads import Overloads
+from dask_vitals.scheduler.core.bus import Bus, PageRequested
+from dask_vitals.scheduler.symptoms.overloads import Overloads
 
 
 def overloads(seconds, threshold, work_at=lambda now: None, is_busy=lambda now: True, page_at=lambda now: None):

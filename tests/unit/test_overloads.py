@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from dask_vitals.diagnosis import failures, overloads
 from dask_vitals.model import SERIALISATION, Failures, Overload, Rejection
+from dask_vitals.reader.diagnosis import failures, overloads
 from tests.unit.facts import RUN
 
 

@@ -3,8 +3,8 @@ import time
 
 import pytest
 
-from dask_vitals.host import owner
-from dask_vitals.stack.targets import parse_folder
+from dask_vitals.commands.stack.targets import parse_folder
+from dask_vitals.common.host import owner
 from tests.unit.test_settings import load
 
 IN_A_POD = {"KUBERNETES_SERVICE_HOST": "api", "USER": "jovyan"}

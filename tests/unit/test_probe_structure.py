@@ -7,14 +7,14 @@ from pathlib import Path
 
 import pytest
 
-from dask_vitals import diagnosis
-from dask_vitals.diagnosis.diagnoser import CauseRecord
-from dask_vitals.diagnosis.kinds import KINDS
-from dask_vitals.metrics.catalog import CATALOG
-from dask_vitals.probe import all_signals
+from dask_vitals.exporter.catalog import CATALOG
+from dask_vitals.reader import diagnosis
+from dask_vitals.reader.diagnosis.diagnoser import CauseRecord
+from dask_vitals.reader.diagnosis.kinds import KINDS
+from dask_vitals.scheduler import all_signals
 from tests.harness.cluster import ROOT
 
-PROBE = ROOT / "exporter/dask_vitals/probe"
+PROBE = ROOT / "exporter/dask_vitals/scheduler"
 SOURCES = {str(path.relative_to(PROBE)): path.read_text() for path in sorted(PROBE.rglob("*.py"))}
 SIGNALS = {kind.__name__ for kind in all_signals.SIGNALS}
 CHANGES = "append|extend|pop|popleft|clear|update|add|remove|discard|setdefault"

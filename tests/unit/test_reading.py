@@ -10,13 +10,13 @@ import zlib
 
 import pytest
 
-from dask_vitals.host import files
-from dask_vitals.metrics import service
-from dask_vitals.metrics.collector import FleetCollector
+from dask_vitals.common.host import files
+from dask_vitals.common.recording import codec, exporters, folder, layout
+from dask_vitals.exporter import service
+from dask_vitals.exporter.collector import FleetCollector
 from dask_vitals.model import LiveState, MiB, OpenEpisodes, Status, VitalsError
-from dask_vitals.observe.fleet import Fleet
-from dask_vitals.observe.survey import survey
-from dask_vitals.recording import codec, exporters, folder, layout
+from dask_vitals.reader.observe.fleet import Fleet
+from dask_vitals.reader.observe.survey import survey
 from tests.harness.recordings import closed_recording, explain, metrics_of, rise, writer_in
 from tests.harness.waiting import wait_for
 

@@ -10,14 +10,14 @@ import pytest
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
-from dask_vitals.masking import masked
-from dask_vitals.metrics.collector import FleetCollector
+from dask_vitals.common.masking import masked
+from dask_vitals.common.recording import codec, folder, layout
+from dask_vitals.common.recording.reader import Reader
+from dask_vitals.common.recording.writer import Writer
+from dask_vitals.exporter.collector import FleetCollector
 from dask_vitals.model import Contribution, Episode, MemorySpike, OpenEpisodes, Run, Status, TimelinePoint, VitalsError
-from dask_vitals.observe.fleet import Fleet
-from dask_vitals.observe.survey import survey
-from dask_vitals.recording import codec, folder, layout
-from dask_vitals.recording.reader import Reader
-from dask_vitals.recording.writer import Writer
+from dask_vitals.reader.observe.fleet import Fleet
+from dask_vitals.reader.observe.survey import survey
 from tests.harness.cluster import MiB
 from tests.harness.recordings import SAMPLES, closed_recording, explain, rise, writer_in
 

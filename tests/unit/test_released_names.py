@@ -3,9 +3,10 @@
 import json
 
 from alerts.rules import GROUPS
-from dask_vitals import cli, settings
-from dask_vitals.metrics.catalog import CATALOG
-from dask_vitals.report import data
+from dask_vitals.commands import cli
+from dask_vitals.common import settings
+from dask_vitals.display import data
+from dask_vitals.exporter.catalog import CATALOG
 from tests.harness.cluster import ROOT
 from tests.harness.recordings import SAMPLES
 

@@ -8,13 +8,13 @@ import psutil
 import pytest
 from click.testing import CliRunner
 
-from dask_vitals.cli import main
-from dask_vitals.diagnosis import diagnose
+from dask_vitals.commands.cli import main
+from dask_vitals.common.recording import layout
+from dask_vitals.display import html
+from dask_vitals.display.thinning import thinned
 from dask_vitals.model import Liveness, MiB, OpenJobs, Recording, Status, TimelinePoint
-from dask_vitals.observe.fleet import Fleet
-from dask_vitals.recording import layout
-from dask_vitals.report import html
-from dask_vitals.report.thinning import thinned
+from dask_vitals.reader.diagnosis import diagnose
+from dask_vitals.reader.observe.fleet import Fleet
 from tests.harness.recordings import WrittenRun, closed_recording, explain, rise, run_named
 from tests.unit.test_findings import job
 
@@ -88,7 +88,7 @@ def test_a_long_listing_has_the_same_words_as_a_laid_out_one(tmp_path, monkeypat
         run.writer.write(layout.STATUS, Status(time.time(), closed=True))
 
     def words(most):
-        monkeypatch.setattr("dask_vitals.report.terminal.MOST_LAID_OUT", most)
+        monkeypatch.setattr("dask_vitals.display.terminal.MOST_LAID_OUT", most)
         return CliRunner().invoke(main, [command, str(tmp_path)], catch_exceptions=False).stdout
 
     laid_out, plain = words(100), words(1)

@@ -3,8 +3,8 @@ import os
 import dask.config
 import pytest
 
-from dask_vitals import settings
-from dask_vitals.recording import folder
+from dask_vitals.common import settings
+from dask_vitals.common.recording import folder
 from tests.harness.recordings import closed_recording
 
 

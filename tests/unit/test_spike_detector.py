@@ -3,10 +3,10 @@
 import pytest
 
 from dask_vitals.model import MiB
-from dask_vitals.probe.core.ledger import Ledger
-from dask_vitals.probe.core.signal import Step
-from dask_vitals.probe.symptoms.growth import Growth
-from dask_vitals.probe.symptoms.spikes import SpikeDetector
+from dask_vitals.scheduler.core.ledger import Ledger
+from dask_vitals.scheduler.core.signal import Step
+from dask_vitals.scheduler.symptoms.growth import Growth
+from dask_vitals.scheduler.symptoms.spikes import SpikeDetector
 from tests.unit.facts import Episodes
 
 

@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from dask_vitals.diagnosis import spikes
 from dask_vitals.model import MiB
+from dask_vitals.reader.diagnosis import spikes
 from tests.unit.facts import RUN, moved, rose
 
 CASES = {

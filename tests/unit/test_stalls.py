@@ -3,10 +3,10 @@ from dataclasses import replace
 
 import pytest
 
-from dask_vitals.diagnosis import diagnose, stalls
-from dask_vitals.host import process
+from dask_vitals.common.host import process
 from dask_vitals.model import Activity, Collection, Liveness, LiveState, Recording, Share, Stall, Status
-from dask_vitals.policy import Candidate, Clock, decide
+from dask_vitals.reader.diagnosis import diagnose, stalls
+from dask_vitals.reader.policy import Candidate, Clock, decide
 from tests.harness.waiting import wait_for
 from tests.unit.facts import RUN
 

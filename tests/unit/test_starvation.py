@@ -1,7 +1,7 @@
 import pytest
 
-from dask_vitals.diagnosis.starvation import diagnose
 from dask_vitals.model import Run, Starvation
+from dask_vitals.reader.diagnosis.starvation import diagnose
 
 CASES = {
     "lasting": (40, 45, {"shuffling": True}, True),

@@ -6,11 +6,11 @@ from dataclasses import replace
 import pytest
 from click.testing import CliRunner
 
-from dask_vitals.cli import main
+from dask_vitals.commands.cli import main
+from dask_vitals.commands.stack import schedulers
+from dask_vitals.common.recording import folder, layout, steps
 from dask_vitals.model import LiveState, OpenEpisodes, Status
-from dask_vitals.observe.survey import survey
-from dask_vitals.recording import folder, layout, steps
-from dask_vitals.stack import schedulers
+from dask_vitals.reader.observe.survey import survey
 from tests.harness.recordings import closed_recording, rise, run_named, writer_in
 
 

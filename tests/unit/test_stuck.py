@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from dask_vitals.diagnosis import pending, stuck
 from dask_vitals.model import Footprint, MiB, Peers, PendingWork, Requirement, Shape, StuckEpisode, TaskStacks
-from dask_vitals.observe.board import Board
+from dask_vitals.reader.diagnosis import pending, stuck
+from dask_vitals.reader.observe.board import Board
 from tests.unit.facts import RUN
 
 

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from dask_vitals.host import process
-from dask_vitals.observe.survey import survey
+from dask_vitals.common.host import process
+from dask_vitals.reader.observe.survey import survey
 from tests.harness.recordings import closed_recording
 
 

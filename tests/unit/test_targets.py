@@ -2,10 +2,10 @@ import os
 
 import pytest
 
+from dask_vitals.commands.stack import targets
+from dask_vitals.commands.stack.environment import Environment
+from dask_vitals.commands.stack.targets import Target
 from dask_vitals.model import VitalsError
-from dask_vitals.stack import targets
-from dask_vitals.stack.environment import Environment
-from dask_vitals.stack.targets import Target
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from dask_vitals.diagnosis import diagnose
-from dask_vitals.diagnosis.findings import findings
 from dask_vitals.model import (
     Departures,
     Footprint,
@@ -23,9 +21,11 @@ from dask_vitals.model import (
     TaskMemory,
     TaskPlace,
 )
-from dask_vitals.probe.symptoms.last_words import DeadWorker
-from dask_vitals.probe.symptoms.splits import AssignedTask, at_death, was_running_out
-from dask_vitals.probe.taps.worker_probes import is_overtaken
+from dask_vitals.reader.diagnosis import diagnose
+from dask_vitals.reader.diagnosis.findings import findings
+from dask_vitals.scheduler.symptoms.last_words import DeadWorker
+from dask_vitals.scheduler.symptoms.splits import AssignedTask, at_death, was_running_out
+from dask_vitals.scheduler.taps.worker_probes import is_overtaken
 from dask_vitals.worker import frames, growth
 from dask_vitals.worker.uncollected import read_stacks
 from tests.unit.facts import RUN

@@ -2,9 +2,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from dask_vitals.diagnosis import workers
 from dask_vitals.model import Departures, Download, Footprint, LoadError, MiB
-from dask_vitals.probe.symptoms.losses import Exit, Group, Note
+from dask_vitals.reader.diagnosis import workers
+from dask_vitals.scheduler.symptoms.losses import Exit, Group, Note
 from tests.unit.facts import RUN
 
 

@@ -106,7 +106,7 @@ def _load(content: bytes) -> str | None:
             archive.delete()
             return None
         spec.loader.exec_module(package)
-        importlib.import_module(f"{_PACKAGE}.probe.remote")
+        importlib.import_module(f"{_PACKAGE}.scheduler.remote")
     except Exception as error:
         unload(archive)
         return f"dask-vitals cannot be imported there ({error!r}). Install it in the scheduler's Python."

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 from types import FrameType
 
-from dask_vitals.host.owner import user_id
+from dask_vitals.common.host.owner import user_id
 from dask_vitals.model import ORIGIN_FIELD, SITE_FIELD
-from dask_vitals.probe.core.origins import library_of
-from dask_vitals.probe.core.stacks import Stack, stacks
-from dask_vitals.probe.core.weighing import module_of
+from dask_vitals.scheduler.core.origins import library_of
+from dask_vitals.scheduler.core.stacks import Stack, stacks
+from dask_vitals.scheduler.core.weighing import module_of
 from dask_vitals.worker.owners import PYTHON, USER, is_a_library, owner_of_file
 from tests.harness.forking import DASK
 

@@ -11,14 +11,14 @@ from pathlib import Path
 from time import monotonic
 from typing import Any, TypeVar
 
-from dask_vitals import settings
 from dask_vitals.client import link
-from dask_vitals.host import process
+from dask_vitals.common import settings
+from dask_vitals.common.host import process
+from dask_vitals.common.recording import codec, folder, layout, steps
 from dask_vitals.model import CUT_OFF_SECONDS, READ_HANDLER, Job, OpenJobs, Run, VitalsError
-from dask_vitals.probe import remote
-from dask_vitals.probe.core.hooks import logger
-from dask_vitals.probe.core.threads import off_the_loop
-from dask_vitals.recording import codec, folder, layout, steps
+from dask_vitals.scheduler import remote
+from dask_vitals.scheduler.core.hooks import logger
+from dask_vitals.scheduler.core.threads import off_the_loop
 
 Result = TypeVar("Result")
 _RETRY_SECONDS = 1.0

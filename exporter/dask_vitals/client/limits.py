@@ -7,11 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 from dask_vitals.client.calls import own_origin
-from dask_vitals.diagnosis import fixes, objects
+from dask_vitals.common.text import size
 from dask_vitals.model import Cause, Contents, MiB, Refusal
-from dask_vitals.probe.core.graph_inspector import in_expression
-from dask_vitals.probe.core.sizes import frame_bytes
-from dask_vitals.text import size
+from dask_vitals.reader.diagnosis import fixes, objects
+from dask_vitals.scheduler.core.graph_inspector import in_expression
+from dask_vitals.scheduler.core.sizes import frame_bytes
 
 
 def check(message: dict[str, Any], expression: Any, allowance: dict[str, Any]) -> Refusal | None:

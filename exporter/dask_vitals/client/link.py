@@ -16,10 +16,10 @@ from distributed.security import Security
 from packaging.version import Version
 
 from dask_vitals.client import shipment
-from dask_vitals.host import addresses, process
-from dask_vitals.masking import without_login
+from dask_vitals.common.host import addresses, process
+from dask_vitals.common.masking import without_login
+from dask_vitals.common.text import printable
 from dask_vitals.model import Problem, Run, VitalsError
-from dask_vitals.text import printable
 from dask_vitals.version import __version__
 
 Result = TypeVar("Result")

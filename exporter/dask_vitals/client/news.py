@@ -11,11 +11,11 @@ from time import monotonic
 
 from dask_vitals import VitalsWarning
 from dask_vitals.client import calls
-from dask_vitals.diagnosis import diagnose
+from dask_vitals.common.recording import codec
+from dask_vitals.common.text import printable, shorten
 from dask_vitals.model import Episode, Incident, Kind, Liveness, Recording, Run
-from dask_vitals.observe.board import Board
-from dask_vitals.recording import codec
-from dask_vitals.text import printable, shorten
+from dask_vitals.reader.diagnosis import diagnose
+from dask_vitals.reader.observe.board import Board
 
 
 def warn(text: str, site: str | None = None) -> None:

@@ -17,13 +17,13 @@ from typing import Any
 import psutil
 from distributed import default_client
 
-from dask_vitals import settings
 from dask_vitals.client import calls, sources
 from dask_vitals.client.news import News
 from dask_vitals.client.wrappers import Wrappers
+from dask_vitals.common import settings
 from dask_vitals.model import CLIENT_TOPIC, NEWS_TOPIC
-from dask_vitals.probe.core.hooks import Hook
-from dask_vitals.probe.core.stacks import stacks
+from dask_vitals.scheduler.core.hooks import Hook
+from dask_vitals.scheduler.core.stacks import stacks
 
 _LOOK_SECONDS = 0.2
 _IDLE_SHARE, _IDLE_TURNS_A_LOOK = 0.05, 3

@@ -9,9 +9,9 @@ from distributed import Client
 
 from dask_vitals.client import following, link, reporter
 from dask_vitals.client.news import warn
+from dask_vitals.common.text import code, printable
 from dask_vitals.model import VitalsError
-from dask_vitals.probe import remote
-from dask_vitals.text import code, printable
+from dask_vitals.scheduler import remote
 
 
 def checked(client: Any) -> Any:

@@ -13,9 +13,9 @@ from typing import Any
 from dask_vitals.client import calls, limits
 from dask_vitals.client.news import warn
 from dask_vitals.client.transfers import TransferLines
+from dask_vitals.common.recording import codec
 from dask_vitals.model import BUILD_FIELD, Source
-from dask_vitals.probe.core.hooks import Hook
-from dask_vitals.recording import codec
+from dask_vitals.scheduler.core.hooks import Hook
 
 Method = Callable[..., Any]
 # What Client.sync is given by gather(), Future.result() and scatter().

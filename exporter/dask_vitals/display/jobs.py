@@ -1,0 +1,167 @@
+"""Jobs in words, for a terminal and for the templates."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from rich.table import Table
+from rich.text import Text
+
+from dask_vitals.common.text import clock, count, printable, size, span, task_name, who
+from dask_vitals.model import (
+    CLIENT_TIME,
+    PART_WORDS,
+    PHASE_COLOURS,
+    TASK_PEAKS,
+    USE_WORDS,
+    WAIT_WORDS,
+    WALL_SPLIT,
+    WORKER_SPLIT,
+    Job,
+    JobReport,
+    MiB,
+    Operation,
+    Part,
+    TaskLine,
+    Use,
+)
+from dask_vitals.reader.diagnosis.sizing import settings
+
+NONE_YET = "No job has run while this cluster was watched."
+PART_COLOURS = PHASE_COLOURS | {Part.WAITING: "#999999"}
+USE_COLOURS: dict[str, str] = {
+    Use.CPU: "#5B5BD6",
+    Use.WAITING: "#B4A7F5",
+    Use.UNKNOWN: "#5A6B7B",
+    Use.FAILED: "#BFA980",
+    Use.TRANSFER: "#1B6F7A",
+    Use.SPILL: "#A3244F",
+    Use.IDLE: "#C9D3DC",
+}
+_CAVEATS = {
+    WALL_SPLIT: "The split of wall time is an estimate, since its steps overlap, or another job ran the same function.",
+    WORKER_SPLIT: "The split of worker time is an estimate, as when jobs overlap or heartbeats are still to come.",
+    CLIENT_TIME: "The client's own time and line are missing, since it is not watched.",
+    TASK_PEAKS: "The memory of one task is an estimate, since several grew at once in one worker.",
+}
+_HEADINGS = ("Started, UTC", "Cluster", "Client", "Job", "State", "Time", "Tasks", "CPU", "Findings")
+_NUMBERS = ("Time", "Tasks", "CPU")
+Slice = tuple[str, float, float, str]  # words, seconds, share, colour
+
+
+def _slices(seconds: Mapping[str, float], words: Mapping[str, str], colours: Mapping[str, str]) -> list[Slice]:
+    total = sum(max(0.0, seconds.get(name, 0.0)) for name in words)
+    found = [(words[name], seconds[name], colours[name]) for name in words if seconds.get(name, 0.0) > total / 200]
+    return [(word, part, part / total, colour) for word, part, colour in found]
+
+
+def wall_time(job: Job) -> list[Slice]:
+    return _slices(job.parts, PART_WORDS, PART_COLOURS)
+
+
+def worker_time(job: Job) -> list[Slice]:
+    return _slices(job.uses, USE_WORDS, USE_COLOURS)
+
+
+def name(job: Job) -> str:
+    return printable(job.site or (task_name(job.operations[0].name) if job.operations else f"job {job.id}"), 100)
+
+
+def title(job: Job) -> str:
+    calls = f" from {count(job.submissions, 'submission')}" if job.submissions > 1 else ""
+    return f"{name(job)}: {printable(job.state)}, {span(job.duration)}, {count(job.tasks, 'task')}{calls}"
+
+
+def facts(account: JobReport) -> str:
+    job = account.job
+    limit = f" of {size(job.worker_limit)}" if job.worker_limit else ""
+    parts = [
+        *(clock(job.started, "%Y-%m-%d %H:%M:%S UTC"), printable(account.cluster), who(job.client, job.caller)),
+        f"{size(job.bytes_in)} in, {size(job.bytes_out)} out",
+        f"scheduler peak {size(job.scheduler_peak)}",
+        f"worker peak {size(job.worker_peak)}{limit}" if job.worker_peak else "",
+    ]
+    return " · ".join(filter(None, parts))
+
+
+def operations(job: Job) -> str:
+    def describe(op: Operation) -> str:
+        peak = f", up to {size(op.peak)} each" if op.peak and op.peak >= 4 * MiB else ""
+        return f"{task_name(op.name)} {span(op.seconds)} ({count(op.tasks, 'task')}{peak})"
+
+    shown = (op for op in job.operations if op.seconds >= job.busy_seconds / 100 or (op.peak or 0) >= 32 * MiB)
+    return ", ".join(map(describe, shown))
+
+
+def task_line(line: TaskLine) -> str:
+    call = f", calling {printable(line.call)}" if line.call else ""
+    site, function = printable(line.site, 100), printable(line.function)
+    where = f"in the {function} tasks from {site}" if line.submitted else f"at {site}, in {function}"
+    return f"{span(line.seconds)} {where}{call}"
+
+
+def details(account: JobReport) -> dict[str, str]:
+    """What only some jobs have, by heading."""
+    job, found = account.job, {}
+    if job.waits and job.busy_seconds:
+        waits = {words: getattr(job.waits, name) for name, words in WAIT_WORDS.items()}
+        shown = sorted((item for item in waits.items() if item[1] >= job.busy_seconds / 20), key=lambda item: -item[1])
+        found["Tasks waited"] = ", ".join(f"{span(seconds)} {words}" for words, seconds in shown)
+    if job.redone_seconds:
+        found["Done again"] = f"about {span(job.redone_seconds)} of work that was lost with its workers"
+    if account.sizing:
+        predicted = span(account.sizing.predicted_seconds)
+        found["A better cluster"] = f"{settings(vars(account.sizing))} would run it in about {predicted}"
+    return {heading: text for heading, text in found.items() if text}
+
+
+def caveats(job: Job) -> str:
+    estimates = [estimate for estimate in job.estimated if estimate != WORKER_SPLIT or job.busy_seconds]
+    return " ".join(sentence for estimate, sentence in _CAVEATS.items() if estimate in estimates)
+
+
+def lines(account: JobReport) -> list[str]:
+    job = account.job
+    rows = {
+        "Wall time": ", ".join(f"{words} {span(seconds)}" for words, seconds, *_ in wall_time(job)),
+        "Worker time": ", ".join(f"{words} {span(seconds)}" for words, seconds, *_ in worker_time(job)),
+        "Operations": operations(job),
+        "Lines": "".join(f"\n    {task_line(line)}" for line in job.lines),
+        **details(account),
+        "Note": caveats(job),
+    }
+    found = [line for f in account.findings for line in (f"  Finding: {f.summary}", f"  Fix: {f.advice}")]
+    found += [line for i in account.incidents for line in (f"  Incident: {i.summary}", f"  Fix: {i.advice}")]
+    return [
+        title(job),
+        f"  {facts(account)}",
+        *(f"  {key}: {text}".replace(": \n", ":\n") for key, text in rows.items() if text),
+        *found,
+    ]
+
+
+def _cells(account: JobReport) -> tuple[str, ...]:
+    job, total = account.job, sum(account.job.uses.values())
+    return (
+        *(clock(job.started, "%m-%d %H:%M:%S"), printable(account.cluster), who(job.client, job.caller)),
+        *(name(job), printable(job.state), span(job.duration), f"{job.tasks:,}"),
+        f"{job.uses.get(Use.CPU, 0) / total:.0%}" if total > 0 and Use.UNKNOWN not in job.uses else "",
+        ", ".join([*(f.cause for f in account.findings), *(i.cause for i in account.incidents)]),
+    )
+
+
+def table(accounts: Sequence[JobReport]) -> Table:
+    grid = Table(box=None, header_style="bold", pad_edge=False)
+    for heading in _HEADINGS:
+        grid.add_column(heading, justify="right" if heading in _NUMBERS else "left", overflow="fold")
+    for account in accounts:
+        grid.add_row(*map(Text, _cells(account)))
+    return grid
+
+
+def plain_table(accounts: Sequence[JobReport]) -> str:
+    """For more rows than Rich lays out in a moment."""
+    rows = [_HEADINGS, *map(_cells, accounts)]
+    widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    form = "  ".join(f"{{:{'>' if h in _NUMBERS else '<'}{width}}}" for h, width in zip(_HEADINGS, widths, strict=True))
+    return "\n".join(form.format(*row).rstrip() for row in rows)

@@ -1,0 +1,66 @@
+"""Records in, incidents out, with no I/O and no clock.
+
+A verdict needs measured bytes or time that account for the symptom. Otherwise it is ``unknown``.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from dask_vitals.model import Dismissal, Episode, Incident, Kind, Liveness, Recording, Severity, Stall, identity
+from dask_vitals.reader.diagnosis import deaths, errors, interruptions, phrases, silence, stalls
+from dask_vitals.reader.diagnosis.kinds import KINDS
+
+_DIAGNOSERS = {episode: diagnoser for diagnoser in KINDS.values() for episode in diagnoser.episodes}
+
+
+def diagnose(recording: Recording, liveness: Liveness, earlier: tuple[Episode, ...] = ()) -> list[Incident]:
+    """The recording's incidents, oldest first. ``earlier`` episodes were judged before, and only explain a death."""
+    run, episodes = recording.run, silence.with_silence(recording, liveness)
+    incidents = [incident for episode in episodes for incident in _of_episode(recording, episode, liveness.alive)]
+    if not liveness.alive:
+        incidents = [incident.but(ongoing=False, settled=True) for incident in incidents]
+    # The status says whether it closed, so without one that is unknown.
+    if (status := recording.status) and not liveness.alive and not recording.closed:
+        whole = replace(recording, episodes=earlier + episodes)
+        death = _of_end(Kind.DEATH, recording, lambda: deaths.diagnose(whole, liveness))
+        incidents.append(phrases.with_caller(death, status.callers))
+    elif status and liveness.unheard:
+        incidents.append(_of_end(Kind.SILENCE, recording, lambda: deaths.diagnose_silence(recording, liveness)))
+    incidents.sort(key=lambda incident: incident.started)
+    owner = run.owner
+    return [incident.but(id=identity(run.id, incident.key), labels=owner) for incident in incidents]
+
+
+def dismissals(recording: Recording, incidents: Sequence[Incident]) -> list[Dismissal]:
+    """Each episode that gave none of the ``incidents``, with the reason."""
+    judged = {incident.key.partition("/")[0] for incident in incidents}
+    return [
+        Dismissal(diagnoser.kind, recording.run.cluster, episode.started, episode.duration, diagnoser.dismissal)
+        for episode in recording.episodes
+        if str(episode.id) not in judged and not _of_episode(recording, episode, alive=True)
+        for diagnoser in [_DIAGNOSERS[type(episode)]]
+    ]
+
+
+def _of_episode(recording: Recording, episode: Episode, alive: bool) -> list[Incident]:
+    diagnoser = _DIAGNOSERS[type(episode)]
+    judge = diagnoser.episodes[type(episode)]
+    if isinstance(episode, Stall):
+        judge = partial(stalls.diagnose, alive=alive)
+    try:
+        return [phrases.with_caller(incident, episode.callers) for incident in judge(recording.run, episode)]
+    except Exception as error:
+        return [diagnoser.incident(recording.run, episode, errors.verdict(diagnoser.kind, episode, error))]
+
+
+def _of_end(kind: Kind, recording: Recording, judge: Callable[[], Incident]) -> Incident:
+    try:
+        return interruptions.instead_of(judge(), recording)
+    except Exception as error:
+        end = Episode(0, recording.last_heard, 0.0, False)
+        return KINDS[kind].incident(
+            recording.run, end, errors.verdict(kind, end, error), key=kind, severity=Severity.CRITICAL
+        )

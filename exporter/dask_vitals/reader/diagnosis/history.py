@@ -1,0 +1,133 @@
+"""Diagnoses jobs in the order in which they began, and compares each with earlier runs of itself."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from statistics import median
+
+from dask_vitals.common.capped import CappedDict
+from dask_vitals.common.text import code, count, given_name, size, span
+from dask_vitals.model import (
+    PART_WORDS,
+    USE_WORDS,
+    Change,
+    Finding,
+    FindingCause,
+    Incident,
+    Job,
+    JobReport,
+    Outcome,
+    Part,
+    Use,
+)
+from dask_vitals.reader.diagnosis.findings import findings
+from dask_vitals.reader.diagnosis.gains import LEAST_GAIN_SECONDS
+from dask_vitals.reader.diagnosis.job_sizing import sizing
+from dask_vitals.reader.diagnosis.job_waits import lost_to_others
+from dask_vitals.reader.diagnosis.sizing import settings
+
+_RUNS_COMPARED = 10
+_MOST_LINES = 2000
+_MOST_REPEATS, _REPEAT_SECONDS = 200, 3600.0
+_ADVICE: dict[str, str] = {
+    Part.CLIENT_BUILD: "Check whether the input has more files or chunks, and use larger `chunks=` or `blocksize=`.",
+    Part.GRAPH_RECEIVE: "Check what data the graph now carries, and load it on the workers instead.",
+    Part.GRAPH_BUILD: "Check whether the graph has grown, and use larger `chunks=` or `blocksize=`.",
+    Part.WAITING: "Start the workers earlier, add some, or give this job a higher `priority=`.",
+    Part.RESULT_GATHER: "Check the size of the result, and reduce it or write it from the workers.",
+}
+
+
+def _line(job: Job) -> tuple[object, ...]:
+    """One line may compute many things, and an unwatched client gives no line, so the operations count too."""
+    least = job.busy_seconds / 5
+    names = frozenset(op.name for op in job.operations if op.seconds >= least)
+    return given_name(job.client) or job.caller, job.site, names
+
+
+def _usual_shape(usual: Job) -> Change:
+    return {"n_workers": usual.workers, "threads_per_worker": usual.threads_each}
+
+
+def _why_computing(job: Job, usual: Job) -> tuple[str, str]:
+    if job.threads <= usual.threads * 0.75:
+        had = f"It had {count(job.threads, 'thread')}, and usually {usual.threads:,}."
+        return had, f"Set {settings(_usual_shape(usual))} again."
+    if job.tasks >= usual.tasks * 1.3:
+        return f"It had {count(job.tasks, 'task')}, and usually {usual.tasks:,}.", "Raise `n_workers` with the input."
+    if job.others_seconds - usual.others_seconds > job.busy_seconds / 3:
+        return "Other jobs were using the workers.", "Add workers, or give this job a higher `priority=`."
+    use = max(USE_WORDS, key=lambda use: job.uses.get(use, 0.0) - usual.uses.get(use, 0.0))
+    now, before = job.uses.get(use, 0.0), usual.uses.get(use, 0.0)
+    evidence = f"Of the workers' time, {USE_WORDS[use]} went from {span(before)} to {span(now)}."
+    name = code(job.operations[0].name)
+    if use == Use.SPILL:
+        return evidence, f"Raise `memory_limit` above {size(job.worker_limit)}."
+    if use == Use.WAITING:
+        return evidence, f"Check what {name} waits for, such as storage or a core, or raise `threads_per_worker`."
+    if use == Use.CPU:
+        return evidence, f"Check what changed in {name}, its inputs or its packages, or raise `n_workers`."
+    return evidence, "Compare the two runs with `dask-vitals explain --html report.html`."
+
+
+def _slower(job: Job, earlier: Sequence[Job]) -> Finding | None:
+    middle = median(run.duration for run in earlier)
+    least = max(middle * (1.5 if len(earlier) > 1 else 1.7), middle + LEAST_GAIN_SECONDS)
+    if job.duration - lost_to_others(job) < max(
+        least, 1.2 * sorted(run.duration for run in earlier)[len(earlier) * 3 // 4]
+    ):
+        return None
+    usual = min(earlier, key=lambda run: abs(run.duration - middle))
+    if job.submissions > 1.3 * usual.submissions:  # A longer burst is more work, not slower work.
+        return None
+    if job.site is None and not 0.75 < job.tasks / max(1, usual.tasks) < 1.3:  # It may be another job altogether.
+        return None
+    part = max(PART_WORDS, key=lambda part: job.parts.get(part, 0.0) - usual.parts.get(part, 0.0))
+    why, advice = _why_computing(job, usual) if part == Part.COMPUTE else ("", _ADVICE[part])
+    same = "from this line" if job.site else "of the same operations"
+    return Finding(
+        FindingCause.SLOWER_THAN_USUAL,
+        f"It took {span(job.duration)}, against {span(middle)} in {count(len(earlier), 'earlier run')} {same}. "
+        f"What grew is {PART_WORDS[part]}, from {span(usual.parts.get(part, 0.0))} to "
+        f"{span(job.parts.get(part, 0.0))}. {why}".strip(),
+        advice,
+        (_usual_shape(usual),) if part == Part.COMPUTE and job.threads <= usual.threads * 0.75 else (),
+    )
+
+
+class History:
+    def __init__(self) -> None:
+        self._earlier: dict[tuple[object, ...], list[Job]] = CappedDict(_MOST_LINES)
+        self._repeating: deque[Job] = deque(maxlen=_MOST_REPEATS)
+
+    def account(self, run: str, cluster: str, job: Job) -> JobReport:
+        recent = list[Job]()
+        if job.recomputed or job.resent:
+            recent = [one for one in self._repeating if one.client == job.client]
+            recent = [one for one in recent if 0 < job.started - one.started < _REPEAT_SECONDS]
+            self._repeating.append(job)
+        found = list(findings(job, recent))
+        if job.state == Outcome.FINISHED and job.operations:
+            known = self._earlier.pop(line := _line(job), [])
+            earlier = [run for run in known if run.started <= job.started]  # An exporter reads old runs last.
+            # Where another finding asks for another cluster, the usual one is no cure.
+            if earlier and not any(one.changes for one in found) and (slower := _slower(job, earlier)):
+                found.append(slower)
+            self._earlier[line] = sorted([*known, job], key=lambda run: run.started)[-_RUNS_COMPARED:]
+        return JobReport(run, cluster, job, tuple(found), sizing=sizing(job, found))
+
+
+def accounts(jobs: Iterable[tuple[str, str, Job]], incidents: Iterable[Incident] = ()) -> list[JobReport]:
+    """Each job comes after the id of its run and the name of its cluster."""
+    history = History()
+    return with_incidents((history.account(*entry) for entry in sorted(jobs, key=lambda e: e[2].started)), incidents)
+
+
+def with_incidents(reports: Iterable[JobReport], incidents: Iterable[Incident]) -> list[JobReport]:
+    struck: dict[str, list[Incident]] = {}
+    for incident in incidents:
+        if incident.job:
+            struck.setdefault(incident.job, []).append(incident)
+    return [replace(one, incidents=tuple(struck[one.id])) if struck and one.id in struck else one for one in reports]

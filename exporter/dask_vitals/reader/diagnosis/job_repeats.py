@@ -1,0 +1,79 @@
+"""Work that was done twice. A loop's turns may each be short, so the client's earlier jobs count too."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from dask_vitals.common.text import code, count, size, span
+from dask_vitals.model import Finding, FindingCause, Job, Library, MiB
+from dask_vitals.reader.diagnosis.gains import LEAST_GAIN_SECONDS, SPILL_SHARE, matters
+
+_MUCH_DATA = 512 * MiB
+_JOINT = "build all the results first, and pass them to one `dask.compute(*results)`"
+
+
+def _way_to_keep(job: Job, nbytes: int, may_use_memory: bool) -> str:
+    if job.library in (Library.FUTURES, Library.JOBLIB):
+        return "Keep the futures that you will need again, since Dask forgets a result when its last future goes."
+    room = job.workers * (SPILL_SHARE * job.worker_limit - job.worker_held)
+    if may_use_memory and nbytes and (nbytes < room or not job.worker_limit):
+        return (
+            f"Call `.persist()` on the collection that they share, and use what it returns. It takes up to about "
+            f"{size(nbytes)}. Or {_JOINT}."
+        )
+    return f"To compute it once, {_JOINT}. `.persist()` would do so too, but its result may not fit in the workers."
+
+
+def recomputed(job: Job, earlier: Sequence[Job], may_use_memory: bool) -> Finding | None:
+    if (again := job.recomputed) is None or again.seconds < 0.4 * job.busy_seconds:
+        return None
+    before = [one.recomputed.seconds for one in earlier if one.recomputed and one.recomputed.step == again.step]
+    if (total := again.seconds + sum(before)) / job.threads < LEAST_GAIN_SECONDS or again.seconds < job.duration / 4:
+        return None
+    first = "this line" if again.first_site == job.site else code(again.first_site or "", 100)
+    summary = (
+        f"About {span(again.seconds)} of its {span(job.busy_seconds)} of worker time went into tasks that this client "
+        f"had computed before{f', from {first}' if again.first_site else ''}. Most of that was {code(again.step)}."
+    )
+    if before:
+        summary += f" With {count(len(before), 'earlier job')}, the repeats have cost {span(total)}."
+    return Finding(
+        FindingCause.RECOMPUTED, summary, _way_to_keep(job, again.nbytes, may_use_memory), saves=again.seconds
+    )
+
+
+def redone(job: Job) -> Finding | None:
+    if not job.lost_workers or not matters(job, job.redone_seconds / job.threads):
+        return None
+    return Finding(
+        FindingCause.RECOMPUTED,
+        f"About {span(job.redone_seconds)} of work had to be done again, because "
+        f"{count(job.lost_workers, 'worker')} left with it.",
+        "`dask-vitals explain` says why workers left. If that cannot be helped, write costly steps to storage.",
+        saves=job.redone_seconds,
+    )
+
+
+def resent(job: Job, earlier: Sequence[Job]) -> Finding | None:
+    if (again := job.resent) is None or again.seconds < 0.1 * job.duration:
+        return None
+    every = [again, *(one.resent for one in earlier if one.resent and one.resent.site == again.site)]
+    times, nbytes = sum(one.times for one in every), sum(one.nbytes for one in every)
+    if times < 2 or ((seconds := sum(one.seconds for one in every)) < LEAST_GAIN_SECONDS and nbytes < _MUCH_DATA):
+        return None
+    how, where = "scattered" if again.scattered else "sent, inside a graph,", again.site or job.site
+    advice = (
+        "Scatter it once, before the loop, and pass that future to every task. Add `broadcast=True` if all need it."
+    )
+    if not again.scattered:
+        advice = (
+            "Send it once, before the loop. `.persist()` does that for a collection, and `client.scatter(obj)` for "
+            "an argument. Then use what the call returns."
+        )
+    return Finding(
+        FindingCause.RESENT_DATA,
+        f"The client {how} the same {size(nbytes / times)} {count(times, 'more time')}"
+        f"{f', at {code(where, 100)}' if where else ''}. That took about {span(seconds)}.",
+        advice,
+        saves=again.seconds * job.threads,
+    )

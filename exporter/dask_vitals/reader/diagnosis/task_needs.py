@@ -1,0 +1,116 @@
+"""What the tasks on a dead worker needed, going by that worker's own probe."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from dask_vitals.common.text import code, size, task_name
+from dask_vitals.model import Departures, MemoryPart, MemorySplit, MiB, TaskMemory, TaskPlace
+from dask_vitals.reader.diagnosis import footprints, sizing
+from dask_vitals.reader.diagnosis.sizing import Way, WorkerShape
+
+_MARGIN, _OPEN_MARGIN = 1.5, 4.0
+
+
+@dataclass(frozen=True)
+class Need:
+    loss: Departures
+    split: MemorySplit
+    worker: WorkerShape
+
+    @property
+    def task(self) -> TaskMemory:
+        return self.split.tasks[0]
+
+    @property
+    def name(self) -> str:
+        """Dask joins the names of the steps that it fuses into one task, and the user knows only their own."""
+        own = self.task.place.function if self.task.place else None
+        return code(own if own and own in self.task.prefix.split("-") else task_name(self.task.prefix))
+
+    @property
+    def library(self) -> str | None:
+        return self.loss.job.library if self.loss.job else None
+
+    @property
+    def is_alone(self) -> bool:
+        """One task took nearly all that the tasks on its worker did."""
+        others = self.split.parts.get(MemoryPart.TASKS, 0) - self.task.held + sum(t.asked for t in self.split.tasks[1:])
+        return others < self.task.needed / 4
+
+    @property
+    def is_too_large(self) -> bool:
+        """Even with the worker to itself."""
+        return self.task.needed >= 0.75 * (min(self.split.fatal, self.worker.limit) - self.worker.baseline)
+
+    @property
+    def is_open(self) -> bool:
+        """It was growing bit by bit, so nothing shows where it would have stopped."""
+        return self.task.growing and self.task.asked < self.task.held / 20
+
+    @property
+    def has_a_large_input(self) -> bool:
+        return self.task.inputs >= max(16 * MiB, 4 * self.task.peer_inputs) and self.task.peer_inputs > 0
+
+    @property
+    def wanted(self) -> float:
+        """What to plan for. An allocation is seldom a task's last."""
+        return self.task.needed * (_OPEN_MARGIN if self.is_open else _MARGIN)
+
+    def smaller_pieces(self) -> Way:
+        return sizing.smaller_pieces(self.worker, self.wanted, self.library)
+
+    def more_memory(self, at_once: int = 1, all_workers: bool = True) -> Way | None:
+        return sizing.more_memory(self.worker, self.wanted, self.task.needed, at_once, all_workers)
+
+    def facts(self, *ways: Way | None) -> tuple[str, dict[str, Any]]:
+        """The advice, and the incident's further fields."""
+        words, changes = sizing.advice(*ways)
+        if self.is_open:
+            words += " It may need more than that, since it was still growing."
+        site = self.task.place.site if self.task.place else None
+        return words, {
+            "changes": changes,
+            "needed_bytes": self.task.needed,
+            "task_site": site,
+            "subject": self.task.prefix,
+        }
+
+    def story(self) -> str:
+        """What the task was doing, and how much it had taken."""
+        task, piece = self.task, sizing.piece_of(self.library)
+        inputs = f"{size(task.inputs)} of input" if task.inputs >= MiB else ""
+        on = f" was working on one {piece}{f', with {inputs},' if inputs else ''} and" if piece else ""
+        asked = f", and had asked for {size(task.asked)} more" if task.asked >= task.held / 20 else ""
+        sentence = f"The task{on} had taken {size(task.held)}{f' beside its {inputs}' if inputs and not piece else ''}"
+        where = f" It was {place_of(task.place)}." if task.place and place_of(task.place) else ""
+        return f"{sentence}{asked}.{where}"
+
+
+def place_of(place: TaskPlace) -> str:
+    own = f"at {code(place.site, 100)}, in {code(place.function or '?')}" if place.site else ""
+    if not own and place.function:
+        own = f"on line {place.line} of its file, in {code(place.function)}"
+    if place.call:
+        return f"{own}, calling {code(place.call)}" if own else f"in {code(place.call)}"
+    return own
+
+
+def splits_of(loss: Departures) -> list[MemorySplit]:
+    return [split for footprint in loss.footprints if (split := footprints.measured(footprint))]
+
+
+def need_in(loss: Departures) -> Need | None:
+    """The largest need among the deaths that tasks caused. Those must be half of the ones that were measured."""
+    splits = splits_of(loss)
+    needs = [_need(loss, split) for split in splits if split.tasks]
+    needs = [n for n in needs if n.is_too_large or footprints.largest_part(n.split) == MemoryPart.TASKS]
+    return max(needs, key=lambda need: need.task.needed) if needs and len(needs) * 2 >= len(splits) else None
+
+
+def _need(loss: Departures, split: MemorySplit) -> Need:
+    baseline, beside = split.parts.get(MemoryPart.BASELINE, 0), loss.workers_before if loss.hosts == 1 else 0
+    return Need(
+        loss, split, WorkerShape(loss.worker_limit or split.fatal, split.threads, baseline, split.machine, beside)
+    )

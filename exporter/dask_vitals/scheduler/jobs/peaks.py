@@ -1,0 +1,55 @@
+"""Gives each job the peaks that its tasks reached inside the workers."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Sequence
+
+from dask_vitals.scheduler.core.bus import TaskPeaked, WorkerPeaked
+from dask_vitals.scheduler.core.slicing import Walk
+from dask_vitals.scheduler.jobs.totals import JobTotals, job_that_ran
+
+_TRIES = 4  # A heartbeat can overtake the word that its task has finished.
+_SURELY_MEASURED_SECONDS = 0.05
+
+
+class TaskPeaks:
+    def __init__(self) -> None:
+        self._waiting: deque[tuple[TaskPeaked, int]] = deque(maxlen=5000)
+        self._workers_report = False
+
+    def note_report(self, _: WorkerPeaked) -> None:
+        self._workers_report = True
+
+    def is_due_for(self, job: JobTotals) -> bool:
+        """Whether a heartbeat has yet to bring the peak of one of its operations."""
+        return self._workers_report and any(
+            totals.peak is None and totals.seconds > _SURELY_MEASURED_SECONDS * max(1, totals.tasks)
+            for totals in job.operations.values()
+        )
+
+    def add(self, peak: TaskPeaked) -> None:
+        self._waiting.append((peak, _TRIES))
+
+    def clear(self) -> None:
+        self._waiting.clear()
+
+    def take(self, jobs: Sequence[JobTotals]) -> Walk:
+        for _ in range(len(self._waiting)):
+            peak, tries = self._waiting.popleft()
+            if job := job_that_ran(jobs, peak.prefix, peak.key, peak.midway):
+                _credit(job, peak)
+            elif tries:
+                self._waiting.append((peak, tries - 1))
+            yield
+
+
+def _credit(job: JobTotals, peak: TaskPeaked) -> None:
+    totals = job.operations[peak.prefix]
+    if peak.added >= (totals.peak or 0):
+        totals.peak, totals.peak_is_estimated = peak.added, peak.is_estimated
+    job.worker_peak = max(job.worker_peak, peak.worker_peak)
+    job.worker_ceiling = max(job.worker_ceiling, peak.worker_ceiling)
+    # A small task on a worker that others have filled is a bystander.
+    if peak.added >= peak.fatal / 20 and peak.worker_peak * job.near_fatal >= job.near_peak * peak.fatal:
+        job.near_peak, job.near_fatal, job.near_operation = peak.worker_peak, peak.fatal, peak.prefix

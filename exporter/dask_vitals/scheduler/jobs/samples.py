@@ -1,0 +1,160 @@
+"""Gives each job its lines and its waits, from the workers' samples. Those give shares, and Dask gives the seconds."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Sequence
+from dataclasses import replace
+from heapq import nlargest
+from typing import Any
+
+from dask_vitals.common.text import printable, task_name
+from dask_vitals.model import Job, Recomputed, TaskLine, Waits
+from dask_vitals.scheduler.core.bus import TasksSampled
+from dask_vitals.scheduler.core.slicing import Walk
+from dask_vitals.scheduler.jobs.repeats import RepeatedSteps
+from dask_vitals.scheduler.jobs.totals import JobTotals, OperationTotals, job_that_ran
+from dask_vitals.scheduler.taps.task_sites import TaskSites
+
+_TRIES = 4  # A heartbeat can overtake the word that its task has finished.
+_MOST_PLACES, _MOST_LOOKED_AT, _MOST_LINES = 30, 12, 5
+_ROOM_FOR_NAMES = 450  # Bytes, of a job's cell in the recording.
+_LEAST_SAMPLED = 0.1  # Of an operation's time.
+
+
+class TaskSamples:
+    def __init__(self, sites: TaskSites) -> None:
+        self.steps, self._sites = RepeatedSteps(), sites
+        self._waiting: deque[tuple[TasksSampled, int]] = deque(maxlen=5000)
+
+    def add(self, sampled: TasksSampled) -> None:
+        self._waiting.append((sampled, _TRIES))
+
+    def clear(self) -> None:
+        self._waiting.clear()
+
+    def take(self, jobs: Sequence[JobTotals]) -> Walk:
+        for _ in range(len(self._waiting)):
+            sampled, tries = self._waiting.popleft()
+            prefix, key = sampled.prefix, sampled.key
+            if tries and not any(prefix in job.operations for job in jobs):
+                self._waiting.append((sampled, tries - 1))
+                continue
+            job = job_that_ran(jobs, prefix, key, (sampled.first + sampled.last) / 2)
+            # Samples that span two jobs of one prefix cannot be told apart.
+            if job and all(
+                job_that_ran(jobs, prefix, None, end) in (job, None) for end in (sampled.first, sampled.last)
+            ):
+                _credit(job, sampled)
+            for step in sampled.steps:
+                if job := job_that_ran(jobs, prefix, None, (step[3] + step[4]) / 2):
+                    self.steps.note(job, prefix, step)
+            yield
+
+    def complete(self, record: Job, job: JobTotals) -> Job:
+        operations = dict(nlargest(_MOST_LOOKED_AT, job.operations.items(), key=lambda item: item[1].seconds))
+        redone = sum(_scaled(totals, totals.sampled.get("redone", 0.0)) for totals in operations.values())
+        if job.lost_workers:
+            redone += job.cut_short
+        return replace(
+            record,
+            lines=self._lines(job, operations),
+            waits=_waits(job, list(operations.values())),
+            recomputed=_recomputed(job, list(operations.values())),
+            redone_seconds=round(redone, 2),
+        )
+
+    def _lines(self, job: JobTotals, operations: dict[str, OperationTotals]) -> tuple[TaskLine, ...]:
+        places = [
+            (seconds * scale, blocked * scale, name, place)
+            for name, totals in operations.items()
+            if (located := totals.sampled.get("located")) and (scale := totals.seconds / located)
+            for place, (seconds, blocked) in totals.places.items()
+        ]
+        merged: defaultdict[tuple[str, str, bool], list[tuple[float, float, str | None]]] = defaultdict(list)
+        for seconds, blocked, name, (own, call) in nlargest(_MOST_LOOKED_AT, places, key=lambda entry: entry[0]):
+            place = self._sites.place({"own": own, "call": call}, job.client, job.site)
+            if place and place.site:
+                merged[place.site, printable(place.function or "?", 40), False].append((seconds, blocked, call))
+            elif job.site:
+                merged[job.site, task_name(name), True].append((seconds, blocked, call))
+        lines = [_line(*where, parts) for where, parts in merged.items()]
+        lines = [
+            line
+            for line in nlargest(_MOST_LINES, lines, key=lambda line: line.seconds)
+            if line.seconds > job.busy_seconds / 100
+        ]
+        while (
+            sum(len(f"{line.site}{line.function}{line.call}".encode(errors="replace")) for line in lines)
+            > _ROOM_FOR_NAMES
+        ):
+            lines.pop()
+        return tuple(lines)
+
+
+def _credit(job: JobTotals, sampled: TasksSampled) -> None:
+    totals = job.operations[sampled.prefix]
+    for name, seconds in sampled.seconds.items():
+        totals.sampled[name] += seconds
+    for own, call, seconds, blocked in sampled.places:
+        place = tuple(map(tuple, own)), call
+        if place not in totals.places and len(totals.places) >= _MOST_PLACES:
+            del totals.places[min(totals.places, key=totals.places.__getitem__)]
+        known = totals.places.get(place, [0.0, 0.0])
+        totals.places[place] = [known[0] + seconds, known[1] + blocked]
+    job.core_counts[sampled.cores[0]] = sampled.cores[1]
+    job.pool = max(job.pool, sampled.pool, key=lambda pool: pool.get("threads", 0))
+
+
+def _line(site: str, function: str, submitted: bool, parts: list[tuple[float, float, str | None]]) -> TaskLine:
+    calls: dict[Any, float] = defaultdict(float)
+    for seconds, _, call in parts:
+        calls[call] += seconds
+    seconds, call = sum(calls.values()), max(calls, key=calls.__getitem__)
+    blocked = min(seconds, max(0.0, sum(part[1] for part in parts)))
+    return TaskLine(site, function, round(seconds, 2), call and printable(call, 40), round(blocked, 2), submitted)
+
+
+def _waits(job: JobTotals, operations: list[OperationTotals]) -> Waits | None:
+    """Unless most of its time was in operations that were sampled enough."""
+    timed = [totals for totals in operations if totals.sampled.get("timed", 0.0) > _LEAST_SAMPLED * totals.seconds]
+    if not job.busy_seconds or sum(totals.seconds for totals in timed) < 0.6 * job.busy_seconds:
+        return None
+
+    def total(name: str, of: str) -> float:
+        shares = ((t.seconds, t.sampled.get(name, 0.0) / t.sampled[of]) for t in timed if t.sampled.get(of))
+        return round(max(0.0, sum(seconds * share for seconds, share in shares)), 2)
+
+    return Waits(
+        cpu=total("cpu", "timed"),
+        core=total("core", "timed"),
+        gil=total("gil", "timed"),
+        lock=total("lock", "timed"),
+        io=total("io", "timed"),
+        cores=sum(job.core_counts.values()),
+        cluster_cpu=round(total("process", "timed") + job.scheduler_cpu, 2),
+        throttled=round(min(1.0, total("throttled", "watched") / job.busy_seconds), 2),
+        library_cpu=total("library_cpu", "watched"),
+        library_core=total("library_core", "watched"),
+        library_threads=job.pool.get("threads", 0),
+        variables=tuple(job.pool.get("variables", ())),
+    )
+
+
+def _scaled(totals: OperationTotals, seconds: float) -> float:
+    """One or two steps say nothing of many others."""
+    compared = totals.sampled.get("compared", 0.0)
+    if not seconds or (totals.sampled["steps"] < 3 and compared < totals.seconds / 2):
+        return min(seconds, totals.seconds)
+    return totals.seconds * seconds / compared
+
+
+def _recomputed(job: JobTotals, operations: list[OperationTotals]) -> Recomputed | None:
+    steps, nbytes = Counter[str](), 0.0
+    for totals in operations:
+        steps.update({name: _scaled(totals, seconds) for name, seconds in totals.repeated_steps.items()})
+        if totals.repeated_steps:
+            nbytes = max(nbytes, totals.tasks / job.submissions * max(totals.peak or 0, totals.result_bytes))
+    if not steps:
+        return None
+    return Recomputed(round(steps.total(), 2), task_name(steps.most_common(1)[0][0]), job.first_site, int(nbytes))

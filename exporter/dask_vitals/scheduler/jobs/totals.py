@@ -1,0 +1,169 @@
+"""The running totals of one job. Times are those of the monotonic clock."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
+
+from dask_vitals.model import Resent
+from dask_vitals.scheduler.core.origins import origin_of
+from dask_vitals.scheduler.taps.submissions import Submission
+
+_MOST_KEYS = 1024
+_DOWNLOAD_PAUSE_SECONDS = 1.0  # A result that is fetched later than this is no part of the job's time.
+_MOST_OPERATIONS = 200
+OTHER = "other"
+
+
+@dataclass(slots=True)
+class OperationTotals:
+    """Of one operation."""
+
+    tasks: float = 0.0
+    seconds: float = 0.0
+    longest: float = 0.0
+    cpu: float = 0.0  # These two come later, from heartbeats.
+    waiting: float = 0.0
+    peak: int | None = None
+    peak_is_estimated: bool = False
+    result_bytes: int = 0  # Of one task.
+    # These are from the workers' samples, so only their shares count.
+    sampled: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    places: dict[tuple[Any, str | None], list[float]] = field(default_factory=dict)
+    repeated_steps: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+
+    @property
+    def unexplained(self) -> float:
+        return max(0.0, self.seconds - self.cpu - self.waiting)
+
+
+class JobTotals:
+    def __init__(self, number: int, client: str | None, site: str | None, first: Submission, streak: int) -> None:
+        self.id, self.client, self.site, self.streak = number, client, site, streak
+        self.single = first.single
+        self.library = origin_of(first.origin, first.collections).library
+        self.times_client = first.client_seconds is not None
+        self.started, self.first_built = first.started, first.built
+        self.last_built = self.ended = first.built
+        self.first_run = math.inf
+        self.last_stop = 0.0  # Of its own groups' tasks.
+        self.computed: float | None = None
+        self.keys: tuple[set[Any], set[Any]] = set(), set()  # A sample of the wanted ones: newer, older.
+        self.has_more_keys = False
+        self.submissions = self.tasks = self.bytes_in = self.bytes_out = 0
+        self.client_build = self.receive = self.build = self.gather = 0.0
+        self.operations: dict[str, OperationTotals] = {}
+        self.busy_seconds = self.explained_seconds = self.finished_tasks = 0.0
+        self.process_cpu = 0.0  # Of its workers' whole processes, while they ran its tasks.
+        self.transfer = self.spill = self.spilled_bytes = self.failed_seconds = 0.0
+        self.open_groups = 0
+        self.shares_groups = self.is_blended = self.failed = False
+        self.dropped_tasks = False  # At the last look, some had been released before they finished.
+        self.disturbed = False
+        self.narrow_seconds = 0.0
+        self.running = 0
+        self.at_once: defaultdict[int, float] = defaultdict(float)
+        self.active_seconds = self.thread_seconds = self.lent_seconds = self.others_seconds = 0.0
+        self.workers = self.threads = self.cores = 0
+        self.worker_peak = self.worker_ceiling = self.worker_limit = self.worker_held = 0
+        self.near_peak = self.near_fatal = 0
+        self.near_operation: str | None = None
+        self.builds: deque[float] = deque(maxlen=64)  # When its latest graphs were built.
+        self.core_counts: dict[int, int] = {}  # By the id that the workers which share them give.
+        self.pool: dict[str, Any] = {}
+        self.first_site: str | None = None  # Where the tasks that it repeats were computed before.
+        self.resent: Resent | None = None
+        self.scheduler_cpu = 0.0  # Only if it shares its machine with the workers.
+        self.lost_workers = self.stored = 0
+        self.cut_short = 0.0  # What its tasks had run for when their workers left.
+
+    def add(self, submission: Submission) -> None:
+        self.submissions += 1
+        self.tasks += submission.new_tasks
+        self.bytes_in += submission.nbytes
+        self.client_build += submission.client_seconds or 0.0
+        self.receive += submission.entered - submission.arriving
+        self.build += submission.built - submission.entered
+        self.last_built = self.ended = submission.built
+        self.builds.append(submission.built)
+        self.computed = None
+        self.failed |= submission.rejected
+        if len(self.keys[0]) >= _MOST_KEYS:
+            self.keys, self.has_more_keys = (set(), self.keys[0]), True
+        if len(submission.keys) > _MOST_KEYS:
+            self.keys[0].update(islice(submission.keys, _MOST_KEYS))
+            self.has_more_keys = True
+        else:
+            self.keys[0].update(submission.keys)
+
+    def totals(self, prefix: str) -> OperationTotals:
+        if (known := self.operations.get(prefix)) is None:
+            name = prefix if len(self.operations) < _MOST_OPERATIONS else OTHER
+            known = self.operations.setdefault(name, OperationTotals())
+        return known
+
+    def credit(self, prefix: str, tasks: float, seconds: float, transfer: float) -> None:
+        totals = self.totals(prefix)
+        totals.tasks += tasks
+        totals.seconds += seconds
+        self.finished_tasks += tasks
+        self.busy_seconds += seconds
+        self.transfer += transfer
+
+    @property
+    def unexplained_seconds(self) -> float:
+        return self.busy_seconds - self.explained_seconds
+
+    def pass_time(self, seconds: float, active: Sequence[JobTotals], threads: int, ready: float) -> None:
+        """Jobs that overlap each have the threads that they use, and equal parts of the idle ones."""
+        if self.first_run == math.inf or seconds <= 0:
+            return
+        self.active_seconds += seconds
+        self.thread_seconds += seconds * threads
+        self.narrow_seconds += seconds * max(0, threads - ready)
+        self.at_once[_rounded_up(self.running)] += seconds
+        if len(begun := [job for job in active if job.first_run < math.inf]) > 1:
+            others = sum(job.running for job in begun) - self.running
+            idle = max(0, threads - others - self.running)
+            self.others_seconds += seconds * others
+            self.lent_seconds += seconds * (others + idle * (1 - 1 / len(begun)))
+
+    def note_cluster(self, workers: int, threads: int, cores: int) -> None:
+        if threads >= self.threads:
+            self.workers, self.threads, self.cores = workers, threads, cores
+
+    def finish(self, since: float, now: float) -> None:
+        """It was found done now, and was not at the survey before."""
+        exact = self.last_stop and not self.shares_groups and self.finished_tasks >= self.tasks
+        since = max(since, self.last_built)  # A worker's clock can be off, so this bounds it too.
+        guess = (since + now) / 2 if self.tasks and (self.finished_tasks or not self.failed) else since
+        self.computed = max(self.last_built, min(now, max(since, self.last_stop) if exact else guess))
+        self.ended = max(self.ended, self.computed)
+
+    def note_download(self, started: float, ended: float | None, nbytes: int, now: float) -> None:
+        if self.computed is None or started - self.ended < _DOWNLOAD_PAUSE_SECONDS:
+            if ended is None:
+                self.ended = max(self.ended, now)  # Or the job would be filed before its result has arrived.
+            else:
+                self.ended, self.gather = max(self.ended, ended), self.gather + ended - started
+        self.bytes_out += 0 if ended is None else nbytes
+
+
+def job_that_ran(jobs: Sequence[JobTotals], prefix: str, key: Any, when: float) -> JobTotals | None:
+    """Of several jobs with that operation, the one that was running then, or else the one that wants the task."""
+    running_it = [job for job in jobs if prefix in job.operations]
+    meanwhile = [job for job in running_it if job.first_built < when < (job.computed or math.inf)]
+    # A job's groups close some time before it is found to be done.
+    unfinished = [job for job in meanwhile if job.open_groups or when < job.last_stop]
+    wanting = [job for job in running_it if any(key in keys for keys in job.keys)]
+    return next((found[0] for found in (meanwhile, unfinished, wanting) if len(found) == 1), None)
+
+
+def _rounded_up(count: int) -> int:
+    """To its two leading binary digits, so that a large cluster gives few different counts."""
+    step = 1 << max(0, count.bit_length() - 2) if count > 8 else 1
+    return -(-count // step) * step

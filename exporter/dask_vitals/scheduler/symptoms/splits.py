@@ -1,0 +1,96 @@
+"""Joins what a worker said of its memory with what the scheduler knows of its tasks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from dask_vitals.common.text import shorten
+from dask_vitals.model import MemoryPart, MemorySplit, TaskMemory, TaskPlace
+from dask_vitals.worker.growth import key_id
+
+Locate = Callable[[dict[str, Any] | None], TaskPlace | None]
+_MOST_INPUTS = 100
+_MOST_TASKS = 3
+
+
+@dataclass(frozen=True)
+class AssignedTask:
+    prefix: str
+    key: str
+    key_id: str  # As the worker names it.
+    inputs: int
+    peer_inputs: int
+
+
+def assigned_task(task: Any) -> AssignedTask:
+    inputs = list(islice(task.dependencies, _MOST_INPUTS))
+    scale, usual = len(task.dependencies) / max(1, len(inputs)), 0.0
+    for dependency in inputs:
+        group = dependency.group
+        made = group.states["memory"] + group.states["released"] + group.states["forgotten"]
+        own = max(0, dependency.nbytes)
+        usual += max(0, group.nbytes_total - own) / (made - 1) if made > 2 else own
+    own_total = sum(max(0, dependency.nbytes) for dependency in inputs)
+    names = shorten(task.prefix.name, 80), shorten(repr(task.key), 80), key_id(task.key)
+    return AssignedTask(*names, int(own_total * scale), int(usual * scale))
+
+
+def split_of(report: dict[str, Any], assigned: Sequence[AssignedTask], threads: int, locate: Locate) -> MemorySplit:
+    """A task that is no longer assigned to the worker had ended after this report."""
+    known, tasks = {task.key_id: task for task in assigned}, []
+    for said in report["tasks"]:
+        if task := known.get(said["key"]):
+            on_disk = said["partition"] if said["partition"] and said["partition"][0] else None
+            inputs, peer_inputs = on_disk or (task.inputs, task.peer_inputs)
+            sizes = said["held"], said["asked"], said["growing"], inputs, peer_inputs, bool(on_disk)
+            tasks.append(TaskMemory(task.prefix, task.key, *sizes, locate(said["place"])))
+    shuffle = report["shuffle"]
+    return MemorySplit(
+        rss=report["rss"],
+        fatal=report["fatal"],
+        threads=threads,
+        parts={part: nbytes for part, nbytes in report["parts"].items() if nbytes},
+        tasks=tuple(sorted(tasks, key=lambda task: -task.needed)[:_MOST_TASKS]),
+        large_tasks=report["large_tasks"] - len(report["tasks"]) + len(tasks),
+        steps=report["steps"],
+        shuffle=shuffle and ("rechunk" if shuffle["rechunk"] else "shuffle"),
+        shuffle_in_memory=bool(shuffle and shuffle["in_memory"]),
+        machine=report["machine"],
+    )
+
+
+def at_death(report: dict[str, Any], threads: list[dict[str, Any]], rss: int, running: Sequence[str]) -> dict[str, Any]:
+    """The last report, brought up to the ``rss`` that the nanny saw. A task that held the GIL grew unseen.
+
+    ``threads`` are the stacks that the worker died with, and ``running`` the keys that it probably ran.
+    """
+    unseen, tasks = rss - report["rss"], [task for task in report["tasks"] if task["key"] in running]
+    if unseen <= 0:
+        return report
+    if unseen > report["fatal"] / 10:
+        if len(threads) != 1 or not running:
+            return report  # Nothing shows what grew.
+        same = next((task for task in tasks if threads[0]["thread"] in (task["thread"], None)), None)
+        fresh = {"key": running[0], "held": 0, "asked": 0, "partition": None}
+        tasks = [(same or fresh) | {"growing": True, "place": threads[0]["place"]}]
+    growing = [task for task in tasks if task["growing"]] if report["parts"][MemoryPart.TASKS] or threads else []
+    if not growing:
+        return report
+    each = unseen // len(growing)
+    grown = [task | {"held": task["held"] + each, "asked": max(0, task["asked"] - each)} for task in growing]
+    parts = report["parts"] | {MemoryPart.TASKS: report["parts"][MemoryPart.TASKS] + unseen}
+    others = [task for task in report["tasks"] if task["key"] not in {known["key"] for known in growing}]
+    large = max(report["large_tasks"], len(grown + others))
+    return report | {"rss": rss, "parts": parts, "tasks": grown + others, "large_tasks": large}
+
+
+def was_running_out(split: MemorySplit, limit: int) -> bool:
+    """For a worker that vanished. One that was merely full may have been preempted."""
+    level = min(split.fatal, limit or split.fatal)
+    growing = [task for task in split.tasks if task.growing]
+    wanted = split.rss + sum(task.asked for task in growing)
+    by_tasks = sum(task.held for task in growing) >= level / 10 and wanted >= 0.75 * level
+    return by_tasks or (split.rss >= 0.9 * split.fatal and split.parts.get(MemoryPart.RESULTS, 0) < level / 2)

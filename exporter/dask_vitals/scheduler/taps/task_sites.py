@@ -1,0 +1,56 @@
+"""Puts a file's name to a worker's frames. For a notebook's cell, only the client knows it."""
+
+from __future__ import annotations
+
+import ntpath
+import re
+from time import monotonic
+from typing import Any
+
+from dask_vitals.common.capped import CappedDict
+from dask_vitals.common.text import printable
+from dask_vitals.model import CLIENT_TOPIC, TaskPlace
+from dask_vitals.scheduler.core.signal import Signal
+from dask_vitals.scheduler.taps.callers import Callers
+
+_NO_REAL_FILE = re.compile(r"<|.*ipykernel_\d+[/\\]")
+_FRESH_SECONDS = 10.0  # A cell can be run again, under a new number.
+_MOST_KNOWN = 200
+
+
+class TaskSites(Signal):
+    name, provides = "task_sites", "the cells that tasks' lines are in"
+
+    def __init__(self, callers: Callers) -> None:
+        super().__init__()
+        self._callers = callers
+        self._known: dict[tuple[str, str, int], tuple[float, str | None]] = CappedDict(
+            _MOST_KNOWN
+        )  # With when the client was asked.
+
+    def place(self, frames: dict[str, Any] | None, client: str | None, near: str | None) -> TaskPlace | None:
+        """The client is asked if need be, and its answer counts in a later call. ``near`` submitted the task."""
+        if not frames:
+            return None
+        call = printable(frames["call"]) if frames["call"] else None
+        places = [
+            TaskPlace(printable(function), line, self._site(file, line, function, client or "", near), call)
+            for file, line, function in frames["own"]
+        ]
+        return next((place for place in places if place.site), places[0] if places else TaskPlace(call=call))
+
+    def _site(self, file: str, line: int, function: str, client: str, near: str | None) -> str | None:
+        if not _NO_REAL_FILE.match(file):
+            return printable(f"{ntpath.basename(file)}:{line}", 100)
+        asked, site = self._known.get((client, function, line), (None, None))
+        if client in self._callers.watched and (asked is None or monotonic() - asked > _FRESH_SECONDS):
+            self._known[client, function, line] = monotonic(), site
+            self._callers.tell(client, locate=(function, line, near))
+        return site
+
+    def on_event(self, topic: str, event: dict[str, Any]) -> None:
+        """Any client can log anything to this topic."""
+        if topic == CLIENT_TOPIC and event.get("action") == "located" and type(line := event.get("line")) is int:
+            question, site = (str(event.get("client")), str(event.get("function")), line), event.get("site")
+            if question in self._known:
+                self._known[question] = self._known[question][0], printable(site, 100) if type(site) is str else None
