@@ -1,4 +1,4 @@
-# dask_vitals/commands/stack/alertmanager.py writes webhook.url, links.tmpl and the proxy, since Alertmanager reads no environment.
+# commands/stack/alertmanager.py writes webhook.url, links.tmpl and the proxy, since Alertmanager reads no environment.
 # It adds the user's routes before ours, and copies the last receiver for each entry of SLACK_ROUTES.
 # There are no inhibitions: the exporter and the rules leave out what another message covers.
 templates:

@@ -5,7 +5,6 @@ Every ``dask`` command imports this module, so it imports the rest only when ask
 
 from __future__ import annotations
 
-import importlib
 import logging
 from typing import Any
 
@@ -16,12 +15,6 @@ __all__ = ["VitalsWarning", "__version__", "dask_setup", "dask_teardown", "repor
 
 class VitalsWarning(UserWarning):
     """Tells a watched client of an incident that it caused."""
-
-
-def __getattr__(name: str) -> Any:
-    if name == "report":
-        return importlib.import_module("dask_vitals.display")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def dask_setup(server: Any) -> None:
@@ -69,3 +62,13 @@ def unwatch(client: Any) -> Any:
     from dask_vitals.client import watching
 
     return watching.checked(client).sync(watching.unwatch, client)
+
+
+def report(client: Any, last: int = 10) -> Any:
+    """The ``last`` jobs on a watched cluster: where their time went, and what to set.
+
+    The result draws itself in a notebook, and prints as plain text. With an asynchronous client, await it.
+    """
+    from dask_vitals.display import notebook
+
+    return notebook.ask(client, last)

@@ -87,18 +87,11 @@ def faults(name, outcome):
     return [check for check, holds in checks.items() if not holds]
 
 
-def follow(name, home, outcome):
-    """The changes with which the job finished, or None. A lower bound may take a second round."""
-    applied = {}
-    for round_ in range(2):
-        if not outcome.sent or not outcome.sent[-1].changes:
-            break
-        change = outcome.sent[-1].changes[0]
-        factor = applied.get("chunk_factor", 1) * change.get("chunk_factor", 1)
-        applied |= change | {"chunk_factor": factor}
-        if (outcome := run_case(name, home / f"round-{round_}", applied, seconds=380)).finished:
-            return applied | {"rounds": round_ + 1}
-    return None
+def is_cured(name, home, outcome):
+    """Whether the job finishes with the first change of the last message."""
+    if not outcome.sent or not outcome.sent[-1].changes:
+        return False
+    return run_case(name, home / "cured", outcome.sent[-1].changes[0], seconds=380).finished
 
 
 def _main():
@@ -121,8 +114,8 @@ def _main():
             wrong = faults(name, outcome)
             print(f"{f'WRONG {wrong}' if wrong else 'right'} {name}{outcome}", flush=True)
             if arguments.follow and outcome.sent and outcome.sent[-1].changes:
-                print(f"followed {name}: {(applied := follow(name, Path(home), outcome))}", flush=True)
-                return applied is not None and not wrong
+                print(f"followed {name}: {(cured := is_cured(name, Path(home), outcome))}", flush=True)
+                return cured and not wrong
         return not wrong
 
     with ThreadPoolExecutor(arguments.jobs) as pool:

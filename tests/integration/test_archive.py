@@ -1,6 +1,7 @@
 """An archive on moto's S3, which holds each key to its policy."""
 
 import json
+import math
 import random
 import time
 from functools import partial
@@ -11,6 +12,7 @@ import pytest
 import requests
 from moto.server import ThreadedMotoServer
 
+from dask_vitals.commands.cli import reading
 from dask_vitals.common.recording import archive, folder, layout
 from dask_vitals.model import DeathRecord, LiveState, MiB, TimelinePoint, VitalsError
 from tests.harness.recordings import WrittenRun, closed_recording, explain
@@ -55,7 +57,8 @@ def s3():
     server.stop()
 
 
-def test_the_right_to_write_to_one_prefix_is_enough_and_a_quiet_hour_is_small(s3, tmp_path):
+def test_the_right_to_write_to_one_prefix_is_enough_and_a_quiet_hour_is_small(s3, tmp_path, monkeypatch):
+    monkeypatch.setattr(reading, "_QUIET_SECONDS", math.inf)  # Slow reading would show its progress among the problems.
     run, writer = WrittenRun(tmp_path, "etl"), s3("writer")
     for denied in (lambda: writer.pipe_file("site/grace/x", b""), lambda: writer.ls("site/ada")):
         with pytest.raises(PermissionError):

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.harness.inside import faults, follow, run_case
+from tests.harness.inside import faults, is_cured, run_case
 from tests.harness.troubles import chosen
 
 NAMES = ["huge-temporary", pytest.param("fits-only-alone", marks=pytest.mark.costly)]
@@ -12,7 +12,7 @@ NAMES = ["huge-temporary", pytest.param("fits-only-alone", marks=pytest.mark.cos
 
 def outcome_and_cure(name, home):
     outcome = run_case(name, home)
-    return outcome, follow(name, home, outcome)
+    return outcome, is_cured(name, home, outcome)
 
 
 @pytest.fixture(scope="module")
@@ -23,6 +23,6 @@ def outcomes(request, tmp_path_factory):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_it_gives_its_line_and_the_first_change_cures_it(name, outcomes):
-    outcome, cure = outcomes[name].result()
+    outcome, cured = outcomes[name].result()
     assert faults(name, outcome) == [], str(outcome)
-    assert cure is not None
+    assert cured

@@ -55,16 +55,23 @@ def test_a_wait_is_told_from_its_rivals_and_has_its_line(cluster, function, wait
     assert first < int(line) < first + len(source)
 
 
-def test_threads_that_poll_beside_a_busy_one_do_not_wait_for_the_gil(cluster):
+def test_the_sleep_of_threads_that_poll_beside_a_busy_one_is_not_taken_for_the_gil(cluster):
+    """Each waking does wait for the GIL, for a time that depends on the machine. The sleep is known."""
+
     def poll(seconds):
         for _ in range(int(seconds * 100)):
             time.sleep(0.01)
 
-    busy = cluster.client("busy").submit(jobs.count_up, 2)
+    def count_until_there_is(path):
+        while not path.exists():
+            sum(range(200_000))
+
+    busy = cluster.client("busy").submit(count_until_there_is, gate := cluster.home / "polled")
     jobs.fetch(client := watched(cluster, "polling"), poll, [2] * 3)
+    gate.touch()
     busy.result()
     (job,) = filed(cluster, client)
-    assert job.waits.io > job.waits.gil
+    assert job.waits.io > 3 * 2 / 2
 
 
 @core

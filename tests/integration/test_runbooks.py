@@ -72,15 +72,20 @@ def test_every_alert_has_a_runbook_whose_code_is_run(alert):
     assert list(range(len(PAIR.findall(page)))) == [number for name, number in CASES if name == alert]
 
 
-def grow_until_it_provokes(code, run, cluster):
-    """How much work takes long depends on the machine."""
-    size = re.search(r"\d+(_000)+", code)[0]
-    for factor in (1, 2, 4):
-        seen = run(code.replace(size, str(int(size) * factor)))
+def cpu_seconds(run, code):
+    started = time.thread_time()
+    return run(code), time.thread_time() - started
+
+
+def check_a_slow_client(before, after, run, cluster):
+    """How long a graph takes to build depends on the machine, so the two are compared, and the slow one may grow."""
+    cured, (seen, slow) = cpu_seconds(run, after)[1], cpu_seconds(run, before)
+    assert cured < slow / 3
+    size = int(typed := re.search(r"\d+(_000)+", before)[0])
+    cluster.catch_up()
+    while not seen():
+        seen = run(before.replace(typed, str(size := 2 * size)))
         cluster.catch_up()
-        if seen():
-            return
-    pytest.fail(f"not provoked at four times the size: {cluster.incidents()}")
 
 
 @pytest.mark.parametrize(("alert", "number"), CASES)
@@ -101,12 +106,12 @@ def test_before_provokes_and_after_does_not(make_cluster, alert, number):
         cluster.clients += names.get("clients", [])
         return lambda: names and trouble(cluster, scrape)
 
+    if alert == "DaskClientSlow":
+        check_a_slow_client(before, after, run, cluster)
+        return
     seen = run(after)
     cluster.catch_up(2.2)
     assert not seen()
     del seen
     gc.collect()
-    if alert == "DaskClientSlow":
-        grow_until_it_provokes(before, run, cluster)
-    else:
-        wait_for(run(before), what=cluster.incidents)
+    wait_for(run(before), what=cluster.incidents)

@@ -56,7 +56,7 @@ def test_a_wrong_route_is_named_without_its_webhook(tmp_path, routes):
 def test_own_routes_as_editors_save_them(tmp_path, encoding, heading):
     (tmp_path / "routes.yml").write_text(f"{heading}  - matchers: [team=océan]\r\n    receiver: own", encoding)
     routes = configured(tmp_path)["route"]["routes"]
-    assert (routes[1], routes[-1]) == (ROUTE, {"receiver": "slack"})
+    assert (routes[0], routes[-1]) == (ROUTE, {"receiver": "slack"})
 
 
 @pytest.mark.parametrize(("text", "words"), [("receiver: secret", "is not a list"), ("- a\n\t- 'secret", "at line 2")])

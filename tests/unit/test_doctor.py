@@ -48,5 +48,5 @@ def test_a_strict_umask_and_selinux_are_named(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("port", "level"), [(9786, "ok"), (9999, "advice")])
 def test_docker_desktop_needs_the_hosts_exporter(monkeypatch, port, level):
     monkeypatch.setattr(machine, "_is_docker_desktop", lambda: True)
-    (finding,) = machine.check_docker(Environment({}), [{"served": True, "exporter_port": port}])
+    (finding,) = machine.check_docker(Environment({}), [{"served": True, "exporter_port": port, "exporter_token": ""}])
     assert (finding.level, "Docker Desktop" in finding.text) == (level, True)

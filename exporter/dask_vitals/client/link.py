@@ -103,7 +103,7 @@ async def install(scheduler: Any) -> str | None:
 
 
 async def call(scheduler: Any, function: Callable[..., Result], **kwargs: Any) -> Any:
-    """Run one of the functions in probe/remote.py. A scheduler that lacks them is not watched, which gives None."""
+    """Run one of the functions in scheduler/remote.py. A scheduler that lacks them is not watched, which gives None."""
     if not (found := await _run(scheduler, eval, _FIND_PACKAGE, {})):
         return None
     _check_version(*found)

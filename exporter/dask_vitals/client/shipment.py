@@ -8,25 +8,27 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-# The exporter needs no other library that Dask does not bring, and this one is pure Python.
-_PACKAGES = ("dask_vitals", "prometheus_client")
-_LEFT_OUT = ("_assets", "__pycache__", "demo", "doctor", "report", "stack")
+# The probe, the workers' probe and the exporter. That needs one library that Dask lacks, which is pure Python.
+_OURS = ("__init__.py", "version.py", "model", "common", "scheduler", "worker", "reader", "exporter")
+_LIBRARY = "prometheus_client"
 
 
-def _add(archive: zipfile.ZipFile, folder: Any, prefix: str) -> None:
-    archive.writestr(f"{prefix}/", b"")
-    for entry in folder.iterdir():
-        if entry.is_dir() and entry.name not in _LEFT_OUT:
-            _add(archive, entry, f"{prefix}/{entry.name}")
-        elif entry.name.endswith(".py"):
-            archive.writestr(f"{prefix}/{entry.name}", entry.read_bytes())
+def _add(archive: zipfile.ZipFile, entry: Any, name: str) -> None:
+    if entry.name.endswith(".py"):
+        archive.writestr(name, entry.read_bytes())
+    elif entry.is_dir() and entry.name != "__pycache__":
+        archive.writestr(f"{name}/", b"")
+        for child in entry.iterdir():
+            _add(archive, child, f"{name}/{child.name}")
 
 
 @cache
 def source_archive() -> bytes:
     with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
-        for package in _PACKAGES:
-            _add(archive, files(package), package)
+        archive.writestr("dask_vitals/", b"")
+        for name in _OURS:
+            _add(archive, files("dask_vitals") / name, f"dask_vitals/{name}")
+        _add(archive, files(_LIBRARY), _LIBRARY)
     return packed.getvalue()
 
 

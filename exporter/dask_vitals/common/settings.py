@@ -111,6 +111,9 @@ class Settings:
     def for_exporter(self) -> dict[str, str]:
         """As environment variables, since a setting may have been made in this process alone."""
         chosen = {
+            "directory": self.directory,
+            "host": self.host,
+            "port": self.port,
             "linger": f"{self.linger}s",
             "token-file": self.token_file,
             "tls.cert": self.tls_cert,

@@ -16,6 +16,7 @@ from dask_vitals.common.host.network import listen_problem
 from dask_vitals.common.recording import exporters, folder
 from dask_vitals.common.recording.exporters import ExporterNote
 from dask_vitals.common.settings import Settings
+from dask_vitals.common.stopping import run_until
 from dask_vitals.common.text import printable
 from dask_vitals.exporter.exporter import Exporter
 from dask_vitals.exporter.outlets.announce import Announcer
@@ -174,8 +175,13 @@ def serve(settings: Settings, stop: threading.Event, spawned: str = "") -> None:
     with contextlib.closing(_listen(settings, note)) as exporter:
         logger.info("Serving the recordings in %s on %s, port %d, at /metrics", settings.directory, *exporter.address)
         with contextlib.closing(_Service(exporter, settings, note)) as service:
-            while not stop.wait(service.tick()):
-                out_of_sight = service.needed < exporter.read_at
-                if spawned and out_of_sight and (service.may_leave() or not settings.directory.is_dir()):
-                    return
+
+            def tick() -> float:
+                pause = service.tick()
+                is_out_of_sight = service.needed < exporter.read_at
+                if spawned and is_out_of_sight and (service.may_leave() or not settings.directory.is_dir()):
+                    raise SystemExit
+                return pause
+
+            run_until(stop, tick)
             service.say_farewell()

@@ -108,8 +108,7 @@ class Spawner:
         settings = self._settings
         if settings.token_file == settings.directory / exporters.TOKEN:
             exporters.token(settings.directory)
-        command = [sys.executable, "-m", "dask_vitals", "serve", "--spawned", self._run.exporter]
-        command += ["--directory", str(settings.directory), "--host", str(settings.host), "--port", str(settings.port)]
+        command = [sys.executable, "-m", "dask_vitals.exporter", self._run.exporter]
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("DASK_VITALS_")}
         environment = inherited | settings.for_exporter()
         if archive := sent_archive():

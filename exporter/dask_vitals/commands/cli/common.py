@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import io
-import logging
-import signal
 import sys
-import threading
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -39,18 +36,3 @@ def load_settings(strict: bool = False) -> Settings:
     for problem in problems:
         click.echo(f"Warning: {problem}", err=True)
     return loaded
-
-
-def log_to_terminal() -> None:
-    logging.basicConfig(format="%(asctime)s %(message)s", level=logging.WARNING)
-    logging.getLogger("dask_vitals").setLevel(logging.INFO)
-
-
-def stop_on_signals() -> threading.Event:
-    stop = threading.Event()
-    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
-        # Under nohup, SIGHUP is ignored on purpose.
-        if hasattr(signal, name) and (name != "SIGHUP" or signal.getsignal(signal.SIGHUP) != signal.SIG_IGN):
-            # From a thread, since the main one may hold the event's lock when the signal lands.
-            signal.signal(getattr(signal, name), lambda *_: threading.Thread(target=stop.set).start())
-    return stop

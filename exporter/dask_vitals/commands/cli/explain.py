@@ -6,7 +6,8 @@ from typing import Any
 import click
 
 from dask_vitals.commands.cli import reading
-from dask_vitals.commands.cli.common import load_settings, stop_on_signals
+from dask_vitals.commands.cli.common import load_settings
+from dask_vitals.common.stopping import stop_on_signals
 
 
 @click.command()

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dask_vitals.commands.cli.common import load_settings, log_to_terminal, stop_on_signals
+from dask_vitals.commands.cli.common import load_settings
 from dask_vitals.commands.cli.scheduler import tls_options
+from dask_vitals.common.stopping import log_to_terminal, run_until, stop_on_signals
 
 if TYPE_CHECKING:
     from dask_vitals.commands.stack.inbox import ReceivedMessage
@@ -79,8 +80,7 @@ def up(listed: tuple[str, ...], data_dir: Path, addresses: tuple[str, ...] = (),
         if not stack.webhook_is_set:
             click.echo("SLACK_WEBHOOK_URL is not set, so messages appear here and on the Messages page.")
         click.echo(f"Watching {settings.directory}. Press Ctrl-C to stop.")
-        while not stop.wait(stack.tick()):
-            pass
+        run_until(stop, stack.tick)
 
 
 @click.command(hidden=True)

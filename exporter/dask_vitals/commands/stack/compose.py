@@ -12,6 +12,7 @@ from dask_vitals.commands.stack.environment import DEFAULT_PORTS, Environment
 from dask_vitals.commands.stack.places import Places
 from dask_vitals.commands.stack.services import Services
 from dask_vitals.common.settings import FOLDER_PREFIX, Settings
+from dask_vitals.common.stopping import run_until
 
 logger = logging.getLogger(__name__)
 
@@ -51,5 +52,4 @@ def run(stop: threading.Event) -> None:
         logger.info("Watching this host's schedulers, and %d remote exporters from VITALS_TARGETS.", len(remote))
         for line in services.access.greeting(environment.url("VITALS_MESSAGES_URL")):
             logger.info("%s", line)
-        while not stop.wait(services.tick()):
-            pass
+        run_until(stop, services.tick)
