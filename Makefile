@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo unit test systems platforms troubles inside lint generate bench
+.PHONY: demo unit test matrix systems platforms troubles inside lint generate bench
 
 demo: $(VENV)/.product
 	@$(BIN)/dask-vitals demo
@@ -12,6 +12,9 @@ unit: $(VENV)/.dev
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n 6 --dist loadfile --no-loadscope-reorder $(ARGS)
+
+matrix: $(VENV)/.dev
+	.ci/matrix
 
 systems: $(VENV)/.dev
 	for system in macos windows; do \

@@ -1,4 +1,7 @@
-"""What watching costs a client. Two clients differ by more than that, so one client takes turns with itself."""
+"""What watching costs a client. Two clients differ by more than that, so one client takes turns with itself.
+
+One client makes 1,500 calls with its wrappers and 3,000 without, in shuffled order. The figure is the median.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Many computes of three tasks, each with a function name of its own, so that the scheduler's prefixes pile up."""
+"""Many computes of three tasks, each with a function name of its own, so that the scheduler's prefixes pile up.
+
+Three schedulers take turns, and their CPU time is compared, timers included.
+"""
 
 from __future__ import annotations
 

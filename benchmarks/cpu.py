@@ -1,4 +1,9 @@
-"""Scheduler CPU for each task: instructions under Callgrind, with a watched client."""
+"""Scheduler CPU for each task: instructions under Callgrind, with a watched client.
+
+It counts the scheduler's instructions under Callgrind, as the median of seven rounds of 300 tiny tasks or 60 single
+ones, less an empty round. Timers are stopped, since under Valgrind they would count some fifty times over, and older
+objects are frozen out of garbage collection. Two bare schedulers differ by about 1%.
+"""
 
 from __future__ import annotations
 

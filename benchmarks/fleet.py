@@ -1,4 +1,8 @@
-"""One exporter and one stack for 500 busy clusters. They replay a real scheduler's records at the real rate."""
+"""One exporter and one stack for 500 busy clusters. They replay a real scheduler's records at the real rate.
+
+The records of a real scheduler at work are replayed for six minutes, at the real rate, after 35 minutes of history
+for the rule that looks back that far. Everything shares the two cores.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""A folder of many old recordings, and one of a few full ones."""
+"""A folder of many old recordings, and one of a few full ones.
+
+The 1,000 recordings have five minutes, three incidents and five jobs each. The full ones have every ring full.
+"""
 
 from __future__ import annotations
 

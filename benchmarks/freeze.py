@@ -1,4 +1,7 @@
-"""Submits and cancels 1.2 M tasks while both endpoints are polled at 10 Hz with a 1 s timeout."""
+"""Submits and cancels 1.2 M tasks while both endpoints are polled at 10 Hz with a 1 s timeout.
+
+Both endpoints are polled ten times a second, with a timeout of 1 s.
+"""
 
 from __future__ import annotations
 

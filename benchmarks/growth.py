@@ -1,4 +1,8 @@
-"""Ten times the workers, and ten times the tasks: what that does to the probe's work, its records and the series."""
+"""Ten times the workers, and ten times the tasks: what that does to the probe's work, its records and the series.
+
+It counts steps of bytecode on the loop, at 100 and 1,000 simulated workers that repeat a real heartbeat, and at 2,000
+and 20,000 tasks.
+"""
 
 from __future__ import annotations
 

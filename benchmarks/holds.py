@@ -1,4 +1,8 @@
-"""The longest that the probe holds the event loop, or the GIL from its own thread."""
+"""The longest that the probe holds the event loop, or the GIL from its own thread.
+
+They take the longest CPU time, less any collection inside it. The thread's tick includes system calls, during which
+the loop is free to run.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""The share of a core that an idle scheduler, worker and client use: two bare clusters and a watched one at once."""
+"""The share of a core that an idle scheduler, worker and client use: two bare clusters and a watched one at once.
+
+Three clusters stand side by side for 60 s. Two bare ones differ by up to 0.2% of a core.
+"""
 
 from __future__ import annotations
 

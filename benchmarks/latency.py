@@ -1,4 +1,7 @@
-"""From the start of a spike to its message at the Slack stand-in."""
+"""From the start of a spike to its message at the Slack stand-in.
+
+Three graph spikes and three result spikes go through Prometheus and Alertmanager to a stand-in for Slack.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""The longest that looking into a large graph keeps the GIL, and so the event loop, waiting."""
+"""The longest that looking into a large graph keeps the GIL, and so the event loop, waiting.
+
+They take the longest CPU time, less any collection inside it. The thread's tick includes system calls, during which
+the loop is free to run.
+"""
 
 from __future__ import annotations
 

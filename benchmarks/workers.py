@@ -1,4 +1,9 @@
-"""What the workers' probe adds to a tiny task, and how near its figure for one task's peak is to the truth."""
+"""What the workers' probe adds to a tiny task, and how near its figure for one task's peak is to the truth.
+
+It times the probe's thread and its two calls for each task, against all the CPU time of one worker. For peaks, each
+task first resets the kernel's own peak, which is then the truth. The probe reads that peak too, so a task that is not
+the worker's largest so far is measured less exactly.
+"""
 
 from __future__ import annotations
 

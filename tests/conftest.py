@@ -50,8 +50,6 @@ _SLOW_FILES = (
 def pytest_collection_modifyitems(items):
     """Slow files first, or one process would still be at them long after the others have finished."""
     for item in items:
-        if item.get_closest_marker("costly") and not os.environ.get("VITALS_NO_SKIPS"):
-            item.add_marker(pytest.mark.skip("it is costly, and is left to .ci/run"))
         if item.get_closest_marker("posix") and os.environ.get("VITALS_TEST_SYSTEM") == "windows":
             item.add_marker(pytest.mark.skip("Windows has no owners and modes of this kind"))
     if seed := os.environ.get("VITALS_TEST_SHUFFLE"):

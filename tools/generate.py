@@ -41,9 +41,10 @@ def _metrics_page() -> str:
         f"Each name starts with `{catalog.PREFIX}`, and each series has a `{catalog.CLUSTER_LABEL}` label. A scheduler",
         "has fewer than 500 series, whatever its size. Once it has ended, only its state and incidents remain.",
         f"`{catalog.UNREADABLE.name}`, which has no labels, counts the files that the exporter cannot read.",
-        f"The [owner's labels](clusters.md#owners) are added to {', '.join(f'`{n}`' for n in catalog.WITH_OWNER)}.",
+        "The [owner's labels](clusters.md#cluster-names-and-labels) are added to",
+        f"{', '.join(f'`{n}`' for n in catalog.WITH_OWNER)}.",
         "",
-        "This page is generated from `metrics/catalog.py`.",
+        "This page is generated from `exporter/catalog.py`.",
     ]
     for title, metrics in catalog.SECTIONS.items():
         lines += ["", f"## {title}", "", "| Name | Type | Labels | Meaning |", "|---|---|---|---|"]

@@ -4,6 +4,8 @@ import pytest
 import yaml
 
 from dask_vitals.common import settings
+from dask_vitals.model import DEATHS
+from dask_vitals.reader.diagnosis.kinds import KINDS
 from tests.harness.cluster import ROOT
 from tools.generate import generated
 
@@ -52,3 +54,16 @@ def test_an_empty_panel_claims_nothing_about_the_cluster():
         for panel in yaml.safe_load(path.read_text())["panels"]:
             empty = panel["fieldConfig"]["defaults"]["noValue"]
             assert "no data" in empty.lower() if panel["type"] == "table" else empty == "No data", panel["title"]
+
+
+def test_every_cause_is_described_in_its_runbook():
+    for kind in KINDS.keys() - set(DEATHS):  # Those take the causes of the others.
+        diagnoser = KINDS[kind]
+        for cause in diagnoser.advice.keys() - {"unknown"}:
+            alert = next((a for a, causes in diagnoser.runbooks().items() if cause in causes), diagnoser.alerts[0])
+            assert f"`{cause}`" in (ROOT / f"docs/runbooks/{alert.name}.md").read_text(), (kind, cause)
+
+
+def test_the_manual_stays_short():
+    pages = [ROOT / "README.md", *(page for page in (ROOT / "docs").glob("*.md") if page.name != "metrics.md")]
+    assert sum(len(page.read_text().split()) for page in pages) <= 12_000

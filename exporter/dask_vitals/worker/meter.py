@@ -1,4 +1,12 @@
-"""Measures a worker's memory: what each running task has added, and what the rest is."""
+"""Measures a worker's memory: what each running task has added, and what the rest is.
+
+Memory is read every 25 ms while tasks run, every 5 ms while it changes, and every 100 ms while all tasks are tiny.
+Longer tasks are also measured as they begin and end.
+- A task's part is the growth since it began, less what Dask fetched, and plus what Dask released meanwhile.
+- The baseline is the process's size at the start, and an allowance for each module imported since.
+- Unexplained growth during a shuffle counts as its buffers, up to twice the bytes shuffled.
+- Results and transfers are Dask's own estimates.
+"""
 
 from __future__ import annotations
 

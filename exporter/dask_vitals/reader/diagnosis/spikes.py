@@ -1,4 +1,9 @@
-"""Why memory rose, and through whom."""
+"""Why memory rose, and through whom.
+
+Each piece of work that reaches the threshold by itself is an incident. Smaller ones must together explain half of the
+rise, and a client is named if it sent two thirds of that. Ordinary imports do not count. In a process that the
+scheduler shares with the user's code, only the growth that its own traffic explains counts.
+"""
 
 from __future__ import annotations
 

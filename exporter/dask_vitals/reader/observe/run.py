@@ -1,4 +1,12 @@
-"""One scheduler run, seen from outside."""
+"""One scheduler run, seen from outside.
+
+The probe holds a lock on its recording, and the kernel releases that lock when the scheduler dies. Seen from another
+machine, a free lock proves a death only if the lock was seen held before, or if an exporter beside the scheduler has
+noted the death. Otherwise the incident is a `silence`, after 2 s in `explain` and after 2 minutes in an exporter. It
+is withdrawn if the scheduler writes again. A copy of an open recording counts as a death, and so does a recording
+that is first found after an hour of silence. A death gets a memory cause only if memory was short, or if the work
+under way might not have fitted.
+"""
 
 from __future__ import annotations
 

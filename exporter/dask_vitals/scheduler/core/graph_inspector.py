@@ -1,4 +1,8 @@
-"""Finds the heavy objects in a graph, and the operations that make most of its tasks. It keeps none of them."""
+"""Finds the heavy objects in a graph, and the operations that make most of its tasks. It keeps none of them.
+
+It runs on Dask's thread for slow work. In a graph of over 1,000 tasks it reads a sample, and the first task of each
+name.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,13 @@
-"""Notices tasks that run again, and data that is sent again."""
+"""Notices tasks that run again, and data that is sent again.
+
+Dask names a task after its inputs, so the same name means the same work, even after it is fused into another task.
+The workers sample which of those names are running, and the scheduler remembers up to 4,096 of them. Repeats of tasks
+under about 25 ms are therefore undercounted, and so are those of longer ones where a slow machine is sampled less
+often. The turns of a loop count together towards the 1.5 s.
+
+Data counts as the same if most of 16 small windows of it have a checksum that the same client has sent before. Data
+that changes in only a few places between two sends passes for the same. A scatter with `direct=True` is not seen.
+"""
 
 from __future__ import annotations
 

@@ -3,6 +3,11 @@
 While a large graph arrives or lives, whatever survives a young collection is frozen, so young garbage is
 still collected and the oldest generation stays small. Frozen cycles cannot be freed, so from time to time
 everything is thawed and collected: when that is cheap, or when too much may have been lost.
+
+Frozen objects are still freed by reference counting, but frozen cycles are not. So it thaws and collects when few
+tasks are left, when graphs have brought in 64 MiB or a quarter of the resident memory, when three times the peak
+number of tasks have been submitted, and after an hour. Python 3.14.0 to 3.14.4 leave many collections early, and
+nothing is frozen after those.
 """
 
 from __future__ import annotations

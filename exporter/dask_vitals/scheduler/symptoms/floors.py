@@ -1,4 +1,10 @@
-"""Notices a memory floor that keeps rising, on time scales from a minute to a day."""
+"""Notices a memory floor that keeps rising, on time scales from a minute to a day.
+
+The probe notes the scheduler's lowest memory in consecutive periods, whose lengths run from 10 s to 4 hours. It is a
+leak if that floor rises in each of six periods in a row, and by the spike threshold in all. A holder is named if its
+estimated size grew by half as much. A leak with no known holder is reported only after 8 minutes, if new tasks do not
+explain it, and if the scheduler has its process to itself.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,10 @@
-"""Notices an event loop that hardly ever rests, and samples what it does then. It runs on the watcher thread."""
+"""Notices an event loop that hardly ever rests, and samples what it does then. It runs on the watcher thread.
+
+The probe measures how long the event loop waits for events, because CPU time says little on a busy machine. Under
+uvloop it has only CPU time. While the loop is more than 55% busy, the probe samples its stack and counts requests,
+web pages and finished tasks. A long stall, a large graph or a large transfer is an incident of its own. That time is
+left out of the overload, which then goes on.
+"""
 
 from __future__ import annotations
 

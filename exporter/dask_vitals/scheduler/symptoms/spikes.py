@@ -1,4 +1,12 @@
-"""Cuts the memory curve into rises, and tallies what came through the scheduler during each."""
+"""Cuts the memory curve into rises, and tallies what came through the scheduler during each.
+
+The probe samples the scheduler's resident memory every 0.15 s, or every 0.3 s while it is idle. It also takes a
+sample when a large message begins or ends. Each rise is divided among the work that was under way. No piece of work
+gets more than its size can explain. For a result or a scatter, that is 2.5 times its bytes. For a graph it is 50
+times its bytes, because Python objects grow when they are unpickled, plus an allowance for each task.
+- Smaller messages are added up while memory reaches a new high every 10 s, for at most 90 s.
+- Work as large as the threshold is recorded even if it only reuses memory that Python had kept.
+"""
 
 from __future__ import annotations
 

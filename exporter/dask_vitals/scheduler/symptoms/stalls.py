@@ -1,4 +1,10 @@
-"""Splits the time for which the event loop is blocked by where it went."""
+"""Splits the time for which the event loop is blocked by where it went.
+
+A timer on the event loop measures the loop's lag to within 0.1 s, or 0.3 s if the scheduler was idle. While the loop
+is late, another thread samples its stack. During a garbage collection that thread cannot run either. The exporter
+then goes by the last record and by the state of the process. On Linux it can also tell when only the disk hangs. A
+stall that the probe does not confirm afterwards is withdrawn.
+"""
 
 from __future__ import annotations
 
