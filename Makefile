@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo unit test matrix systems platforms troubles inside lint generate bench
 
@@ -11,7 +12,7 @@ unit: $(VENV)/.dev
 	$(BIN)/pytest -q tests/unit $(ARGS)
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -n 6 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/pytest -n 8 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 matrix: $(VENV)/.dev
 	.ci/matrix

@@ -9,6 +9,8 @@ import pytest
 from tests.harness.cluster import Cluster
 from tests.harness.stack import Stack
 
+# Without bytecode, each program that a test starts spends seconds compiling Dask.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 # A run in the background ignores Ctrl-C, and so would the programs that tests send it to.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 # Dask's own timers take much of the two cores when ten clusters stand waiting.

@@ -18,8 +18,8 @@ from dask_vitals.reader.observe.survey import survey
 CORPUS = Path(__file__).parent
 
 
-def add(name, path):
-    """Without the timeline, and without what describes the machine."""
+def add(name, path, closed=False):
+    """Without the timeline and what describes the machine. ``closed`` leaves out a kill by the tests' own cleanup."""
     ((recording, _),) = survey(Path(path), jobs=True).runs
     run = replace(recording.run, cluster=name, host="", boot_id="", pid_namespace="", cgroup=None)
     with tempfile.TemporaryDirectory() as scratch:
@@ -34,7 +34,7 @@ def add(name, path):
         last = {
             layout.COLLECTION: recording.collection,
             layout.LIVE_STATE: recording.live_state,
-            layout.STATUS: recording.status,
+            layout.STATUS: replace(recording.status, closed=closed or recording.closed),
         }
         for track, record in last.items():
             if record is not None:

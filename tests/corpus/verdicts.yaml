@@ -87,3 +87,17 @@ one-large-file: {worker_loss/memory_skewed_task: "30 times"}
 workers-lack-a-module: {worker_loss/missing_module: "`tidal_tools`"}
 workers-cannot-reach-each-other: {stuck/peers_unreachable: "cannot connect to `tcp://127.0.0.1"}
 misspelt-column: {task_failure/all_tasks: "raised `KeyError`. That was at `slow_jobs.py:"}
+refused-graph-data: {guard/graph_data: "2 MiB of data"}
+refused-graph-tasks: {guard/graph_tasks: "4,668 tasks"}
+refused-result: {guard/result_gather: "191 MiB"}
+leak-of-events: {memory_leak/logs: "Logged events"}
+leak-of-datasets: {memory_leak/published_data: "Published datasets"}
+leak-of-exceptions: {memory_leak/task_errors: "exceptions of failed tasks", task_failure/all_tasks: "tasks failed"}
+leak-of-task-names: {memory_leak/task_history: "Old task names"}
+large-dataset: {memory_spike/published_data: "into datasets"}
+large-exceptions: {task_failure/all_tasks: "tasks failed"}
+health-checks-on-the-status-page: {stall/dashboard: "dashboard"}
+full-collection: {memory_spike/unknown: "No one graph", stall/gc: "in garbage collection"}
+slow-graph-build: {stall/graph_build: "building a task graph", stall/dashboard: "dashboard"}
+stopped-scheduler: {stall/not_running: "stopped or suspended"}
+all-workers-leave: {worker_loss/many_at_once: "3 of 3"}

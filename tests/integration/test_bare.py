@@ -85,6 +85,7 @@ def test_with_only_dasks_connection_the_recording_comes_home(make_bare, make_sta
     assert [incident.kind for incident in survey(stack.directory).incidents].count("death") == 1
 
 
+@pytest.mark.costly
 def test_two_that_attach_at_once_share_one_probe_and_detach_leaves_only_the_recording(make_bare):
     cluster = make_bare(spawn_exporter="false").start(workers=1)
     before, results = set(ask(cluster, LEFT)), []

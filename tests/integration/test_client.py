@@ -133,6 +133,7 @@ def test_attach_over_tls(make_cluster, tmp_path):
     assert (spike.cause, spike.client) == ("result_gather", client.id)
 
 
+@pytest.mark.costly
 def test_a_census_during_a_submission(make_cluster):
     cluster = make_cluster().start(workers=0)
     client = cluster.client()

@@ -212,6 +212,7 @@ def test_another_account_reads_nothing_and_silences_nothing(compose, docker):
 
 
 @pytest.mark.containers
+@pytest.mark.costly
 def test_a_remote_sidecar_that_is_cut_off_is_lost_and_found_again(compose, docker):
     image, network = compose.env["VITALS_IMAGE"], docker.networks.get(f"{compose.name}_default")
     volume = docker.volumes.create()
@@ -289,6 +290,7 @@ FETCH = "import os, distributed; distributed.Client('127.0.0.1:8786', name='{}')
 
 @pytest.mark.containers
 @pytest.mark.parametrize("cut_seconds", [0, pytest.param(120, marks=pytest.mark.lengthy)])
+@pytest.mark.costly
 def test_a_container_that_cannot_be_scraped_pushes_through_a_cut_and_leaves_an_archive(
     compose, docker, tmp_path, cut_seconds
 ):
@@ -335,6 +337,7 @@ Client("scheduler:8786", name="culprit").scatter(pieces, direct=False, hash=Fals
 
 
 @pytest.mark.containers
+@pytest.mark.costly
 def test_the_manuals_sidecar_recipe_tells_a_stop_from_an_oom_kill(compose, tmp_path):
     manual = (ROOT / "docs/clusters.md").read_text()
     recipe = yaml.safe_load(re.search(r"## A container with a sidecar\s+```yaml(.*?)```", manual, re.S)[1])

@@ -133,6 +133,7 @@ def test_kill_9_in_a_container_is_not_an_oom_kill(stack, contain):
     assert stack.slack.wait_for("idle", "died")["title"] == "idle: the scheduler died"
 
 
+@pytest.mark.costly
 def test_the_guard_prevents_that_crash(stack, contain):
     _, connect = contain("guarded", workers=1, guard__max_result_size="auto")
     culprit, neighbour = connect("culprit"), connect("neighbour")
@@ -143,6 +144,7 @@ def test_the_guard_prevents_that_crash(stack, contain):
     assert "Client `culprit`" in stack.slack.wait_for("guarded", "crash prevented")["text"]
 
 
+@pytest.mark.costly
 def test_the_guard_refuses_the_graph_that_kills(stack, contain):
     _, connect = contain("watchful", workers=1, guard__max_graph_size="auto")
     culprit, neighbour = connect("culprit"), connect("neighbour")

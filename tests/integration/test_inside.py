@@ -7,7 +7,7 @@ import pytest
 from tests.harness.inside import faults, is_cured, run_case
 from tests.harness.troubles import chosen
 
-NAMES = ["huge-temporary", pytest.param("fits-only-alone", marks=pytest.mark.costly)]
+NAMES = ["huge-temporary", "fits-only-alone"]
 
 
 def outcome_and_cure(name, home):
@@ -22,6 +22,7 @@ def outcomes(request, tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.costly
 def test_it_gives_its_line_and_the_first_change_cures_it(name, outcomes):
     outcome, cured = outcomes[name].result()
     assert faults(name, outcome) == [], str(outcome)

@@ -9,7 +9,7 @@ from tests.harness.troubles import chosen, is_right, run_case
 core, costly = pytest.mark.core, pytest.mark.costly
 TROUBLES = [
     "too-little-of-a-resource",
-    "frozen-broadcast",
+    pytest.param("frozen-broadcast", marks=costly),
     "one-block-never-converges",
     pytest.param("nested-deadlock", marks=core),
     pytest.param("a-lock-that-is-never-released", marks=costly),
@@ -18,7 +18,7 @@ TROUBLES = [
     pytest.param("no-room-to-spill", marks=costly),
     pytest.param("always-rescheduled", marks=costly),
     pytest.param("native-crash", marks=core),
-    "fatal-download",
+    pytest.param("fatal-download", marks=costly),
     pytest.param("large-upload", marks=core),
     pytest.param("scheduler-lacks-module", marks=core),
     "failures-beside-a-bystander",
@@ -26,7 +26,7 @@ TROUBLES = [
 LOOK_ALIKES = [
     "brief-holds-of-the-gil",
     "two-clients-with-different-lambdas",
-    "one-client-with-different-lambdas",
+    pytest.param("one-client-with-different-lambdas", marks=costly),
     pytest.param("a-rechunk-by-tasks-that-spills", marks=costly),
     pytest.param("a-slow-last-step", marks=costly),
     pytest.param("nested-done-right", marks=costly),

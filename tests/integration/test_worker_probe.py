@@ -32,6 +32,7 @@ def loss_with_a_line(cluster):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the truth comes from /proc")
+@pytest.mark.costly
 def test_the_peak_of_one_task_is_near_the_kernels_figure(make_cluster):
     client = watched(make_cluster(env=PROFILING, spawn_exporter="false").start(workers=1))
     for name, (found, truth, _) in peaks.measure(client).items():

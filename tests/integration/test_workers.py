@@ -12,6 +12,7 @@ from tests.harness.waiting import wait, wait_for
 SMALL_WORKERS = ("--memory-limit", "400MiB")
 
 
+@pytest.mark.costly
 def test_no_task_fits_then_one_fat_task(make_cluster):
     cluster = make_cluster().start(worker_options=SMALL_WORKERS)
     for name, cause in (("worker-oom-all", "memory_all_tasks"), ("worker-oom-skew", "memory_skewed_task")):

@@ -3,16 +3,36 @@
 import pytest
 import yaml
 
+from dask_vitals.model import DEATHS
+from dask_vitals.reader.diagnosis.kinds import KINDS
 from dask_vitals.reader.observe.survey import survey
 from tests.corpus.add import CORPUS
 from tests.harness.recordings import unpack
 
 VERDICTS = yaml.safe_load((CORPUS / "verdicts.yaml").read_text())
+MINOR = yaml.safe_load((CORPUS / "minor.yaml").read_text())
+ONLY_IN_OTHER_TESTS = {
+    *("interrupted/walltime", "worker_loss/walltime", "worker_loss/task_payload"),
+    *("memory_leak/plugin_upload", "overload/tiny_tasks", "stuck/shuffle_buffers"),
+}
 FINDINGS = yaml.safe_load((CORPUS / "findings.yaml").read_text())
 
 
 def test_every_recording_has_its_verdicts():
-    assert {path.name.partition(".")[0] for path in CORPUS.glob("*.gz")} == {*VERDICTS, *FINDINGS}
+    assert {path.name.partition(".")[0] for path in CORPUS.glob("*.gz")} == {*VERDICTS, *FINDINGS, *MINOR}
+
+
+def test_every_cause_has_a_recording():
+    causes = {f"{kind}/{cause}" for kind, known in KINDS.items() if kind not in DEATHS for cause in known.advice}
+    recorded = {verdict for verdicts in (*VERDICTS.values(), *MINOR.values()) for verdict in verdicts}
+    assert {cause for cause in causes - recorded if not cause.endswith("/unknown")} == ONLY_IN_OTHER_TESTS
+
+
+@pytest.mark.parametrize("name", MINOR)
+def test_a_minor_incident_has_its_cause(name, tmp_path):
+    incidents = survey(unpack(CORPUS / f"{name}.vitals.gz", tmp_path)).incidents
+    for verdict, words in MINOR[name].items():
+        assert any(words in i.summary for i in incidents if f"{i.kind}/{i.cause}" == verdict and i.outcome == "minor")
 
 
 @pytest.mark.parametrize("name", sorted({*VERDICTS, *FINDINGS}))

@@ -16,8 +16,7 @@ from dask_vitals.model import ORIGIN_FIELD, SITE_FIELD
 from dask_vitals.scheduler.core.origins import library_of
 from dask_vitals.scheduler.core.stacks import Stack, stacks
 from dask_vitals.scheduler.core.weighing import module_of
-from dask_vitals.worker.owners import PYTHON, USER, is_a_library, owner_of_file
-from tests.harness.forking import DASK
+from dask_vitals.worker.owners import DASK, PYTHON, USER, is_a_library, owner_of_file
 
 _ENTRIES = ("compute", "persist", "optimize")
 # In these, the graph has been handed over, to a cluster or a local scheduler, or its results are being joined.

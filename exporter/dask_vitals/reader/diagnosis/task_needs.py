@@ -11,6 +11,7 @@ from dask_vitals.reader.diagnosis import footprints, sizing
 from dask_vitals.reader.diagnosis.sizing import Way, WorkerShape
 
 _MARGIN, _OPEN_MARGIN = 1.5, 4.0
+_ALIKE_SHARE = 0.9  # Of deaths with about the same need, one that left its line says the most.
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,11 @@ def need_in(loss: Departures) -> Need | None:
     splits = splits_of(loss)
     needs = [_need(loss, split) for split in splits if split.tasks]
     needs = [n for n in needs if n.is_too_large or footprints.largest_part(n.split) == MemoryPart.TASKS]
-    return max(needs, key=lambda need: need.task.needed) if needs and len(needs) * 2 >= len(splits) else None
+    if not needs or len(needs) * 2 < len(splits):
+        return None
+    most = max(need.task.needed for need in needs)
+    alike = [need for need in needs if need.task.needed >= _ALIKE_SHARE * most]
+    return max(alike, key=lambda need: (need.task.place is not None, need.task.needed))
 
 
 def _need(loss: Departures, split: MemorySplit) -> Need:

@@ -10,9 +10,8 @@ from typing import Any
 from dask_vitals.common.text import printable
 from dask_vitals.model import RUN_ON_SCHEDULER, SERIALISATION, Place
 from dask_vitals.scheduler.core import internals
-from dask_vitals.worker.owners import PYTHON, owner_of_file
+from dask_vitals.worker.owners import DASK, PYTHON, owner_of_file
 from dask_vitals.worker.uncollected import read_stacks
-from tests.harness.forking import DASK
 
 Stack = list[tuple[CodeType, int]]  # Outermost first, with line numbers.
 

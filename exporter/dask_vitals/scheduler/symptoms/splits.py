@@ -75,7 +75,9 @@ def at_death(report: dict[str, Any], threads: list[dict[str, Any]], rss: int, ru
             return report  # Nothing shows what grew.
         same = next((task for task in tasks if threads[0]["thread"] in (task["thread"], None)), None)
         fresh = {"key": running[0], "held": 0, "asked": 0, "partition": None}
-        tasks = [(same or fresh) | {"growing": True, "place": threads[0]["place"]}]
+        # Without a stack, its last line holds only if it was filling what it had allocated there.
+        place = threads[0]["place"] or (same["place"] if same and same["asked"] >= unseen / 2 else None)
+        tasks = [(same or fresh) | {"growing": True, "place": place}]
     growing = [task for task in tasks if task["growing"]] if report["parts"][MemoryPart.TASKS] or threads else []
     if not growing:
         return report

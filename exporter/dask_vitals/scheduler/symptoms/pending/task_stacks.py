@@ -13,8 +13,7 @@ from typing import Any
 from dask_vitals.common.text import printable
 from dask_vitals.model import TaskStacks
 from dask_vitals.scheduler.core.asking import Questions
-from dask_vitals.worker.owners import USER, owner_of_file
-from tests.harness.forking import DASK
+from dask_vitals.worker.owners import DASK, USER, owner_of_file
 
 _FRAME = re.compile(r'\s*File "(.*)", line (\d+), in (.*)')
 _LOCK_MODULES = ("semaphore", "lock", "multi_lock")
