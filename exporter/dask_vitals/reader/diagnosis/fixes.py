@@ -41,7 +41,10 @@ _FEWER_TASKS: dict[str | None, str] = {
     Library.DATAFRAME: "Use {0} times fewer partitions, with `npartitions=` or `blocksize=` where you read the table.",
     Library.BAG: "Use {0} times fewer partitions, with `npartitions=` or `partition_size=` where you create the bag.",
     Library.DELAYED: "Give each delayed call {0} times as much to do, by passing it a batch of items.",
-    Library.FUTURES: "Give each task {0} times as much to do, by mapping over `toolz.partition_all({0}, items)`.",
+    Library.FUTURES: (
+        "Give each task {0} times as much to do, by mapping a function that takes a batch over "
+        "`toolz.partition_all({0}, items)`."
+    ),
     Library.JOBLIB: "Raise `batch_size` {0} times, in `Parallel(...)`.",
 }
 _BY_TYPE = {"pandas.DataFrame": Library.DATAFRAME, "pandas.Series": Library.DATAFRAME, "numpy.ndarray": Library.ARRAY}

@@ -169,7 +169,7 @@ class ObservedRun:
             if not self._should_wait_for_death_record():
                 return Liveness(alive=False)
             return Liveness(alive=True)
-        elif silent and self._known_death_record():
+        elif (silent or self._final) and self._known_death_record():
             return Liveness(alive=False)
         elif self._silence > self._patience:
             return Liveness(alive=False) if self._is_surely_gone() else Liveness(alive=True, unheard=self._silence)
