@@ -27,10 +27,21 @@ def build() -> Json:
     widths = {"Client": 130, "Line": 140, "State": 90, "Tasks": 70, "Main operation": 130}
     styles = [override(name, {"custom.width": width}) for name, width in widths.items()]
     listed = grafana.table(
-        About("Jobs", "Each job of 1 s or more that has ended. Bad: a finding, which comes with a fix.", "none", _NONE),
+        About(
+            "Jobs",
+            "Each job that failed or took 1 s. Bad: a reason or a finding, which comes with a fix.",
+            "none",
+            _NONE,
+        ),
         [Query(f"{_each_job('job_start_timestamp_seconds')} * 1000"), Query(_each_job("job_duration_seconds"))],
         {"Value #A": "When", "Value #B": "Took", "client": "Client", "site": "Line", "state": "State"}
-        | {"tasks": "Tasks", "operation": "Main operation", "findings": "Findings", "advice": "Fix"},
+        | {
+            "tasks": "Tasks",
+            "operation": "Main operation",
+            "reason": "Reason",
+            "findings": "Findings",
+            "advice": "Fix",
+        },
         [c.when(), override("Took", {"unit": "s", "custom.width": 80}), *styles],
         newest_first="When",
     )

@@ -101,3 +101,5 @@ full-collection: {memory_spike/unknown: "No one graph", stall/gc: "in garbage co
 slow-graph-build: {stall/graph_build: "building a task graph", stall/dashboard: "dashboard"}
 stopped-scheduler: {stall/not_running: "stopped or suspended"}
 all-workers-leave: {worker_loss/many_at_once: "3 of 3"}
+graph-never-builds:
+  stuck/graph_build: __getitem__

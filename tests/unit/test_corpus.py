@@ -13,18 +13,20 @@ VERDICTS = yaml.safe_load((CORPUS / "verdicts.yaml").read_text())
 MINOR = yaml.safe_load((CORPUS / "minor.yaml").read_text())
 ONLY_IN_OTHER_TESTS = {
     *("interrupted/walltime", "worker_loss/walltime", "worker_loss/task_payload"),
-    *("memory_leak/plugin_upload", "overload/tiny_tasks", "stuck/shuffle_buffers"),
+    *("memory_leak/plugin_upload", "overload/tiny_tasks", "stuck/shuffle_buffers", "job_failure/unmet_requirement"),
 }
 FINDINGS = yaml.safe_load((CORPUS / "findings.yaml").read_text())
+REASONS = yaml.safe_load((CORPUS / "reasons.yaml").read_text())
 
 
 def test_every_recording_has_its_verdicts():
-    assert {path.name.partition(".")[0] for path in CORPUS.glob("*.gz")} == {*VERDICTS, *FINDINGS, *MINOR}
+    assert {path.name.partition(".")[0] for path in CORPUS.glob("*.gz")} == {*VERDICTS, *FINDINGS, *MINOR, *REASONS}
 
 
 def test_every_cause_has_a_recording():
     causes = {f"{kind}/{cause}" for kind, known in KINDS.items() if kind not in DEATHS for cause in known.advice}
     recorded = {verdict for verdicts in (*VERDICTS.values(), *MINOR.values()) for verdict in verdicts}
+    recorded |= {f"job_failure/{cause}" for causes in REASONS.values() for cause in causes}
     assert {cause for cause in causes - recorded if not cause.endswith("/unknown")} == ONLY_IN_OTHER_TESTS
 
 
@@ -52,3 +54,9 @@ def test_the_findings_are_right(name, tmp_path):
     found = survey(unpack(CORPUS / f"{name}.vitals.gz", tmp_path), jobs=True)
     assert found.accounts
     assert [finding.cause for account in found.accounts for finding in account.findings] == FINDINGS[name]
+
+
+@pytest.mark.parametrize("name", REASONS)
+def test_the_reasons_are_right(name, tmp_path):
+    found = survey(unpack(CORPUS / f"{name}.vitals.gz", tmp_path), jobs=True)
+    assert {account.reason.cause for account in found.accounts if account.reason} == set(REASONS[name])

@@ -62,7 +62,7 @@ CASES = {
     "the GIL": (job(cpu=78, waiting=78), "not_on_cpu", "n_workers=8, threads_per_worker=1"),
     "more threads than cores": (job(cpu=78, waiting=78, cores=4), None, ""),
     "a busy machine": (job(cpu=60, waiting=96, workers=8), None, ""),
-    "failed": (job(**CHAIN, state="failed"), None, ""),
+    "failed": (job(**CHAIN, state="failed"), "idle_workers", "1 worker would have done as well as 4"),
 }
 
 
@@ -122,4 +122,4 @@ def test_names_in_the_table_of_jobs_stay_text(tmp_path):
     output = CliRunner().invoke(main, ["jobs", str(tmp_path)]).output
     assert "[red]?[2J" in output
     assert "\x1b" not in output
-    assert "1 job in 1 recording, 1 with findings." in output
+    assert "1 job in 1 recording, 1 with a reason or findings." in output

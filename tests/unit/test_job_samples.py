@@ -16,7 +16,7 @@ from dask_vitals.scheduler.core.fingerprints import fingerprints
 from dask_vitals.scheduler.jobs.groups import Groups
 from dask_vitals.scheduler.jobs.repeats import RepeatedData, RepeatedSteps
 from dask_vitals.scheduler.jobs.totals import JobTotals, job_that_ran
-from dask_vitals.scheduler.tables.load_errors import differing
+from dask_vitals.scheduler.tables.load_errors import differing, suspects
 from dask_vitals.scheduler.taps.submissions import Submission
 from dask_vitals.worker import load_errors, positions, waits
 from dask_vitals.worker.cores import ThreadTimes
@@ -189,6 +189,6 @@ def test_a_load_error_gives_only_names(source, module, name):
 def test_only_versions_that_could_be_the_cause_are_named():
     theirs = {"packages": {"python": "3.11.7.final.0", "numpy": "1.26.4", "pandas": "2.1.0", "dask": "2025.1.0"}}
     ours = {"packages": {"python": "3.11.9.final.0", "numpy": "2.2.0", "pandas": "2.2.0", "dask": "2026.1.0"}}
-    assert differing("numpy._core", theirs, ours) == {"numpy": ("1.26.4", "2.2.0")}
-    assert differing("tidal_tools", theirs, ours) == {}
-    assert differing(None, theirs, ours) == {"dask": ("2025.1.0", "2026.1.0")}
+    assert differing(suspects("numpy._core"), theirs, ours) == {"numpy": ("1.26.4", "2.2.0")}
+    assert differing(suspects("tidal_tools"), theirs, ours) == {}
+    assert differing(suspects(None), theirs, ours) == {"dask": ("2025.1.0", "2026.1.0")}

@@ -94,8 +94,8 @@ class News:
         self._shown &= {offer.message.incident.id for offer in offers.values()}
 
     def _is_ours(self, incident: Incident) -> bool:
-        """A refusal has raised its own error."""
-        return incident.client == self._client_id and incident.kind != Kind.GUARD
+        """A refusal and a failed job have raised their own errors."""
+        return incident.client == self._client_id and incident.kind not in (Kind.GUARD, Kind.JOB_FAILURE)
 
 
 def _text(incident: Incident) -> str:

@@ -5,11 +5,15 @@
 
 from __future__ import annotations
 
+import asyncio
 import atexit
+import concurrent.futures
 import contextlib
+import sys
 import threading
 import weakref
 from collections import deque
+from concurrent.futures import Future
 from dataclasses import dataclass
 from time import monotonic, process_time
 from typing import Any
@@ -17,18 +21,19 @@ from typing import Any
 import psutil
 from distributed import default_client
 
-from dask_vitals.client import calls, sources
+from dask_vitals.client import calls, errors, sources
 from dask_vitals.client.news import News
 from dask_vitals.client.wrappers import Wrappers
 from dask_vitals.common import settings
 from dask_vitals.model import CLIENT_TOPIC, NEWS_TOPIC
 from dask_vitals.scheduler.core.hooks import Hook
-from dask_vitals.scheduler.core.stacks import stacks
+from dask_vitals.scheduler.core.stacks import ThreadProgress, describe, stacks
 
 _LOOK_SECONDS = 0.2
 _IDLE_SHARE, _IDLE_TURNS_A_LOOK = 0.05, 3
 _GREETING_SECONDS = 60.0
 _ANSWER_LASTS_SECONDS = 240.0
+_FLUSH_SECONDS = 1.0
 _QUIET_SECONDS = 0.5  # Shorter calls are not reported.
 _reporters: weakref.WeakKeyDictionary[Any, Reporter] = weakref.WeakKeyDictionary()
 
@@ -42,6 +47,7 @@ class Call:
     submissions: int
     reported: float | None = None
     serialising: float = 0.0
+    progress: ThreadProgress | None = None
 
 
 class Reporter:
@@ -55,20 +61,25 @@ class Reporter:
         self._call: Call | None = None
         self._idle_turns = 0
         self._cpu_seconds = 0.0
+        self._last_sent: Future[None] | None = None
         self._to_locate: deque[tuple[str, int, str | None]] = deque(maxlen=20)
         client._event_handlers[NEWS_TOPIC] = self._hook.safe(self._hear)
-        self.wrappers = Wrappers(client, self._hook, self._send)
+        self.wrappers = Wrappers(client, self._hook, self._send, self._flush)
+        self._shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+        if self._shell is not None:
+            self._shell.events.register("post_run_cell", self._after_a_cell)
         self.greet()
         threading.Thread(target=self._watch, name="dask-vitals-client", daemon=True).start()
 
     def greet(self) -> None:
         """Again and again, since a probe may be attached later, or replaced by one that does not know this client."""
         self._greeted = monotonic()
-        self._send(action="hello", **calls.who())
+        self._send(action="hello", attended=errors.is_attended(), **calls.who())
 
     def _hear(self, event: tuple[float, dict[str, Any]]) -> None:
         news, self._greeted = event[1], monotonic() + _ANSWER_LASTS_SECONDS
         self.wrappers.allowance = news.get("allowance", self.wrappers.allowance)
+        self.wrappers.errors.keeps_text = news.get("error_text", self.wrappers.errors.keeps_text)
         if "locate" in news:
             self._to_locate.append(news["locate"])
         if self._news and "run" in news:
@@ -85,14 +96,37 @@ class Reporter:
                 with self._hook.guarded(), contextlib.suppress(OSError, RuntimeError):  # Those are a closing client's.
                     await scheduler.log_event(topic=CLIENT_TOPIC, msg=message)
 
-            client.loop.add_callback(send, client.scheduler, {"client": client.id, **event})
+            sending = send(client.scheduler, {"client": client.id, **event})
+            self._last_sent = asyncio.run_coroutine_threadsafe(sending, client.loop.asyncio_loop)
+
+    def _flush(self) -> None:
+        """A closing client drops what it has not sent. On its own loop it cannot wait."""
+        self._locate()
+        client = self._client()
+        if self._last_sent is not None and client is not None and not client.asynchronous:
+            concurrent.futures.wait([self._last_sent], _FLUSH_SECONDS)
+
+    def _after_a_cell(self, result: Any) -> None:
+        if (error := getattr(result, "error_in_exec", None)) is not None:
+            self._hook.safe(self.wrappers.errors.uncaught)(error)
+
+    def _at_exit(self) -> None:
+        if not hasattr(sys, "ps1") and self._shell is None:  # There it is only the last error that was shown.
+            self.wrappers.errors.exiting(getattr(sys, "last_value", None))
+        self._flush()
 
     def _watch(self) -> None:
         last_words = self._hook.safe(self._news.close if self._news else lambda: None)
+        at_exit = self._hook.safe(self._at_exit)
         atexit.register(last_words)
+        atexit.register(at_exit)
         self._watch_until_closed()
         last_words()
         atexit.unregister(last_words)
+        atexit.unregister(at_exit)
+        self.wrappers.errors.remove()
+        if self._shell is not None:
+            self._shell.events.unregister("post_run_cell", self._after_a_cell)
 
     def _watch_until_closed(self) -> None:
         while not self._stop.wait(_LOOK_SECONDS):
@@ -101,15 +135,17 @@ class Reporter:
             self._hook.retry(monotonic())
             if self._may_be_building():
                 self._hook.safe(self._look)()
-            while self._to_locate:
-                self._hook.safe(self._locate)(*self._to_locate.popleft())
+            self._hook.safe(self._locate)()
             if self._news is not None:
                 self._hook.safe(self._news.show)()
             if monotonic() - self._greeted > _GREETING_SECONDS:
                 self._hook.safe(self.greet)()
 
-    def _locate(self, function: str, line: int, near: str | None) -> None:
-        self._send(action="located", function=function, line=line, site=sources.locate(function, line, near))
+    def _locate(self) -> None:
+        with contextlib.suppress(IndexError):  # A closing thread answers too.
+            while True:
+                function, line, near = self._to_locate.popleft()
+                self._send(action="located", function=function, line=line, site=sources.locate(function, line, near))
 
     def _may_be_building(self) -> bool:
         """Reading the stacks is what watching costs, so a process that hardly runs is looked at less often."""
@@ -156,6 +192,11 @@ class Reporter:
         if submitting := self.wrappers.submitting.get(call.thread):
             call.serialising = now - submitting[1]
         call.reported, rss = now, self._process.memory_info().rss
+        progress = {}
+        if action == "building":
+            call.progress = thread = call.progress or ThreadProgress(call.thread)
+            thread.look(rss)
+            progress = {"mark": thread.mark, "cpu": thread.cpu, "stack": describe(thread.stack)}
         self._send(
             action=action,
             site=call.site,
@@ -163,6 +204,7 @@ class Reporter:
             serialising=call.serialising,
             rss=rss,
             growth=max(0, rss - call.rss_before),
+            **progress,
         )
 
     def remove(self) -> None:

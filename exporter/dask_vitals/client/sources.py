@@ -16,9 +16,9 @@ def _files() -> list[str]:
     """The user's own, with the latest cell last."""
     cells = calls.cells().copy()
     modules = (vars(module).get("__file__") for module in list(sys.modules.values()) if type(module) is type(sys))
-    return [file for file in modules if type(file) is str and calls.is_the_users(file)] + sorted(
-        cells, key=cells.__getitem__
-    )
+    script = getattr(sys.modules["__main__"].__loader__, "path", None)  # It loses its __file__ as it ends.
+    own = [file for file in (*modules, script) if type(file) is str and calls.is_the_users(file)]
+    return own + sorted(cells, key=cells.__getitem__)
 
 
 def _defines(file: str, function: str, line: int) -> bool:

@@ -11,15 +11,17 @@ from time import monotonic
 from typing import Any
 
 from dask_vitals.client import calls, limits
+from dask_vitals.client.errors import Errors
 from dask_vitals.client.news import warn
 from dask_vitals.client.transfers import TransferLines
 from dask_vitals.common.recording import codec
-from dask_vitals.model import BUILD_FIELD, Source
+from dask_vitals.model import BUILD_FIELD, Raiser, Source
 from dask_vitals.scheduler.core.hooks import Hook
 
 Method = Callable[..., Any]
 # What Client.sync is given by gather(), Future.result() and scatter().
 _TRANSFERS = {"_gather": Source.RESULT_GATHER, "_result": Source.RESULT_GATHER, "_scatter": Source.SCATTER}
+_WAITS = ("_gather", "_result", "_wait")
 
 
 def _hide_wrapper(error: BaseException) -> None:
@@ -33,7 +35,7 @@ class Wrappers:
     Two of them run in every ``submit()``, so each does its work in place and not through ``Hook.safe``.
     """
 
-    def __init__(self, client: Any, hook: Hook, send: Callable[..., None]) -> None:
+    def __init__(self, client: Any, hook: Hook, send: Callable[..., None], flush: Callable[[], object]) -> None:
         self.allowance: dict[str, Any] | None = None
         self.submitting: dict[int, tuple[Any, float]] = {}  # Each thread's expression, and since when.
         self.submissions = 0
@@ -42,11 +44,13 @@ class Wrappers:
         self.building: dict[int, tuple[int, float]] = {}  # From the reporter: the submissions before, and the start.
         self._entries: dict[int, float] = {}  # When each thread entered compute, persist or map.
         self._client, self._hook, self._send = weakref.ref(client), hook, send
-        self._lines = TransferLines(send, client.loop)
+        self._lines, self.errors = TransferLines(send, client.loop), Errors(client, hook, send)
+        self._flush = flush
         self._makers: dict[str, Callable[[Method], Method]] = {
             "_graph_to_futures": self._submit,
             "_send_to_scheduler": self._send_message,
             "sync": self._sync,
+            "close": self._close,
             **dict.fromkeys(("compute", "persist", "map"), self._enter),
         }
         for name, make in self._makers.items():
@@ -55,6 +59,7 @@ class Wrappers:
             setattr(client, name, functools.update_wrapper(make(method), method.__get__(object())))
 
     def remove(self) -> None:
+        self.errors.remove()
         for name in self._makers:
             vars(self._client()).pop(name, None)
 
@@ -73,6 +78,7 @@ class Wrappers:
                 return method(self._client(), *args, **kwargs)
             except BaseException as error:
                 _hide_wrapper(error)
+                self._hook.safe(self.errors.report)(error, Raiser.CLIENT_SEND, seconds=monotonic() - started)
                 raise
             finally:
                 self.submitting.pop(thread, None)
@@ -125,13 +131,29 @@ class Wrappers:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             if (client := self._client()) is None:
                 return None
-            if source := _TRANSFERS.get(getattr(args[0] if args else None, "__name__", "")):
+            name = getattr(args[0] if args else None, "__name__", "")
+            if source := _TRANSFERS.get(name):
                 note(source)
+            elif name == "_cancel":
+                self._hook.safe(self.errors.cancelling)()
             try:
                 return method(client, *args, **kwargs)
             except BaseException as error:
                 _hide_wrapper(error)
+                if name in _WAITS:
+                    waited_for = args[0].__self__ if name == "_result" else args[1:2]
+                    self._hook.safe(self.errors.while_waiting)(error, waited_for)
                 raise
+
+        return wrapper
+
+    def _close(self, method: Method) -> Method:
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            if (client := self._client()) is None:
+                return None
+            self._hook.safe(self.errors.exiting)(sys.exc_info()[1])
+            self._hook.safe(self._flush)()
+            return method(client, *args, **kwargs)
 
         return wrapper
 
@@ -142,10 +164,13 @@ class Wrappers:
             self._entries[thread := get_ident()] = monotonic()
             if method.__name__ != "map":
                 self.computing.add(thread)
+            submissions = self.submissions
             try:
                 return method(client, *args, **kwargs)
             except BaseException as error:
                 _hide_wrapper(error)
+                if self.submissions == submissions:
+                    self._hook.safe(self.errors.report)(error, Raiser.CLIENT_BUILD)
                 raise
             finally:
                 self.computing.discard(thread)

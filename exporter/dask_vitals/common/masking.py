@@ -20,6 +20,12 @@ _NAMED_SECRET = re.compile(r"((?:password|passwd|pwd|secret|token|key|signature|
 # A copy's number, as in "notes(2).py", is no argument. Dask's token or a file's line may follow the arguments.
 _ARGUMENTS = re.compile(r"(?<=\w)\((?!\d{1,2}\)\.).*?(?:\)(-[0-9a-f]{32}|\.\w+(?::\d+)?))?$", re.DOTALL)
 _REPR = re.compile(r"(<[\w.]+) .*", re.DOTALL)
+_SECRET_IN_PROSE = re.compile(
+    r"((?:password|passwd|pwd|secret|token|(?:api|access|account)[_ -]?key|signature|authorization)"
+    r"""\w*["']?\s?[=:]\s?|bearer )"""
+    r"""(?!…)(?:"[^"]*"?|'[^']*'?|(?:bearer |basic )?\S+)""",
+    re.IGNORECASE,
+)
 MAY_HOLD_A_SECRET = re.compile(r"[@?=(<]|://")
 
 
@@ -40,3 +46,8 @@ def _masked(name: str) -> str:
         name = _ARGUMENTS.sub(lambda call: f"(…){call[1] or ''}", name, count=1)
         name = _NAMED_SECRET.sub(r"\1…", _REPR.sub(r"\1 …>", name))
     return without_login(name)
+
+
+def masked_text(text: str) -> str:
+    """For the text of an exception, whose brackets are no callable's arguments."""
+    return without_login(_SECRET_IN_PROSE.sub(r"\1…", text[:_MOST_CHARACTERS]))

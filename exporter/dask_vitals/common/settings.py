@@ -83,6 +83,7 @@ class Settings:
     announce: Path | None = None
     exit_wait: float | None = None
     watch_workers: bool = True
+    error_text: bool = False
     digest: float = 0.0
     push_headers: dict[str, str] = field(default_factory=dict, hash=False, repr=False)
     push_interval: float = PUSH_SECONDS
@@ -233,6 +234,7 @@ PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "guard.action": (_action, "refuse or warn"),
     "gc-relief": _SWITCH,
     "watch-workers": _SWITCH,
+    "error-text": _SWITCH,
     "digest": (_or_off_as_zero(_time(HOUR, 366 * DAY)), "a time from 1h to 366d, such as 1d, or off"),
     "token-file": (_path, "the path of a file that holds the token"),
     "tls.cert": (_path, "the path of a PEM certificate"),

@@ -13,6 +13,7 @@ FIELDS = (
     *("peak_bytes", "growth_bytes", "summary", "advice", "severity", "ongoing", "site", "stack", "id", "recovered"),
     *("labels", "outcome", "reason", "task_site", "needed_bytes", "changes", "job"),
 )
+_REASON_FIELDS = ("cause", "summary", "advice", "exception", "site", "task_site", "built_at")
 
 
 def as_json(incidents: Iterable[Incident], dismissed: Sequence[Dismissal] = (), indent: int | None = 2) -> str:
@@ -59,6 +60,7 @@ def job_row(account: JobReport) -> dict[str, Any]:
             }
             for f in account.findings
         ],
+        "reason": account.reason and {name: getattr(account.reason, name) for name in _REASON_FIELDS},
         "incidents": [incident.id for incident in account.incidents],
         "lines": [
             {name: getattr(line, name) for name in ("site", "function", "seconds", "call")} for line in job.lines

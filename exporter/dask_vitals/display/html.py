@@ -14,6 +14,7 @@ from plotly.offline import get_plotlyjs
 
 from dask_vitals.display import templates
 from dask_vitals.display.chart import figure
+from dask_vitals.display.terminal import OUTCOMES
 from dask_vitals.display.thinning import MOST_CHARTS, thinned
 from dask_vitals.model import SEVERITY_RANKS, Incident, JobReport, Recording, VitalsError
 from dask_vitals.reader.diagnosis.history import accounts
@@ -41,7 +42,9 @@ def _sections(runs: Runs, found: list[JobReport], share: float) -> list[Section]
     every = (incident for _, incidents in runs for incident in incidents)
     shown = set(map(id, heapq.nlargest(int(_MOST_INCIDENTS * share), every, key=_gravity)))
     jobs: defaultdict[str, list[JobReport]] = defaultdict(list)
-    chosen = heapq.nlargest(int(_MOST_JOBS * share), found, key=lambda a: (bool(a.findings), a.job.duration))
+    chosen = heapq.nlargest(
+        int(_MOST_JOBS * share), found, key=lambda a: (bool(a.findings or a.reason), a.job.duration)
+    )
     for account in sorted(chosen, key=lambda account: account.job.started):
         jobs[account.run].append(account)
     ranked = sorted(runs, key=lambda run: (max(map(_gravity, run[1]), default=()), run[0].run.started), reverse=True)
@@ -61,7 +64,9 @@ def _render(runs: Runs, found: list[JobReport], share: float) -> bytes:
         "job": len(found) - sum(len(section.accounts) for section in sections),
         "chart": sum(bool(section.peak and not section.figure) for section in sections),
     }
-    page = templates.render("page.html", plotly=Markup(get_plotlyjs()), sections=sections, left_out=left_out)
+    page = templates.render(
+        "page.html", plotly=Markup(get_plotlyjs()), sections=sections, left_out=left_out, outcomes=OUTCOMES
+    )
     return page.encode(errors="replace")
 
 

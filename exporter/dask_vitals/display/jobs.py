@@ -34,6 +34,8 @@ USE_COLOURS: dict[str, str] = {
     Use.WAITING: "#B4A7F5",
     Use.UNKNOWN: "#5A6B7B",
     Use.FAILED: "#BFA980",
+    Use.KILLED: "#D55E00",
+    Use.CANCELLED: "#8C6D46",
     Use.TRANSFER: "#1B6F7A",
     Use.SPILL: "#A3244F",
     Use.IDLE: "#C9D3DC",
@@ -120,6 +122,10 @@ def caveats(job: Job) -> str:
     return " ".join(sentence for estimate, sentence in _CAVEATS.items() if estimate in estimates)
 
 
+def reason_lines(account: JobReport) -> list[str]:
+    return [f"  Reason: {account.reason.summary}", f"  Fix: {account.reason.advice}"] if account.reason else []
+
+
 def lines(account: JobReport) -> list[str]:
     job = account.job
     rows = {
@@ -134,6 +140,7 @@ def lines(account: JobReport) -> list[str]:
     found += [line for i in account.incidents for line in (f"  Incident: {i.summary}", f"  Fix: {i.advice}")]
     return [
         title(job),
+        *reason_lines(account),
         f"  {facts(account)}",
         *(f"  {key}: {text}".replace(": \n", ":\n") for key, text in rows.items() if text),
         *found,
@@ -146,7 +153,7 @@ def _cells(account: JobReport) -> tuple[str, ...]:
         *(clock(job.started, "%m-%d %H:%M:%S"), printable(account.cluster), who(job.client, job.caller)),
         *(name(job), printable(job.state), span(job.duration), f"{job.tasks:,}"),
         f"{job.uses.get(Use.CPU, 0) / total:.0%}" if total > 0 and Use.UNKNOWN not in job.uses else "",
-        ", ".join([*(f.cause for f in account.findings), *(i.cause for i in account.incidents)]),
+        ", ".join(one.cause for one in (account.reason, *account.findings, *account.incidents) if one),
     )
 
 

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
 from dask_vitals.common.text import clock, count, printable
-from dask_vitals.model import Dismissal, Incident
+from dask_vitals.display import jobs
+from dask_vitals.model import NO_CHANGE, Dismissal, Incident, JobReport, Kind
 from dask_vitals.reader.policy import Delivery
 
 MOST_LAID_OUT = 100  # Rich takes a millisecond for each, so those that scroll out of sight stay plain.
+_MOST_JOBS = 5
 COLOURS = {"info": "cyan", "warning": "yellow", "critical": "red"}
 OUTCOMES: dict[str, str] = {
-    Delivery.SENT: "Sent",
+    Delivery.SENT: "Worth a message",  # A recording does not say whether a stack was there to send it.
     Delivery.WAITING: "Not sent yet",
     Delivery.MINOR: "Not sent",
     Delivery.COVERED: "Not sent on its own",
@@ -52,11 +54,28 @@ def render(incident: Incident) -> RenderableType:
     )
 
 
-def show(incidents: Sequence[Incident], console: Console) -> None:
+def _print(incidents: Sequence[Incident], console: Console) -> None:
     for incident in incidents[:-MOST_LAID_OUT]:
         console.file.write("".join(f"{heading}{text}\n" for heading, text, _ in _lines(incident)) + "\n")
     for incident in incidents[-MOST_LAID_OUT:]:
         console.print(render(incident))
+
+
+def show(incidents: Sequence[Incident], console: Console, accounts: Sequence[JobReport] = ()) -> None:
+    """What is serious, then jobs that did not finish, then what is minor. What needs no change gets one line."""
+    _print([incident for incident in incidents if incident.is_serious], console)
+    told = {incident.job for incident in incidents if incident.kind == Kind.JOB_FAILURE}
+    unfinished = [account for account in accounts if account.reason and account.id not in told]
+    for account in unfinished[-_MOST_JOBS:]:
+        console.print(Text(f"{printable(account.cluster)}: {jobs.title(account.job)}", style="bold yellow"))
+        console.print(Text("\n".join(line.strip() for line in jobs.reason_lines(account)) + "\n"))
+    if earlier := unfinished[:-_MOST_JOBS]:
+        console.print(f"`dask-vitals jobs` lists {count(len(earlier), 'earlier job')} that did not finish.\n")
+    minor = [incident for incident in incidents if not incident.is_serious]
+    _print([incident for incident in minor if not incident.advice.startswith(NO_CHANGE)], console)
+    harmless = Counter(incident.headline for incident in minor if incident.advice.startswith(NO_CHANGE))
+    for headline, times in harmless.items():
+        console.print(Text(f"Harmless, {count(times, 'time')}: {headline}.", style="dim"))
 
 
 def show_dismissed(dismissed: Sequence[Dismissal], console: Console) -> None:

@@ -19,7 +19,7 @@ FOR_ALERTS = (
     *("event_loop_cpu_seconds_total", "workers", "workers_requested", "workers_paused", "worker_spilled_bytes_total"),
     "recording_errors_total",
 )
-JOB_LABELS = ("job_id", "client", "site", "state", "tasks", "operation", "findings", "advice")
+JOB_LABELS = ("job_id", "client", "site", "state", "tasks", "operation", "findings", "advice", "reason")
 
 
 @dataclass(frozen=True)
@@ -150,6 +150,7 @@ SECTIONS: dict[str, tuple[Metric, ...]] = {
     "Jobs": (
         Metric("jobs_running", "Jobs under way."),
         Metric("jobs_total", "Jobs that have ended.", ("state",)),
+        Metric("job_reasons_total", "Jobs that did not finish, for each cause that has occurred.", ("cause",)),
         Metric("job_findings_total", "Findings about them."),
         Metric("job_phase_seconds_total", "Their wall time, added when each ends.", ("phase",)),
         Metric("job_worker_seconds_total", "Their time on the workers' threads, added when each ends.", ("use",)),

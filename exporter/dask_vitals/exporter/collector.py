@@ -28,9 +28,10 @@ from dask_vitals.reader.observe.outbox import Offer
 _MOST_LATEST, _MOST_DESCRIBED, _MOST_MESSAGES, _MOST_RUNS = 8, 30, 60, 12
 INCIDENT_SERIES = 4 * _MOST_LATEST + _MOST_DESCRIBED + _MOST_MESSAGES + _MOST_RUNS + JOB_SERIES
 _NOTHING: tuple[Any, str, list[str]] = None, "", []
-# Counters start at zero, so that a rate sees the first incident. Deaths have too many causes to list.
-_NO_INCIDENTS = {(kind, Cause.UNKNOWN): 0 for kind in (*DEATHS, Kind.SILENCE)} | {
-    (kind, cause): 0 for kind, diagnoser in KINDS.items() if kind not in DEATHS for cause in diagnoser.advice
+_WITH_MANY_CAUSES = (*DEATHS, Kind.SILENCE, Kind.JOB_FAILURE)
+# Counters start at zero, so that a rate sees the first incident.
+_NO_INCIDENTS = {(kind, Cause.UNKNOWN): 0 for kind in _WITH_MANY_CAUSES} | {
+    (kind, cause): 0 for kind, diagnoser in KINDS.items() if kind not in _WITH_MANY_CAUSES for cause in diagnoser.advice
 }
 
 

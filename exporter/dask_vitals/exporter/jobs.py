@@ -20,6 +20,7 @@ def job_numbers(logs: Sequence[JobLog], incidents: Iterable[Incident] = ()) -> N
     numbers: Numbers = {
         "jobs_running": {(): newest.running},
         "jobs_total": {(state,): newest.states[state] for state in _STATES},
+        "job_reasons_total": {(str(cause),): total for cause, total in newest.reasons.items()},
         "job_findings_total": {(): newest.findings},
         "job_phase_seconds_total": {(part,): newest.parts[part] for part in Part},
         "job_worker_seconds_total": {(use,): newest.uses[use] for use in Use},
@@ -30,10 +31,12 @@ def job_numbers(logs: Sequence[JobLog], incidents: Iterable[Incident] = ()) -> N
     for account in with_incidents(latest[:MOST_LISTED], incidents if latest else ()):
         job = account.job
         found: list[Finding | Incident] = [*account.findings, *account.incidents[:1]]
+        advice = [one.advice for one in (account.reason, *found) if one]
         labels = (
             *(account.id, who(job.client, job.caller), printable(job.site or "", 100)),
             *(printable(job.state), str(job.tasks), task_name(job.operations[0].name) if job.operations else ""),
-            *(" ".join(finding.summary for finding in found), " ".join(finding.advice for finding in found)),
+            *(" ".join(finding.summary for finding in found), " ".join(dict.fromkeys(advice))),
+            account.reason.summary if account.reason else "",
         )
         numbers["job_start_timestamp_seconds"][labels] = job.started
         numbers["job_duration_seconds"][labels] = job.duration

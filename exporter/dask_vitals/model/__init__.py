@@ -2,6 +2,7 @@
 
 # ruff: noqa: F403
 from dask_vitals.model.costs import BYTES_PER_TASK as BYTES_PER_TASK
+from dask_vitals.model.endings import *
 from dask_vitals.model.episodes import *
 from dask_vitals.model.errors import *
 from dask_vitals.model.evidence import *

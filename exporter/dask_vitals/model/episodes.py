@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import ClassVar
 
+from dask_vitals.model.jobs import Job
 from dask_vitals.model.objects import Contents
 from dask_vitals.model.pending import Footprint, PendingWork
 from dask_vitals.model.records import Activity
@@ -260,6 +261,14 @@ class Refusal(Episode, tag="Refusal"):
     subject: str | None = None
     site: str | None = None
     contents: Contents | None = None
+
+
+@dataclass(frozen=True)
+class JobFailure(Episode, tag="JobFailure"):
+    """A job that did not finish, and that ran for long, lost a worker or ended its program."""
+
+    record: Job
+    client: str | None = None
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from dask_vitals.model.objects import ObjectSummary
 from dask_vitals.model.vocabulary import Severity
 
 DEATH_KEY = "death"  # A run has only one.
+NO_CHANGE = "Change nothing"  # How the advice for a harmless incident begins.
 Change = dict[str, object]  # Settings to apply together.
 
 
@@ -51,6 +52,7 @@ class Incident:
     needed_bytes: int | None = None  # What one task needed, at least.
     changes: tuple[Change, ...] = field(default=(), hash=False)  # The best first.
     job: str | None = None  # The id of the job that it struck.
+    job_state: str | None = None
 
     @property
     def is_serious(self) -> bool:

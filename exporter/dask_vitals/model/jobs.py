@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from dask_vitals.model.endings import JobEnd, Reason
 from dask_vitals.model.incidents import Change, Incident, identity
 from dask_vitals.model.vocabulary import FindingCause, Part, Use
 
@@ -114,6 +115,7 @@ class Job:
     stored: int | None = None  # The most that all workers held as results, in memory and on disk.
     largest_result: int = 0  # Of one task, as the mean of its operation.
     worker_ceiling: int | None = None  # No worker passed this during its tasks, by the kernel's own mark.
+    end: JobEnd | None = None  # Unless it runs, or has finished.
 
     @property
     def mean_threads(self) -> float:
@@ -171,6 +173,7 @@ class JobReport:
     findings: tuple[Finding, ...] = ()
     incidents: tuple[Incident, ...] = ()  # Those that struck it.
     sizing: Sizing | None = None
+    reason: Reason | None = None
 
     @property
     def id(self) -> str:
@@ -193,6 +196,8 @@ USE_WORDS: dict[str, str] = {
     Use.WAITING: "waiting inside tasks",
     Use.UNKNOWN: "in tasks, not split",
     Use.FAILED: "failed tasks",
+    Use.KILLED: "killed tasks",
+    Use.CANCELLED: "cancelled tasks",
     Use.TRANSFER: "transfer",
     Use.SPILL: "spill",
     Use.IDLE: "idle",

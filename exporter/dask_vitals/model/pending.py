@@ -80,3 +80,6 @@ class PendingWork:
     life_share: float = 0.0  # Of those workers' lives, the least part that the task ran for.
     cancelled: int = 0  # Tasks that keep their threads although nobody wants them.
     unreachable: tuple[str, ...] = ()  # Live workers from which the first of ``workers`` fails to fetch.
+    step: str | None = None  # Of a graph that is being sent or built.
+    site: str | None = None
+    stack: tuple[str, ...] = ()

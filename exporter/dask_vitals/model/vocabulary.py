@@ -37,6 +37,7 @@ class Kind(Word):
     STUCK = auto()
     OVERLOAD = auto()
     INTERRUPTED = auto()
+    JOB_FAILURE = auto()
 
 
 class Cause(Word):
@@ -87,6 +88,17 @@ class Cause(Word):
     PEERS_UNREACHABLE = auto()
     # Batch jobs
     WALLTIME = auto()
+    # Why a job did not finish
+    TASK_ERROR = auto()
+    KILLED_WORKER = auto()
+    INPUT_TOO_LARGE = auto()
+    VERSION_MISMATCH = auto()
+    SHUFFLE_FAILED = auto()
+    LOST_DATA = auto()
+    CLIENT_ERROR = auto()
+    CANCELLED = auto()
+    CLIENT_LEFT = auto()
+    SCHEDULER_ENDED = auto()
 
 
 class Severity(Word):
@@ -157,6 +169,9 @@ class Shape(Word):
     LOCK_WAIT = auto()
     RESTARTS = auto()
     GATHER_WAIT = auto()
+    CLIENT_BUILD = auto()
+    GRAPH_RECEIVE = auto()
+    GRAPH_BUILD = auto()
 
 
 class Role(Word):
@@ -189,6 +204,29 @@ class Outcome(Word):
     INTERRUPTED = auto()  # The scheduler stopped or died, or was no longer watched.
 
 
+class Raiser(Word):
+    """Where the error that failed a job arose."""
+
+    TASK = auto()
+    SCHEDULER = auto()  # It gave a task up.
+    GRAPH = auto()  # In the scheduler, while it took the graph in.
+    CLIENT_BUILD = auto()
+    CLIENT_SEND = auto()
+    CLIENT_FETCH = auto()
+    LOCAL = auto()  # In a scheduler inside the client, which bypassed the cluster.
+
+
+class GivenUp(Word):
+    """How a job's tasks came to be no longer wanted."""
+
+    CANCEL = auto()
+    INTERRUPT = auto()
+    LOST_DATA = auto()
+    CLOSED = auto()
+    VANISHED = auto()
+    DROPPED = auto()
+
+
 class Part(Word):
     """Of a job's wall time, in the order in which they happen."""
 
@@ -207,6 +245,8 @@ class Use(Word):
     WAITING = auto()  # Inside a task, for I/O, the GIL or a core.
     UNKNOWN = auto()  # Inside a task, whose worker has not said how.
     FAILED = auto()
+    KILLED = auto()  # In tasks whose workers left under them.
+    CANCELLED = auto()
     TRANSFER = auto()
     SPILL = auto()
     IDLE = auto()
@@ -311,3 +351,5 @@ NEWS_TOPIC = "dask-vitals-news"  # What the probe sends to one watched client.
 SERIALISATION = "message serialisation"  # The subject of a stall in Dask's protocol code.
 FOREIGN_CODE = "foreign"  # Among samples of the loop: code that is neither Dask's nor Python's.
 RUN_ON_SCHEDULER = "run_on_scheduler"  # The subject of a user's own call.
+GUARD = "<guard>"  # In place of the package that raised.
+PICKLING_PACKAGES = ("python", "dask", "distributed", "cloudpickle")

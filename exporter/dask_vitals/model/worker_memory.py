@@ -60,6 +60,9 @@ class JobFacts:
     site: str | None = None
     library: str | None = None
     finished_peak: int | None = None  # The most that a finished task of the same operation added to its worker.
+    state: str | None = None  # As of the episode's last record.
+    lost_workers: int = 0
+    is_attended: bool = False  # A person sits at its client, and it has run only briefly.
 
 
 PART_OF_MEMORY_WORDS: dict[str, str] = {

@@ -27,6 +27,7 @@ from dask_vitals.scheduler.tables.worker_peaks import WorkerPeaks
 from dask_vitals.scheduler.tables.workers import Workers
 from dask_vitals.scheduler.taps.callers import Callers
 from dask_vitals.scheduler.taps.clients import Clients
+from dask_vitals.scheduler.taps.endings import Endings
 from dask_vitals.scheduler.taps.events import Events
 from dask_vitals.scheduler.taps.garbage import Garbage
 from dask_vitals.scheduler.taps.gathers import Gathers
@@ -51,6 +52,7 @@ SIGNALS: tuple[type[Signal], ...] = (
     Graphs,
     GraphContents,
     GraphSteps,
+    Endings,
     Jobs,
     Events,
     Clients,

@@ -8,7 +8,7 @@ from collections.abc import Container, Iterable
 from types import FrameType
 from typing import Any
 
-from .owners import USER, is_a_library, owner_of_file
+from .owners import PYTHON, USER, is_a_library, owner_of_file
 from .uncollected import read_stacks
 
 Frame = tuple[str, int, str]  # file, line, function
@@ -75,4 +75,9 @@ def in_dump(text: str) -> list[dict[str, Any]]:
 
 def in_traceback(text: str) -> dict[str, Any]:
     found = _TRACEBACK_FRAME.findall(text)
-    return summarise((file, int(line), function) for file, line, function in reversed(found))
+    return of_an_error([(file, int(line), function) for file, line, function in reversed(found)])
+
+
+def of_an_error(innermost_first: list[Frame]) -> dict[str, Any]:
+    owners = (owner for file, _, _ in innermost_first if (owner := owner_of_file(file)) != PYTHON)
+    return summarise(innermost_first) | {"innermost": next(owners, None)}

@@ -42,7 +42,9 @@ def explain(path: Path | str | None, as_json: bool, follow: bool, page: Path | N
         live.follow(Path(path or load_settings().directory), console, as_json, stop_on_signals())
         return
 
-    wanted: dict[str, Any] = {"timeline": True, "jobs": True, "reduce": thinning.thinned} if page else {}
+    wanted: dict[str, Any] = (
+        {"timeline": True, "jobs": True, "reduce": thinning.thinned} if page else {"jobs": not as_json}
+    )
     findings, message = reading.read(path, **choice, **wanted)
     if as_json:
         click.echo(data.as_json(findings.incidents, findings.dismissed))
@@ -58,6 +60,6 @@ def explain(path: Path | str | None, as_json: bool, follow: bool, page: Path | N
         html.write(page, findings.runs)
         click.echo(f"Wrote {page}", err=as_json)
     elif not as_json:
-        terminal.show(findings.incidents, console)
+        terminal.show(findings.incidents, console, findings.accounts)
         terminal.show_dismissed(findings.dismissed, console)
         console.print(f"{count(len(findings.incidents), 'incident')} in {count(len(findings.runs), 'recording')}.")

@@ -13,7 +13,9 @@ _MOST_IN_FULL = 5
 @click.command()
 @reading.choice_options
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-@click.option("--full", is_flag=True, help="Print the breakdown of every job, and not only of those with findings.")
+@click.option(
+    "--full", is_flag=True, help="Print the breakdown of every job, and not only of those that failed or have findings."
+)
 def jobs(path: Path | str | None, as_json: bool, full: bool, **choice: Any) -> None:
     """List the jobs in a recording, a folder of them or an archive's URL [vitals.directory]."""
     from rich.console import Console
@@ -38,9 +40,9 @@ def jobs(path: Path | str | None, as_json: bool, full: bool, **choice: Any) -> N
             console = Console(highlight=False, markup=False, emoji=False)
             console.width = console.width if console.is_terminal else 250
             console.print(words.table(accounts))
-        flawed = [account for account in accounts if account.findings]
+        flawed = [account for account in accounts if account.findings or account.reason]
         shown = accounts if full else flawed[-_MOST_IN_FULL:] or accounts[-1:]
         for account in shown:
             click.echo("\n" + "\n".join(words.lines(account)))
         recordings = count(len(findings.runs), "recording")
-        click.echo(f"\n{count(len(accounts), 'job')} in {recordings}, {len(flawed):,} with findings.")
+        click.echo(f"\n{count(len(accounts), 'job')} in {recordings}, {len(flawed):,} with a reason or findings.")

@@ -15,13 +15,13 @@ from itertools import chain, compress
 from operator import itemgetter
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
-from dask_vitals.common.masking import MAY_HOLD_A_SECRET, masked
+from dask_vitals.common.masking import MAY_HOLD_A_SECRET, masked, masked_text
 from dask_vitals.model import EPISODE_TYPES, Episode, MiB, Run
 
 Record = TypeVar("Record")
 _Check = Callable[[Any], Any]
 _LARGEST_NUMBER = 2**64
-_JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
+_JSON_STRING = re.compile(r'("error_text":)?("(?:[^"\\]|\\.)*")')
 _PLAIN: dict[Any, set[type]] = {int: {int}, float: {int, float}, str: {str}}
 
 
@@ -38,13 +38,15 @@ to_json = json.JSONEncoder(default=_fields, separators=(",", ":"), check_circula
 
 
 def _masked_string(found: re.Match[str]) -> str:
+    if found[1]:
+        return found[1] + json.dumps(masked_text(json.loads(found[2])))
     return json.dumps(masked(json.loads(found[0]))) if MAY_HOLD_A_SECRET.search(found[0]) else found[0]
 
 
 def encode(record: object, room: int = MiB) -> bytes:
     """Every record passes here, so every name is masked here. A run holds only what its owner has set."""
     text = to_json(record)
-    if type(record) is not Run and MAY_HOLD_A_SECRET.search(text):
+    if type(record) is not Run and (MAY_HOLD_A_SECRET.search(text) or '"error_text":"' in text):
         text = _JSON_STRING.sub(_masked_string, text)
     body = text.encode()
     if len(body) > room:

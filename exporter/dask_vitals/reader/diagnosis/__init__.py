@@ -31,7 +31,10 @@ def diagnose(recording: Recording, liveness: Liveness, earlier: tuple[Episode, .
         incidents.append(_of_end(Kind.SILENCE, recording, lambda: deaths.diagnose_silence(recording, liveness)))
     incidents.sort(key=lambda incident: incident.started)
     owner = run.owner
-    return [incident.but(id=identity(run.id, incident.key), labels=owner) for incident in incidents]
+    return [
+        incident.but(id=identity(run.id, incident.key), labels=owner, headline=phrases.first_line(incident))
+        for incident in incidents
+    ]
 
 
 def dismissals(recording: Recording, incidents: Sequence[Incident]) -> list[Dismissal]:

@@ -96,6 +96,7 @@ class Diagnoser:
         fields = {"key": str(episode.id), "severity": Severity.WARNING, **usual, **facts, **verdict.facts}
         if verdict.minor:
             fields.update(severity=Severity.INFO, reason=verdict.minor)
+        fields["job_state"] = episode.job.state if episode.job else None
         words = {"headline": verdict.headline, "evidence": verdict.evidence, "advice": verdict.advice}
         return Incident(self.kind, verdict.cause, run.cluster, **words, **fields)  # type: ignore[arg-type]
 

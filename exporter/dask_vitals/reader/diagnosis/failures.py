@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dask_vitals.common.text import clock, code, count
-from dask_vitals.model import Cause, Failures, Incident, Kind, Rejection, Run, Stage
+from dask_vitals.model import Cause, Failures, Incident, Kind, Library, Rejection, Run, Stage
 from dask_vitals.reader.diagnosis import phrases
 from dask_vitals.reader.diagnosis.diagnoser import Alert, Diagnoser, Verdict, cause, unless
 from dask_vitals.reader.diagnosis.task_needs import place_of
@@ -39,17 +39,22 @@ def _all_fail(run: Run, failures: Failures) -> Verdict | None:
     if failures.finished * _FAILURES_FOR_EACH_SUCCESS > failures.tasks:
         return None
     headline = "nearly every task is failing" if failures.finished else "every task is failing, from the first one on"
-    return Verdict(headline, _evidence(failures), _advice(failures))
+    is_seen = failures.job is not None and failures.job.is_attended
+    minor = unless(not is_seen, "It was a quick call in a notebook or a terminal, where its error shows.")
+    return Verdict(headline, _evidence(failures), _advice(failures), minor)
 
 
-@cause(Cause.SOME_TASKS, "Call `future.exception()` and `future.traceback()` on a failed one to see why.")
+@cause(Cause.SOME_TASKS, "The call raised that error, and `dask-vitals jobs` says in which piece of the input.")
 def _some_fail(run: Run, failures: Failures) -> Verdict | None:
     """Some of a client's tasks failed, and others finished."""
     if not failures.finished:
         return None
     raised = f" with {code(failures.exception)}" if failures.exception else ""
     minor = "Other tasks of that work finished, and its client gets the errors."
-    return Verdict(f"{count(failures.tasks, 'task')} failed{raised}", _evidence(failures), _advice(failures), minor)
+    advice = _advice(failures)
+    if not advice and failures.job and failures.job.library == Library.FUTURES:
+        advice = "Call `future.exception()` and `future.traceback()` on a failed one to see why."
+    return Verdict(f"{count(failures.tasks, 'task')} failed{raised}", _evidence(failures), advice, minor)
 
 
 @cause(

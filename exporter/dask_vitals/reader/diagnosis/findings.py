@@ -206,7 +206,7 @@ def _near_memory_limit(job: Job, spill: Finding | None) -> Finding | None:
 
 def findings(job: Job, earlier: Sequence[Job] = ()) -> Iterator[Finding]:
     """``earlier`` are its client's recent jobs. No advice takes more memory if a finding says that it is short."""
-    if job.state != Outcome.FINISHED or min(job.finished_tasks, job.threads, job.workers) < 1:
+    if job.state == Outcome.RUNNING or min(job.finished_tasks, job.threads, job.workers) < 1:
         return
     is_long = job.duration >= 1 and job.compute_seconds > 0
     spill = _spill(job) if is_long else None

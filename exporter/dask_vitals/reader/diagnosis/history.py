@@ -18,6 +18,7 @@ from dask_vitals.model import (
     Incident,
     Job,
     JobReport,
+    Kind,
     Outcome,
     Part,
     Use,
@@ -26,6 +27,7 @@ from dask_vitals.reader.diagnosis.findings import findings
 from dask_vitals.reader.diagnosis.gains import LEAST_GAIN_SECONDS
 from dask_vitals.reader.diagnosis.job_sizing import sizing
 from dask_vitals.reader.diagnosis.job_waits import lost_to_others
+from dask_vitals.reader.diagnosis.reasons import reason_of
 from dask_vitals.reader.diagnosis.sizing import settings
 
 _RUNS_COMPARED = 10
@@ -116,7 +118,7 @@ class History:
             if earlier and not any(one.changes for one in found) and (slower := _slower(job, earlier)):
                 found.append(slower)
             self._earlier[line] = sorted([*known, job], key=lambda run: run.started)[-_RUNS_COMPARED:]
-        return JobReport(run, cluster, job, tuple(found), sizing=sizing(job, found))
+        return JobReport(run, cluster, job, tuple(found), sizing=sizing(job, found), reason=reason_of(job))
 
 
 def accounts(jobs: Iterable[tuple[str, str, Job]], incidents: Iterable[Incident] = ()) -> list[JobReport]:
@@ -128,6 +130,10 @@ def accounts(jobs: Iterable[tuple[str, str, Job]], incidents: Iterable[Incident]
 def with_incidents(reports: Iterable[JobReport], incidents: Iterable[Incident]) -> list[JobReport]:
     struck: dict[str, list[Incident]] = {}
     for incident in incidents:
-        if incident.job:
+        if incident.job and incident.kind != Kind.JOB_FAILURE:  # That one is its reason.
             struck.setdefault(incident.job, []).append(incident)
-    return [replace(one, incidents=tuple(struck[one.id])) if struck and one.id in struck else one for one in reports]
+    return [_with(report, struck[report.id]) if struck and report.id in struck else report for report in reports]
+
+
+def _with(report: JobReport, incidents: list[Incident]) -> JobReport:
+    return replace(report, incidents=tuple(incidents), reason=reason_of(report.job, incidents))

@@ -7,6 +7,7 @@ from dask_vitals.reader.diagnosis import (
     deaths,
     failures,
     interruptions,
+    job_failures,
     leaks,
     overloads,
     refusals,
@@ -30,6 +31,7 @@ _ALL = (
     starvation.DIAGNOSER,
     workers.DIAGNOSER,
     failures.DIAGNOSER,
+    job_failures.DIAGNOSER,
     clients.DIAGNOSER,
     refusals.DIAGNOSER,
 )

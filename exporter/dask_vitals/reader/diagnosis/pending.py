@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dask_vitals.common.text import code, count, span
-from dask_vitals.model import PendingWork, Requirement, Shape
+from dask_vitals.model import PART_WORDS, PendingWork, Requirement, Shape
 from dask_vitals.reader.diagnosis import phrases
 
 
@@ -52,6 +52,9 @@ def describe(work: PendingWork) -> str:
             what = f"{tasks} started again, up to {count(work.restarts, 'time')}"
         case Shape.GATHER_WAIT:
             what = f"a download{f' of {code(work.prefix)}' if work.prefix else ''} waiting for a worker's reply"
+        case Shape.CLIENT_BUILD | Shape.GRAPH_RECEIVE | Shape.GRAPH_BUILD:
+            what = f"a job with no progress in {PART_WORDS[work.shape]}"
+            what += f", at {code(work.stack[-1], 100)}" if work.stack else ""
         case _:
             what = f"{tasks} pending"
     whose = f" ({phrases.client(work.client)})" if work.client else ""

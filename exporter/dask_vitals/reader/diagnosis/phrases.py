@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from dask_vitals.common.text import client_name, code, printable
-from dask_vitals.model import Cause, Incident, Run, Stage
+from dask_vitals.model import Cause, Incident, Kind, Outcome, Run, Stage
 
 STEPS: dict[str, str] = {
     Stage.RECEIVE: "receiving",
@@ -63,3 +63,22 @@ def came_from(client_id: str | None, site: str | None = None) -> str:
 
 def of_limit(nbytes: float, run: Run) -> str:
     return f"{nbytes / max(1, run.memory_limit):.0%} of its limit"
+
+
+_OUTCOMES: dict[str | None, str] = {
+    Outcome.FINISHED: "the job still finished",
+    Outcome.FAILED: "the job failed",
+    Outcome.CANCELLED: "the job was given up",
+    Outcome.INTERRUPTED: "the job was cut short",
+}
+
+
+def first_line(incident: Incident) -> str:
+    """The headline with the place and the outcome, since a notification shows no more."""
+    line, site = incident.headline, incident.task_site or incident.site
+    if site and code(site, 100) not in line:
+        line += f", at {code(site, 100)}"
+    outcome = _OUTCOMES.get(incident.job_state)
+    if incident.job_state == Outcome.RUNNING and incident.kind == Kind.WORKER_LOSS:
+        outcome = "the job goes on so far" if incident.ongoing else "the job went on"
+    return f"{line}; {outcome}" if outcome else line

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dask_vitals.common.text import clock, code, span
-from dask_vitals.model import Cause, Incident, Kind, Run, Starvation
+from dask_vitals.model import NO_CHANGE, Cause, Incident, Kind, Run, Starvation
 from dask_vitals.reader.diagnosis.diagnoser import Alert, Diagnoser, Verdict, cause
 
 _PERSISTENT_SECONDS = 30.0
@@ -38,10 +38,10 @@ def _shut_out(run: Run, starved: Starvation) -> Verdict:
     headline = f"queued {queued} tasks are shut out by {running}"
     # Older recordings do not say whether tasks were pinned. Their word counts only where more memory can do no harm.
     if not (starved.shuffling or starved.pinned or (starved.pinned is None and not starved.under_pressure)):
-        advice = "Change nothing about the queue. It keeps new inputs out of memory while these tasks use up old ones."
+        advice = f"{NO_CHANGE} about the queue. It keeps new inputs out of memory while these tasks use up old ones."
         return Verdict(headline, evidence, advice, "That is how any graph runs when many tasks become ready at once.")
     if not _does_harm(starved):
-        advice = "Change nothing unless it lasts, or workers run short of memory."
+        advice = f"{NO_CHANGE} unless it lasts, or workers run short of memory."
         return Verdict(headline, evidence, advice, "It was too brief to do harm.")
     return Verdict(headline, evidence)
 

@@ -232,6 +232,45 @@ def _unreachable(run: Run, stuck: StuckEpisode) -> Verdict | None:
     )
 
 
+@cause(
+    Cause.GRAPH_BUILD,
+    "Give whatever that code waits for a time-out, or do it before you build the graph. A scheduler builds graphs one "
+    "at a time, so one that hangs there holds up every client until the scheduler is restarted.",
+)
+def _graph_build(run: Run, stuck: StuckEpisode) -> Verdict | None:
+    """The thread that builds a graph uses no CPU, or stays in one call of other code whose variables do not change."""
+    work = stuck.holdup
+    if work.shape not in (Shape.GRAPH_BUILD, Shape.CLIENT_BUILD):
+        return None
+    is_in_the_client, function = work.shape == Shape.CLIENT_BUILD, work.stacks.function if work.stacks else None
+    headline = f"building a graph in the {'client' if is_in_the_client else 'scheduler'} does not advance"
+    evidence, advice = "The job has no tasks yet.", ""
+    if function and work.stacks:
+        headline += f", in {code(function)}"
+    if work.stack:
+        evidence += f" Its stack ends with {' and '.join(code(frame, 100) for frame in work.stack[-3:])}."
+    if is_in_the_client:
+        advice = "Give whatever that code waits for a time-out, or interrupt it and check that it can be reached."
+    minor = _in_doubt(run, work, "It computes, and may just be slow") if (work.cpu or 0) > _IDLE_CPU else ""
+    facts = {"stack": work.stack, "task_site": work.stacks.place if work.stacks else None}
+    return Verdict(headline, evidence, advice, minor, facts)
+
+
+@cause(Cause.UNKNOWN, "Check that the client's process runs, and the network between it and the scheduler.")
+def _not_arriving(run: Run, stuck: StuckEpisode) -> Verdict | None:
+    if stuck.holdup.shape != Shape.GRAPH_RECEIVE:
+        return None
+    return Verdict("a graph stopped arriving", "Its client is still connected, and sends no more of it.")
+
+
+@cause(Cause.UNKNOWN, "Start workers, or check why those that were asked for do not come.")
+def _no_workers(run: Run, stuck: StuckEpisode) -> Verdict | None:
+    if (work := stuck.holdup).shape != Shape.NO_WORKER_FITS or work.workers_total:
+        return None
+    minor = "Workers may be on their way. `DaskNoWorkers` is sent if none come."
+    return Verdict(f"{pending.tasks_of(work)} cannot run, since there are no workers", "", minor=minor)
+
+
 @cause(Cause.UNKNOWN, _READ_THE_LOG)
 def _not_started(run: Run, stuck: StuckEpisode) -> Verdict | None:
     if (work := stuck.holdup).shape != Shape.NOT_STARTED:
@@ -265,6 +304,9 @@ def _paused_unexplained(run: Run, stuck: StuckEpisode) -> Verdict | None:
 def _no_reply(run: Run, stuck: StuckEpisode) -> Verdict | None:
     if (work := stuck.holdup).shape != Shape.GATHER_WAIT:
         return None
+    if work.step:
+        advice = "Check that the client's process runs, and the network between it and the scheduler."
+        return Verdict("a download stopped on its way to the client", "The client takes no more of it.", advice)
     return Verdict(
         f"a download{f' of {code(work.prefix)}' if work.prefix else ''} got no reply",
         "Every worker still sends its heartbeats.",
@@ -277,8 +319,12 @@ def diagnose(run: Run, stuck: StuckEpisode) -> list[Incident]:
         return []
     work, how_long = stuck.holdup, f"{span(stuck.duration)}, starting at {clock(stuck.started)}"
     evidence = f"The work {'has stood' if stuck.ongoing else 'stood'} still for {how_long}. {verdict.evidence}"
+    if stuck.job and stuck.job.lost_workers:
+        evidence += f" Before that, {count(stuck.job.lost_workers, 'worker')} had left with its work."
+        verdict = replace(verdict, minor="")
     verdict = replace(verdict, evidence=evidence + phrases.came_from(work.client))
-    facts = {"client": work.client, "tasks": work.tasks or None, "subject": work.lock or work.prefix}
+    site = work.site or (stuck.job.site if stuck.job else None)
+    facts = {"site": site, "client": work.client, "tasks": work.tasks or None, "subject": work.lock or work.prefix}
     return [DIAGNOSER.incident(run, stuck, verdict, recovered=stuck.moved, **facts)]
 
 
@@ -296,6 +342,9 @@ DIAGNOSER = Diagnoser(
         _lock,
         _restarts,
         _unreachable,
+        _graph_build,
+        _not_arriving,
+        _no_workers,
         _not_started,
         _paused_unexplained,
         _no_reply,

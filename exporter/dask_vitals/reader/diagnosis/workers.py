@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from dask_vitals.common.text import clock, code, count, span
-from dask_vitals.model import Cause, Departures, Ending, Incident, Kind, Removal, Run, Severity
+from dask_vitals.model import Cause, Departures, Ending, Incident, Kind, Outcome, Removal, Run, Severity
 from dask_vitals.reader.diagnosis import load_errors, phrases, worker_memory
 from dask_vitals.reader.diagnosis.diagnoser import Alert, Diagnoser, Verdict, cause, unless
 from dask_vitals.reader.diagnosis.losses import FEW, ONLY_ONCE, closed_over_a_task, deaths_in, lost_in, suspects_in
@@ -214,6 +214,8 @@ def diagnose(run: Run, loss: Departures) -> list[Incident]:
     if loss.killed_tasks:  # The computation has failed, which is news even after a warning.
         facts |= {"severity": Severity.CRITICAL, "client": facts["client"] or loss.client}
         evidence, minor = f"{evidence} {count(loss.killed_tasks, 'task')} failed with KilledWorker.", ""
+    elif loss.job and loss.job.state in (Outcome.CANCELLED, Outcome.FAILED) and loss.lost_work:
+        minor = ""
     facts["site"] = site = loss.job.site if loss.job and facts["client"] else None
     evidence += phrases.came_from(facts["client"], site)
     verdict = replace(verdict, evidence=evidence, minor=minor, facts=facts)

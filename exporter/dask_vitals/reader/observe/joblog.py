@@ -18,6 +18,7 @@ _MOST_COUNTED = 2000  # More than a recording holds, should it be read again.
 class JobLog:
     def __init__(self) -> None:
         self.states: Counter[str] = Counter()
+        self.reasons: Counter[str] = Counter()
         self.parts: defaultdict[str, float] = defaultdict(float)
         self.uses: defaultdict[str, float] = defaultdict(float)
         self.latest: deque[JobReport] = deque(maxlen=MOST_LISTED)
@@ -47,9 +48,11 @@ class JobLog:
         job = account.job
         self._counted[job.id] = None
         self.states[job.state] += 1
+        if account.reason:
+            self.reasons[account.reason.cause] += 1
         self.findings += len(account.findings)
         for totals, seconds in ((self.parts, job.parts), (self.uses, job.uses)):
             for name, amount in seconds.items():
                 totals[name] += max(0.0, amount)
-        if job.duration >= _LISTED_FROM_SECONDS:
+        if job.duration >= _LISTED_FROM_SECONDS or job.state == Outcome.FAILED:
             self.latest.append(account)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from dask_vitals.model import DEATHS, SERIALISATION, SEVERITY_RANKS, Cause, Incident, Kind, Severity
+from dask_vitals.model import DEATHS, SERIALISATION, SEVERITY_RANKS, Cause, Incident, Kind, Outcome, Severity
 from dask_vitals.reader.diagnosis.clients import SENT_ALONE_SECONDS
 from dask_vitals.reader.diagnosis.spikes import GRAPH_CAUSES
 
@@ -62,6 +62,16 @@ def _loss_holds_up_the_work(loss: Incident, stuck: Incident) -> bool:
     return same_work and meanwhile
 
 
+def _is_about_that_job(leader: Incident, failure: Incident) -> bool:
+    if leader.kind == Kind.STUCK:  # Whoever gives up stuck work knows of it.
+        return leader.job == failure.job and failure.job_state == Outcome.CANCELLED
+    if leader.kind not in (Kind.WORKER_LOSS, Kind.TASK_FAILURE, Kind.GUARD):
+        return False
+    if leader.job is not None:
+        return leader.job == failure.job
+    return leader.client in (None, failure.client) and overlap(leader, failure, 2 * HANDOVER_SECONDS)
+
+
 def _is_an_earlier_stall_of_its_graph(first: Incident, stall: Incident) -> bool:
     if first.call is None or stall.call is None or abs(first.call - stall.call) > 0.05:
         return False
@@ -75,6 +85,10 @@ def is_a_long_freeze(incident: Incident) -> bool:
 
 def covers(leader: Incident, other: Incident) -> bool:
     """Whether both come from one call, and the leader has the fix for it."""
+    if other.kind == Kind.JOB_FAILURE:
+        return _is_about_that_job(leader, other)
+    if leader.kind == Kind.STUCK and other.kind == Kind.SLOW_CLIENT:
+        return _same_caller(leader, other) and overlap(leader, other)
     if leader.kind in DEATHS:
         led_up_to_it = other.kind in (Kind.MEMORY_SPIKE, Kind.MEMORY_LEAK, Kind.STALL, Kind.SLOW_CLIENT)
         recent = abs(other.ended - leader.started) < _BEFORE_A_DEATH_SECONDS or overlap(leader, other)

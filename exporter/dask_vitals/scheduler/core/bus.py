@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from dask_vitals.model import Episode
+from dask_vitals.model import Episode, Failure
 from dask_vitals.scheduler.core.ledger import Work
 
 Event = TypeVar("Event")
@@ -173,3 +173,35 @@ class DataSent:
     seconds: float
     scattered: bool
     site: str | None
+
+
+@dataclass(slots=True)
+class TaskErred:
+    """The scheduler marks it as failed for good. Describing it is left to whoever has no such failure yet."""
+
+    task: Any
+    describe: Callable[[], ErrorFacts]
+
+
+@dataclass(slots=True)
+class ErrorFacts:
+    failure: Failure
+    frames: dict[str, Any] | None = None
+    worker: str | None = None
+
+
+@dataclass(slots=True)
+class KeysCancelled:
+    client: str
+    keys: Any
+
+
+@dataclass(slots=True)
+class ClientClosing:
+    client: str
+
+
+@dataclass(slots=True)
+class JobEnded:
+    id: int
+    state: str

@@ -10,10 +10,10 @@ from dask_vitals.common.capped import CappedDict
 from dask_vitals.common.recording import layout
 from dask_vitals.common.recording.writer import Writer
 from dask_vitals.model import Episode, OpenEpisodes
-from dask_vitals.scheduler.core.bus import Bus, CallerIdentified, EpisodeChanged
+from dask_vitals.scheduler.core.bus import Bus, CallerIdentified, EpisodeChanged, JobEnded
 
 _MOST_IN_THE_SLOT = 32
-_MOST_CALLERS = 500
+_MOST_CALLERS = _MOST_JOBS = 500
 
 
 class Episodes:
@@ -29,11 +29,25 @@ class Episodes:
         self.callers: dict[str, str] = CappedDict(_MOST_CALLERS)  # By id, what is known of clients that have no name.
         self._bus = bus or Bus()
         self._bus.listen(CallerIdentified, self._remember)
+        self._bus.listen(JobEnded, self._note_job_end)
+        self._job_states: dict[int, str] = CappedDict(_MOST_JOBS)
+        self._striking: dict[int, Episode] = CappedDict(_MOST_JOBS)  # Open ones that struck a job.
 
     def _remember(self, caller: CallerIdentified) -> None:
         self.callers[caller.client] = caller.description
 
+    def _note_job_end(self, ended: JobEnded) -> None:
+        self._job_states[ended.id] = ended.state
+        for episode in list(self._striking.values()):
+            if episode.job and episode.job.id == ended.id:
+                self.put(episode)
+
     def put(self, episode: Episode) -> None:
+        if (job := episode.job) is not None:
+            episode = replace(episode, job=replace(job, state=self._job_states.get(job.id, job.state)))
+            self._striking[episode.id] = episode
+            if not episode.ongoing:
+                del self._striking[episode.id]
         if callers := {client: known for client in episode.clients() if (known := self.callers.get(client))}:
             episode = replace(episode, callers=callers)
         self._bus.emit(EpisodeChanged(episode))

@@ -20,6 +20,7 @@ FILE: str = distributed.__file__
 TASK_MODULE = "dask._task_spec"
 # Methods that taps wrap.
 CREATE_TASK_STATES, HANDLE_COMM, POOL_CONNECT = "_create_taskstate_from_graph", "_handle_comm", "_connect"
+PROPAGATE_ERRED = "_propagate_erred"
 
 _find = cache(pkgutil.resolve_name)
 
@@ -60,6 +61,11 @@ result_types = attrgetter("_types")
 # Of a queue, and of a Tornado stream.
 queue_items = attrgetter("_queue")
 read_buffer = attrgetter("_read_buffer")
+
+
+def bytes_moved(stream: Any) -> tuple[int, int]:
+    """It changes while a Tornado stream reads into a buffer, or writes one out."""
+    return stream._read_buffer_size, stream._total_write_done_index
 
 
 def is_connecting(scheduler: Any) -> bool:

@@ -10,7 +10,7 @@ from pathlib import Path
 from queue import SimpleQueue
 from time import monotonic
 
-from dask_vitals.common.recording import layout
+from dask_vitals.common.recording import codec, layout
 from dask_vitals.common.recording.layout import Track
 from dask_vitals.common.recording.writer import Writer, path_for
 from dask_vitals.model import Job, Run, Status, TimelinePoint, VitalsError
@@ -128,7 +128,7 @@ class WriterThread(threading.Thread):
         slot = self._latest.pop(layout.OPEN_JOBS, None)
         while self._jobs:
             job = self._jobs.popleft()
-            writer.write(layout.BRIEF_JOBS if job.duration < _BRIEF_SECONDS else layout.JOBS, job)
+            writer.write(layout.BRIEF_JOBS if job.duration < _BRIEF_SECONDS else layout.JOBS, _fitted(job))
         if slot is not None:
             writer.write(layout.OPEN_JOBS, slot)
 
@@ -138,3 +138,14 @@ class WriterThread(threading.Thread):
             "vitals.directory to another folder. The scheduler is not affected.",
             *(self.path, str(error)),
         )
+
+
+def _fitted(job: Job) -> Job:
+    """A job's cell has no room for all its detail and a long ending, and the ending matters more."""
+    if job.end is None:
+        return job
+    try:
+        codec.encode(job, layout.JOBS.cell_size - layout.CELL_HEAD.size)
+    except ValueError:
+        return replace(job, lines=job.lines[:1], operations=job.operations[:2], at_once={})
+    return job

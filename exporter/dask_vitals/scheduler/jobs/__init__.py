@@ -5,39 +5,67 @@ A group's totals say at once how long its tasks ran. Heartbeats say later, by pr
 
 from __future__ import annotations
 
+import asyncio
 import itertools
 import time
 from collections import deque
+from dataclasses import replace
 from itertools import islice
 from time import monotonic
 from typing import Any
 
 from dask_vitals.common.capped import CappedDict
 from dask_vitals.common.recording import layout
-from dask_vitals.model import Episode, Job, JobFacts, OpenJobs, Outcome, Status
+from dask_vitals.common.settings import Settings
+from dask_vitals.model import (
+    BUILD_FIELD,
+    CLIENT_TOPIC,
+    LONG_JOB_SECONDS,
+    SITE_FIELD,
+    Episode,
+    GivenUp,
+    Job,
+    JobEnd,
+    JobFacts,
+    JobFailure,
+    OpenJobs,
+    Outcome,
+    Raiser,
+    Status,
+)
 from dask_vitals.scheduler.core import internals
 from dask_vitals.scheduler.core.bus import (
     Bus,
+    ClientClosing,
     DataSent,
     DownloadStarted,
     EpisodeChanged,
+    JobEnded,
+    KeysCancelled,
+    TaskErred,
     TaskPeaked,
     TasksSampled,
     WorkerPeaked,
 )
 from dask_vitals.scheduler.core.episodes import Episodes
+from dask_vitals.scheduler.core.ledger import Ledger, current_work
+from dask_vitals.scheduler.core.owners import owner_of
 from dask_vitals.scheduler.core.signal import Signal, Tick
 from dask_vitals.scheduler.core.slicing import Walk
 from dask_vitals.scheduler.core.writer_thread import WriterThread
+from dask_vitals.scheduler.jobs.calls import EarlyCalls
+from dask_vitals.scheduler.jobs.endings import JobEndings
 from dask_vitals.scheduler.jobs.groups import Groups
 from dask_vitals.scheduler.jobs.heartbeats import WorkerHeartbeats
 from dask_vitals.scheduler.jobs.peaks import TaskPeaks
 from dask_vitals.scheduler.jobs.repeats import RepeatedData
 from dask_vitals.scheduler.jobs.samples import TaskSamples
-from dask_vitals.scheduler.jobs.summary import summarise
+from dask_vitals.scheduler.jobs.summary import outcome_of, summarise
 from dask_vitals.scheduler.jobs.totals import JobTotals
 from dask_vitals.scheduler.tables.tasks import Tasks
 from dask_vitals.scheduler.tables.workers import Workers
+from dask_vitals.scheduler.taps.callers import Callers
+from dask_vitals.scheduler.taps.endings import Endings
 from dask_vitals.scheduler.taps.graph_steps import GraphSteps
 from dask_vitals.scheduler.taps.submissions import Submission
 from dask_vitals.scheduler.taps.task_sites import TaskSites
@@ -49,6 +77,7 @@ _RAPID_JOBS = 10  # From an unknown line, this many in a row make a burst.
 _BURST_PAUSE_SECONDS = 2.0
 _LONGEST_BURST_SECONDS = 600.0
 _PENDING = frozenset(("waiting", "queued", "no-worker", "processing"))
+_WITHOUT_A_GRAPH = (Raiser.CLIENT_BUILD, Raiser.CLIENT_SEND, Raiser.CLIENT_FETCH, Raiser.LOCAL, "interrupted")
 Line = tuple[str | None, str | None]  # client, site
 
 
@@ -65,6 +94,10 @@ class Jobs(Signal):
         episodes: Episodes,
         writer_thread: WriterThread,
         sites: TaskSites,
+        endings: Endings,
+        callers: Callers,
+        ledger: Ledger,
+        settings: Settings,
         bus: Bus,
     ) -> None:
         super().__init__()
@@ -81,13 +114,19 @@ class Jobs(Signal):
         self._downloads: deque[DownloadStarted] = deque(maxlen=5000)
         self._highs: deque[tuple[float, int]] = deque(maxlen=1000)  # Each is higher than all after it.
         self._surveyed = monotonic()
-        self._errors_until = time.time()
+        self._endings = JobEndings(scheduler, endings, callers, sites, settings.error_text)
+        self._early, self._episodes = EarlyCalls(ledger, self._new_id), episodes
+        self._last_acts: dict[str | None, tuple[Job, float]] = CappedDict(_MOST_REMEMBERED)  # Unfinished, by client.
         self._filed = 0
         self._posted = self._current_as_of = self._cpu = 0.0
 
     def install(self) -> None:
         self._heartbeats.install(self.hook)
         self._bus.listen(Submission, self.hook.safe(self._submitted))
+        self._endings.install(self.hook)
+        self._bus.listen(TaskErred, self.hook.safe(self._task_erred))
+        self._bus.listen(KeysCancelled, self.hook.safe(self._cancelled))
+        self._bus.listen(ClientClosing, lambda closing: self._endings.client_left(closing.client, GivenUp.CLOSED))
         self._bus.listen(TaskPeaked, self._peaks.add)
         self._bus.listen(TasksSampled, self._samples.add)
         self._bus.listen(DataSent, self.hook.safe(self._sent.note))
@@ -107,12 +146,15 @@ class Jobs(Signal):
                 self._surveyed = submission.built
             rapid = job is not None and submission.started - job.last_built < _RAPID_SECONDS
             streak = job.streak + 1 if job and rapid else 0
-            self._latest[line] = job = JobTotals(self._new_id(), *line, submission, streak)
+            self._latest[line] = job = JobTotals(self._early.id_for(submission.client), *line, submission, streak)
             self.jobs.append(job)
             self._heartbeats.wanted = True
         job.add(submission)
         self._sent.charge(job, submission)
         self._groups.adopt(job, submission)
+        self._endings.submitted(job, submission)
+        self._early.by_client.pop(submission.client, None)
+        self._last_acts.pop(submission.client, None)
 
     def _joins(self, job: JobTotals, submission: Submission) -> bool:
         if len(self.jobs) >= 2 * _MOST_OPEN:
@@ -127,6 +169,8 @@ class Jobs(Signal):
         return rapid and (job.site is not None or job.streak >= _RAPID_JOBS)
 
     def walk(self) -> Walk:
+        self._follow_early_calls()
+        self._report_last_acts()
         if not self.jobs:
             self._downloads.clear()
             self._peaks.clear()
@@ -135,9 +179,8 @@ class Jobs(Signal):
         since, now = self._surveyed, monotonic()
         self._surveyed, cpu, self._cpu = now, time.process_time() - self._cpu, time.process_time()
         active = [job for job in self.jobs if job.computed is None]
-        self._note_errors()
         for job in active:
-            job.dropped_tasks = False
+            job.dropped_tasks, job.in_progress = False, job.running * now - job.running_starts
         yield from self._groups.settle(since)
         yield from self._heartbeats.take(self.jobs)
         yield from self._peaks.take(self.jobs)
@@ -149,20 +192,39 @@ class Jobs(Signal):
             job.note_cluster(len(self._scheduler.workers), self._scheduler.total_nthreads, self._local_cores())
             job.scheduler_cpu += min(cpu, now - since) if job.cores and job.active_seconds else 0.0
             if self._is_done(job):
-                job.finish(since, monotonic())
+                self._finish(job, since)
             yield
         yield from self._note_downloads()
         yield from self._file(now)
         self._current_as_of = now
 
     def on_event(self, topic: str, event: dict[str, Any]) -> None:
-        if event.get("action") != "remove-worker" or topic != "all":
-            return
+        action, client = event.get("action"), event.get("client")
+        if topic == CLIENT_TOPIC and type(client) is str:
+            if action == "raised":
+                self._raised_in_client(client, event)
+            elif action in ("cancelling", "exiting"):
+                self._endings.client_said(client, event)
+        elif action == "remove-client" and type(client) is str:
+            self._endings.client_left(client, GivenUp.VANISHED)
+        elif action == "update-graph" and event.get("status") == "error" and (work := current_work.get()):
+            self._endings.graph_erred(work.client)
+        elif action == "could-not-load" or (action == "closing-worker" and "error" in str(event.get("reason"))):
+            self._endings.worker_could_not_load(event.get("worker", topic), self._running())
+        elif action == "add-worker" and topic == "all":
+            # Dask logs this just before it knows the worker.
+            asyncio.get_running_loop().call_soon(self.hook.safe(self._endings.worker_came), event.get("worker"))
+        elif action == "remove-worker" and topic == "all":
+            self._worker_left(event)
+
+    def _worker_left(self, event: dict[str, Any]) -> None:
+        for job in self._running():
+            job.end.lost_scattered_data |= bool(event.get("lost-scattered-tasks"))
         if event.get("processing-tasks") or event.get("lost-computed-tasks"):
             self._samples.steps.note_loss(monotonic())
-            for job in self.jobs:
-                job.disturbed |= job.computed is None
-                job.lost_workers += job.computed is None
+            for job in self._running():
+                job.disturbed, job.lost_workers = True, job.lost_workers + 1
+                job.end.lost_unasked |= not event.get("expected")
 
     def job_of(self, task: Any) -> JobTotals | None:
         return self._groups.job_of(task) if self.hook.active else None
@@ -171,12 +233,23 @@ class Jobs(Signal):
         if (job := self.job_of(task)) is None:
             return None
         totals = job.operations.get(task.prefix.name)
-        return JobFacts(job.id, job.site, job.library, totals.peak if totals else None)
+        return replace(self._facts(job), finished_peak=totals.peak if totals else None)
+
+    def _facts(self, job: JobTotals) -> JobFacts:
+        is_brief = monotonic() - job.started < LONG_JOB_SECONDS
+        return JobFacts(
+            *(job.id, job.site, job.library),
+            state=Outcome.RUNNING,
+            lost_workers=job.lost_workers if job.end.lost_unasked else 0,
+            is_attended=is_brief and bool(self._endings.of_client(job.client).is_attended),
+        )
 
     def only_one_of(self, client: str | None) -> JobFacts | None:
         """The client's running job, unless it has several."""
-        own = [job for job in self.jobs if client and job.client == client and job.computed is None]
-        return JobFacts(own[0].id, own[0].site, own[0].library) if len(own) == 1 else None
+        if call := self._early.by_client.get(client):
+            return JobFacts(call.id, call.site, state=Outcome.RUNNING)
+        own = self._running(client) if client else []
+        return self._facts(own[0]) if len(own) == 1 else None
 
     def _note_episode(self, changed: EpisodeChanged) -> None:
         if changed.episode.job is not None:
@@ -198,12 +271,48 @@ class Jobs(Signal):
         keys = islice(itertools.chain(*job.keys), None if job.open_groups else 16)
         return not any((task := tasks.get(key)) is not None and task.state in _PENDING for key in keys)
 
-    def _note_errors(self) -> None:
-        fresh = list(itertools.takewhile(lambda e: e.timestamp > self._errors_until, self._scheduler.erred_tasks))
-        for error in fresh[:20]:
-            if job := self._job_with(error.key) or self._groups.owner_by_key(error.key):
-                job.failed = True
-        self._errors_until = fresh[0].timestamp if fresh else self._errors_until
+    def _finish(self, job: JobTotals, since: float) -> None:
+        self._endings.look_for_errors(job, job.keys[0])
+        job.finish(since, monotonic())
+        self._bus.emit(JobEnded(job.id, outcome_of(job, Outcome.RUNNING)))
+
+    def _running(self, client: str | None = None) -> list[JobTotals]:
+        return [job for job in self.jobs if job.computed is None and client in (None, job.client)]
+
+    def _task_erred(self, erred: TaskErred) -> None:
+        job = self._job_with(erred.task.key) or self._groups.job_of(erred.task)
+        if job is None and len(own := self._running(owner_of(self._scheduler, erred.task))) == 1:
+            job = own[0]
+        self._endings.task_erred(erred, job)
+
+    def _cancelled(self, cancelled: KeysCancelled) -> None:
+        for key in islice(cancelled.keys, 16):
+            task = self._scheduler.tasks.get(key)
+            if task is not None and task.state in _PENDING and (job := self._job_with(key) or self.job_of(task)):
+                job.end.given_up, job.end.dropped_tasks = GivenUp.CANCEL, len(task.who_wants or ()) <= 1
+
+    def _raised_in_client(self, client: str, event: dict[str, Any]) -> None:
+        keys = event["keys"] if type(event.get("keys")) is tuple else ()
+        job = next(filter(None, (self._job_with(key, client) for key in keys)), None)
+        if job is None and keys:  # Only a sample of a large job's keys is kept.
+            job = next((job for job in reversed(self.jobs) if job.client == client and job.has_more_keys), None)
+        if job is None and event.get("how") in _WITHOUT_A_GRAPH:
+            job = self._job_without_a_graph(client, event)
+        self._endings.of_client(client).last_raised = job.id if job else None
+        if job is not None:
+            self._endings.raised_in_client(job, event)
+
+    def _job_without_a_graph(self, client: str, event: dict[str, Any]) -> JobTotals | None:
+        metadata = {SITE_FIELD: event.get("site"), BUILD_FIELD: event.get("seconds")}
+        call = Submission({"client": client, "keys": (), "span_metadata": metadata}, 0)
+        is_a_repeat = any(job.failed and (job.client, job.site) == (client, call.site) for job in self.jobs)
+        if is_a_repeat or len(self.jobs) >= 2 * _MOST_OPEN:
+            return None
+        job = JobTotals(self._early.id_for(client), client, call.site, call, 0)
+        job.add(call)
+        job.computed, job.end.was_cancelled_under_it = call.built, event.get("how") == "interrupted"
+        self.jobs.append(job)
+        return job
 
     def _job_with(self, key: Any, client: str | None = None) -> JobTotals | None:
         for job in reversed(self.jobs):
@@ -238,7 +347,7 @@ class Jobs(Signal):
             for job in list(self.jobs):
                 records.append(self._record(job))
                 yield
-            self._writer_thread.post(layout.OPEN_JOBS, OpenJobs(tuple(records), self._filed))
+            self._writer_thread.post(layout.OPEN_JOBS, OpenJobs((*records, *self._early_records()), self._filed))
 
     def _is_settled(self, job: JobTotals, now: float) -> bool:
         if job.computed is None or now - job.ended < _BURST_PAUSE_SECONDS:
@@ -254,11 +363,40 @@ class Jobs(Signal):
         self.ended.append(job)
         self._writer_thread.post_job(job)
         self._filed += 1
+        self._bus.emit(JobEnded(job.id, job.state))
+        if job.end is not None and job.state != Outcome.INTERRUPTED:
+            if job.duration >= LONG_JOB_SECONDS or job.end.lost_a_worker:
+                self._put_failure(job)
+            elif self._endings.of_client(job.client).last_raised in (None, job.id):
+                self._last_acts[job.client] = job, monotonic() - (time.time() - job.started - job.duration)
+
+    def _report_last_acts(self) -> None:
+        for client, (job, ended) in list(self._last_acts.items()):
+            if job.end and self._endings.ended_its_program(job, ended):
+                del self._last_acts[client]
+                self._put_failure(replace(job, end=replace(job.end, ended_program=True)))
+
+    def _put_failure(self, job: Job) -> None:
+        facts, slim = JobFacts(job.id, job.site, job.library, state=job.state), replace(job, lines=(), at_once={})
+        ended = job.started + job.duration
+        self._episodes.put(JobFailure(self._episodes.new_id(), ended, 0.0, False, slim, job.client, job=facts))
+
+    def _early_records(self) -> list[Job]:
+        calls = islice(self._early.by_client.values(), _MOST_OPEN)
+        return [replace(call.record(), caller=self._callers.get(call.client or "")) for call in calls]
+
+    def _follow_early_calls(self) -> None:
+        now, had_any = monotonic(), bool(self._early.by_client)
+        for call in self._early.look(now):
+            if left := self._endings.of_client(call.client).left:  # Otherwise it needed no cluster.
+                self._end(replace(call.record(Outcome.CANCELLED), end=JobEnd(given_up=left[0])))
+        if not self.jobs and (had_any or self._early.by_client):
+            self._writer_thread.post(layout.OPEN_JOBS, OpenJobs(tuple(self._early_records()), self._filed))
 
     def _record(self, job: JobTotals, unfinished: Outcome = Outcome.RUNNING) -> Job:
         peak = next((high for when, high in list(self._highs) if when >= job.started), 0)
         record = summarise(job, monotonic(), unfinished, peak, self._callers.get(job.client or ""))
-        return self._samples.complete(record, job)
+        return self._endings.complete(self._samples.complete(record, job), job)
 
     def is_current(self, asked: float) -> bool:
         """Whether the records hold all that had happened by then."""
@@ -268,7 +406,7 @@ class Jobs(Signal):
         )
 
     def records(self) -> list[Job]:
-        return [*self.ended, *map(self._record, self.jobs)]
+        return [*self.ended, *map(self._record, self.jobs), *self._early_records()]
 
     def on_tick(self, tick: Tick) -> None:
         while self._highs and self._highs[-1][1] <= tick.memory.high:
@@ -284,16 +422,17 @@ class Jobs(Signal):
         takers = self._heartbeats, self._peaks, self._samples
         for _ in itertools.chain(self._groups.settle(since), *(taker.take(jobs) for taker in takers)):
             pass
-        self._note_errors()
         for job in jobs:
             if job.computed is None and self._is_done(job):
-                job.finish(since, monotonic())
+                self._finish(job, since)
         for _ in self._note_downloads():
             pass
         for job in jobs:
             self._end(self._record(job, Outcome.INTERRUPTED))
-        if jobs:
-            self._writer_thread.post(layout.OPEN_JOBS, OpenJobs((), self._filed))
+        for call in self._early.by_client.values():
+            self._end(call.record(Outcome.INTERRUPTED))
+        self._report_last_acts()
+        self._writer_thread.post(layout.OPEN_JOBS, OpenJobs((), self._filed))
 
     @property
     def busy_share(self) -> float:

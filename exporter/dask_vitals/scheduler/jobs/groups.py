@@ -170,13 +170,6 @@ class Groups:
             task = next(iter(task.dependents))
         return jobs[0]
 
-    def owner_by_key(self, key: Any) -> JobTotals | None:
-        """For a task that may be forgotten already."""
-        name, prefix = internals.key_split_group(key), internals.key_split(key)
-        claims = (claim for claim in self._claims.values() if claim.group.name == name)
-        owners = [job for claim in claims if claim.group.prefix.name == prefix for job in claim.owners]
-        return owners[0] if len(set(owners)) == 1 else None
-
 
 def _shares(owners: dict[JobTotals, float]) -> list[tuple[JobTotals, float]]:
     """By what was seen running. With nothing seen, Dask runs the oldest job first."""

@@ -72,8 +72,9 @@ class WorkerHeartbeats:
             yield
         if len(self._running) > len(self._scheduler.workers):
             for address in self._running.keys() - self._scheduler.workers.keys():
-                for job, age in self._running[address][1]:
-                    job.cut_short += age
+                heard, owners = self._running[address]
+                for job, age in owners:
+                    job.cut_short += age + monotonic() - heard
                 self._all_stored -= self._stored.pop(address, 0)
                 self._note_running(address, 0.0, {})
                 del self._running[address]
@@ -88,12 +89,12 @@ class WorkerHeartbeats:
             if seen := self._groups.seen_running(key, when - heard):
                 job, totals = seen[0], seen[0].totals(seen[1])
                 totals.longest, job.first_run = max(totals.longest, age), min(job.first_run, when - age)
-                job.running += 1
+                job.running, job.running_starts = job.running + 1, job.running_starts + when - age
                 owners.append((job, age))
         for job, _ in owners:
             job.process_cpu += cpu_percent / 100 * (when - heard) / len(executing)
-        for job, _ in before:
-            job.running -= 1
+        for job, age in before:
+            job.running, job.running_starts = job.running - 1, job.running_starts - (heard - age)
         self.busy += len(owners) - len(before)
         self._running[address] = when, owners
 

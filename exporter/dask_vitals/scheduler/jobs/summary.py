@@ -13,14 +13,15 @@ from dask_vitals.scheduler.jobs.totals import JobTotals
 _MOST_OPERATIONS = 5
 
 
-def _outcome(job: JobTotals, unfinished: Outcome) -> Outcome:
+def outcome_of(job: JobTotals, unfinished: Outcome) -> Outcome:
     if job.computed is None:
         return unfinished
     if job.failed:
         return Outcome.FAILED
     # Only a sample of a graph's tasks shows which older groups it added to, so a few may go uncounted.
     lacking = job.tasks - job.finished_tasks
-    given_up = job.dropped_tasks or (lacking > job.tasks / 20 and not job.shares_groups)
+    was_seen = job.end.was_cancelled_under_it or job.end.dropped_tasks
+    given_up = was_seen or job.dropped_tasks or (lacking > job.tasks / 20 and not job.shares_groups)
     return Outcome.CANCELLED if given_up else Outcome.FINISHED
 
 
@@ -42,7 +43,7 @@ def _parts(job: JobTotals, first_run: float, computed: float, ended: float) -> d
     return parts
 
 
-def _uses(job: JobTotals, running_seconds: float) -> dict[str, float]:
+def _uses(job: JobTotals, running_seconds: float, state: Outcome) -> dict[str, float]:
     cpu = unknown = 0.0
     for totals in job.operations.values():
         if explained := totals.cpu + totals.waiting:
@@ -55,6 +56,10 @@ def _uses(job: JobTotals, running_seconds: float) -> dict[str, float]:
         cpu = min(job.busy_seconds - unknown, job.process_cpu)
     threads = job.thread_seconds / job.active_seconds if job.active_seconds else job.threads
     free = max(0.0, threads * running_seconds - job.lent_seconds - job.busy_seconds - job.failed_seconds)
+    killed = min(free, job.cut_short)
+    unfinished = 0.0 if state == Outcome.FINISHED else min(free - killed, job.in_progress)
+    free -= killed + unfinished
+    cancelled = 0.0 if state == Outcome.RUNNING else unfinished
     # Workers move data beside their tasks, so only what left a thread without work counts.
     transfer = min(job.transfer, max(0.0, free - job.spill))
     uses: dict[str, float] = {
@@ -64,7 +69,9 @@ def _uses(job: JobTotals, running_seconds: float) -> dict[str, float]:
         Use.SPILL: job.spill,
         Use.IDLE: max(0.0, free - job.spill - transfer),
     }
-    uses |= {use: seconds for use, seconds in ((Use.UNKNOWN, unknown), (Use.FAILED, job.failed_seconds)) if seconds}
+    rare = {Use.FAILED: job.failed_seconds, Use.KILLED: killed, Use.CANCELLED: cancelled}
+    rare[Use.UNKNOWN] = unknown + unfinished - cancelled
+    uses |= {use: seconds for use, seconds in rare.items() if seconds > 0}
     return {use: round(seconds, 3) for use, seconds in uses.items()}
 
 
@@ -94,7 +101,7 @@ def summarise(job: JobTotals, now: float, unfinished: Outcome, scheduler_peak: i
         id=job.id,
         started=wall_time(job.started),
         duration=round(sum(parts.values()), 3),
-        state=_outcome(job, unfinished),
+        state=(state := outcome_of(job, unfinished)),
         client=brief(job.client, 120),
         caller=caller,
         site=job.site,
@@ -106,7 +113,7 @@ def summarise(job: JobTotals, now: float, unfinished: Outcome, scheduler_peak: i
         bytes_out=job.bytes_out,
         scheduler_peak=scheduler_peak,
         parts=parts,
-        uses=_uses(job, computed - first_run),
+        uses=_uses(job, computed - first_run, state),
         operations=tuple(
             Operation(
                 shorten(name, 40),

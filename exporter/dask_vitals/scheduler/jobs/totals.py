@@ -10,6 +10,7 @@ from itertools import islice
 from typing import Any
 
 from dask_vitals.model import Resent
+from dask_vitals.scheduler.core.bus import ErrorFacts
 from dask_vitals.scheduler.core.origins import origin_of
 from dask_vitals.scheduler.taps.submissions import Submission
 
@@ -41,6 +42,23 @@ class OperationTotals:
         return max(0.0, self.seconds - self.cpu - self.waiting)
 
 
+@dataclass
+class EndNotes:
+    """What has been heard of one job so far."""
+
+    error: ErrorFacts | None = None
+    failed_tasks: int = 0
+    given_up: str | None = None
+    site: str | None = None
+    exception: str | None = None
+    was_cancelled_under_it: bool = False  # Its client waited for a result, and got a cancellation.
+    dropped_tasks: bool = False  # A cancel took tasks that were pending.
+    lost_unasked: bool = False  # A worker left with work, and not because it was retired.
+    lost_scattered_data: bool = False
+    could_not_load: bool = False
+    versions: dict[str, tuple[str, ...]] = field(default_factory=dict)
+
+
 class JobTotals:
     def __init__(self, number: int, client: str | None, site: str | None, first: Submission, streak: int) -> None:
         self.id, self.client, self.site, self.streak = number, client, site, streak
@@ -61,11 +79,14 @@ class JobTotals:
         self.process_cpu = 0.0  # Of its workers' whole processes, while they ran its tasks.
         self.transfer = self.spill = self.spilled_bytes = self.failed_seconds = 0.0
         self.open_groups = 0
-        self.shares_groups = self.is_blended = self.failed = False
+        self.shares_groups = self.is_blended = False
+        self.end = EndNotes()
         self.dropped_tasks = False  # At the last look, some had been released before they finished.
         self.disturbed = False
         self.narrow_seconds = 0.0
         self.running = 0
+        self.running_starts = 0.0  # The sum of the times at which those began.
+        self.in_progress = 0.0  # What its running tasks had run for, when it was last seen unfinished.
         self.at_once: defaultdict[int, float] = defaultdict(float)
         self.active_seconds = self.thread_seconds = self.lent_seconds = self.others_seconds = 0.0
         self.workers = self.threads = self.cores = 0
@@ -91,7 +112,6 @@ class JobTotals:
         self.last_built = self.ended = submission.built
         self.builds.append(submission.built)
         self.computed = None
-        self.failed |= submission.rejected
         if len(self.keys[0]) >= _MOST_KEYS:
             self.keys, self.has_more_keys = (set(), self.keys[0]), True
         if len(submission.keys) > _MOST_KEYS:
@@ -113,6 +133,10 @@ class JobTotals:
         self.finished_tasks += tasks
         self.busy_seconds += seconds
         self.transfer += transfer
+
+    @property
+    def failed(self) -> bool:
+        return self.end.error is not None
 
     @property
     def unexplained_seconds(self) -> float:

@@ -110,7 +110,7 @@ class FailingRuns(Signal):
         """Where its jobs are not known, every success in the cluster counts."""
         own = [job for job in self._jobs.jobs if job.client == client] if client and self._jobs.hook.active else []
         for job in own:
-            if job.computed is None or job.ended > streak.first - _REST_SECONDS:
+            if job.failed and (job.computed is None or job.ended > streak.first - _REST_SECONDS):
                 streak.finished[job.id] = job.finished_tasks
             if job.computed is None:
                 streak.busy = now

@@ -91,7 +91,7 @@ class StuckDetector(Signal):
         number, pending_work = watch.record.id if watch.record else self._episodes.new_id(), watch.pending_work
         if watch.record is not None and _was_given_up(watch.record.holdup, pending_work):
             pending_work = replace(watch.record.holdup, seconds=pending_work.seconds)
-        job = (watch.record and watch.record.job) or self._jobs.only_one_of(pending_work.client)
+        job = self._jobs.only_one_of(pending_work.client) or (watch.record.job if watch.record else None)
         watch.record = StuckEpisode(number, watch.started, pending_work.seconds, True, pending_work, job=job)
         self._episodes.put(watch.record)
 

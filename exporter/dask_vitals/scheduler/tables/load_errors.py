@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 from dask_vitals.common.capped import CappedDict
 from dask_vitals.common.text import printable
-from dask_vitals.model import LoadError
+from dask_vitals.model import PICKLING_PACKAGES, LoadError
 from dask_vitals.scheduler.core import internals
 from dask_vitals.scheduler.core.signal import Signal
 from dask_vitals.worker import NAME
 
 _MOST_KEPT = 2000
-_PICKLING = ("python", "dask", "distributed", "cloudpickle")
 
 
 def _name(value: Any) -> str | None:
     return printable(value, 80) if type(value) is str else None
 
 
-def differing(module: str | None, theirs: dict[str, Any], ours: dict[str, Any]) -> dict[str, tuple[str, ...]]:
-    """Only of the module's own package, or else of what does the unpickling. Python counts to its second number."""
+def suspects(module: str | None) -> Iterable[str]:
+    """The packages whose version could keep that module, or else a task, from loading."""
+    return (module.partition(".")[0],) if module else PICKLING_PACKAGES
+
+
+def differing(packages: Iterable[str], theirs: dict[str, Any], ours: dict[str, Any]) -> dict[str, tuple[str, ...]]:
+    """Python counts to its second number."""
     found = {}
-    for package in (module.partition(".")[0],) if module else _PICKLING:
+    for package in packages:
         pair = [versions.get("packages", {}).get(package) for versions in (theirs, ours)]
         shown = tuple(".".join(str(version).split(".")[: 2 if package == "python" else None]) for version in pair)
         if all(pair) and shown[0] != shown[1]:
@@ -50,4 +55,4 @@ class LoadErrors(Signal):
         """The scheduler could load that task, so its versions are the ones to compare with."""
         if (said := self._said.get(worker := printable(address, 80))) is None:
             return None
-        return LoadError(*said, (worker,), versions=differing(said[1], versions, internals.own_versions()))
+        return LoadError(*said, (worker,), versions=differing(suspects(said[1]), versions, internals.own_versions()))

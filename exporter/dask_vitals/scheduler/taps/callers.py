@@ -7,6 +7,7 @@ from collections import deque
 from typing import Any
 
 from dask_vitals.common.recording import codec
+from dask_vitals.common.settings import Settings
 from dask_vitals.common.text import code, given_name, printable
 from dask_vitals.model import CLIENT_TOPIC, NEWS_TOPIC, Episode, Run, Status
 from dask_vitals.scheduler.core.bus import Bus, CallerIdentified, EpisodeChanged
@@ -20,9 +21,12 @@ from dask_vitals.scheduler.core.slicing import Walk
 class Callers(Signal):
     name, provides = "callers", "who an unnamed client is, or warns watched clients"
 
-    def __init__(self, scheduler: Any, run: Run, ledger: Ledger, episodes: Episodes, bus: Bus) -> None:
+    def __init__(
+        self, scheduler: Any, run: Run, ledger: Ledger, episodes: Episodes, settings: Settings, bus: Bus
+    ) -> None:
         super().__init__()
-        self.watched: dict[str, None] = {}
+        self.watched: dict[str, bool] = {}  # With whether a person sits at it.
+        self._keeps_text = settings.error_text
         self._scheduler, self._run, self._ledger, self._episodes = scheduler, run, ledger, episodes
         self._bus = bus
         self._changed: deque[Episode] = deque(maxlen=100)
@@ -34,8 +38,8 @@ class Callers(Signal):
         client = str(event.get("client"))
         if topic != CLIENT_TOPIC or event.get("action") != "hello" or client not in self._scheduler.client_comms:
             return
-        self.watched[client] = None
-        self.tell(client, run=codec.encode(self._run))
+        self.watched[client] = event.get("attended") is True
+        self.tell(client, run=codec.encode(self._run), error_text=self._keeps_text)
         if not given_name(client) and not client.startswith(WORKER_CLIENT):
             script, user, host = (str(event.get(part)) for part in ("script", "user", "host"))
             description = f"{code(script, 40)} ({printable(user, 30)} on {printable(host, 40)})"
@@ -54,7 +58,9 @@ class Callers(Signal):
 
     def walk(self) -> Walk:
         if self.watched:
-            self.watched = {client: None for client in self.watched if client in self._scheduler.client_comms}
+            self.watched = {
+                client: known for client, known in self.watched.items() if client in self._scheduler.client_comms
+            }
         return iter(())
 
     def report(self, status: Status) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from time import monotonic
 from typing import Any
 
+from dask_vitals.common.text import printable
 from dask_vitals.model import CLIENT_TOPIC, RELAYED, ClientWait, Phase, Run, Source, Stage, Status
 from dask_vitals.scheduler.core.episodes import Episodes
 from dask_vitals.scheduler.core.ledger import Ledger, Snapshot, Work, brief, wall_time
@@ -24,6 +25,9 @@ class Building:
     heard: float
     rss: int = 0
     built: bool = False
+    stack: tuple[str, ...] = ()
+    mark: float = 0  # It changes while the client gets on.
+    cpu: float = 0.0
 
 
 def _amount(value: Any) -> float:
@@ -42,7 +46,7 @@ class Clients(Signal):
             episodes,
             run.stall_threshold,
         )
-        self._building: dict[str, Building] = {}
+        self.building: dict[str, Building] = {}
 
     def on_event(self, topic: str, event: dict[str, Any]) -> None:
         client = event.get("client") if topic == CLIENT_TOPIC else None
@@ -57,17 +61,21 @@ class Clients(Signal):
 
     def _progress(self, client: str, site: str | None, event: dict[str, Any]) -> None:
         now, seconds = monotonic(), _amount(event.get("seconds"))
-        if client in self._building and self._building[client].built:
+        if client in self.building and self.building[client].built:
             self._end(client)
         self._ledger.waits[client] = now, round(seconds, 1)
-        if client not in self._building:
-            if len(self._building) >= _MOST_WAITS:
+        if client not in self.building:
+            if len(self.building) >= _MOST_WAITS:
                 return
             work = self._ledger.begin(Source.CLIENT, Stage.CLIENT_BUILD, client)
+            work.site = site
             self._ledger.clocks[Phase.CLIENT_BUILD].total += min(seconds, _SILENCE_SECONDS)  # Before it spoke.
             record = ClientWait(self._episodes.new_id(), wall_time(now - seconds), 0.0, True, brief(client), site)
-            self._building[client] = Building(work, record, now)
-        building = self._building[client]
+            self.building[client] = Building(work, record, now)
+        building = self.building[client]
+        if isinstance(stack := event.get("stack"), tuple | list):
+            building.stack = tuple(printable(str(line), 100) for line in stack[-12:])
+            building.mark, building.cpu = _amount(event.get("mark")), _amount(event.get("cpu"))
         building.heard, building.rss = now, int(_amount(event.get("rss")))
         growth = max(building.record.growth_bytes, int(_amount(event.get("growth"))))
         self._ledger.client_growth += growth - building.record.growth_bytes
@@ -81,7 +89,7 @@ class Clients(Signal):
             self._episodes.put(building.record)
 
     def _end(self, client: str) -> None:
-        building = self._building.pop(client)
+        building = self.building.pop(client)
         self._ledger.end(building.work)
         if building.record.duration >= self._threshold:
             graph = self._graph_of(client, building)
@@ -101,7 +109,7 @@ class Clients(Signal):
 
     def on_beat(self, now: float) -> None:
         connected = self._scheduler.client_comms
-        for client, building in list(self._building.items()):
+        for client, building in list(self.building.items()):
             if client not in connected or self._is_over(client, building, now):
                 self._end(client)
         ledger = self._ledger
@@ -112,4 +120,4 @@ class Clients(Signal):
             ledger.last_graphs = {client: graph for client, graph in ledger.last_graphs.items() if client in connected}
 
     def report(self, status: Status) -> None:
-        status.values["client_build_memory_bytes"] = max((b.rss for b in list(self._building.values())), default=0)
+        status.values["client_build_memory_bytes"] = max((b.rss for b in list(self.building.values())), default=0)

@@ -112,7 +112,7 @@ class Graphs(Signal):
 
     def _left(self, work: Work, seen_on_wire: bool) -> None:
         submission = self.submissions.pop(work)
-        submission.built = monotonic()
+        submission.built, submission.was_refused = monotonic(), work.refusal is not None
         self._bus.emit(submission)
         if work.light:
             work.tasks = 1

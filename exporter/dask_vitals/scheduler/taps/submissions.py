@@ -23,6 +23,7 @@ class Submission:
     collections: Any = None
     client_seconds: float | None = None
     rejected = True  # Until its tasks exist.
+    was_refused = False  # By the guard.
     earlier_tasks = 0  # Of the graphs before it in the same message: a client sends its graphs in batches.
     rss_at_entry = 0
     new_tasks = 0

@@ -171,6 +171,11 @@ class Wire(Signal):
             if (stream := tap.stream()) is not None:
                 del stream.read_bytes, stream.read_into
 
+    def progress_of(self, work: Work) -> object:
+        """It changes while the bytes of a client's message, or of its reply, move."""
+        stream = tap.stream() if (tap := self._holding.get(work)) else None
+        return None if stream is None else (work.nbytes, internals.bytes_moved(stream))
+
     def tap_of(self, comm: Any) -> Tap | None:
         return self._taps.get(comm) if self.hook.active else None
 

@@ -8,6 +8,7 @@ from dask_vitals.model import Run
 from dask_vitals.scheduler.core.asking import Questions
 from dask_vitals.scheduler.core.hooks import Hook
 from dask_vitals.scheduler.jobs import Jobs
+from dask_vitals.scheduler.symptoms.pending.graphs import PendingGraphs
 from dask_vitals.scheduler.symptoms.pending.placement import Placement
 from dask_vitals.scheduler.symptoms.pending.restarts import Restarts
 from dask_vitals.scheduler.symptoms.pending.samples import PendingSamples
@@ -26,11 +27,12 @@ class PendingWorkFinder:
         placement: Placement,
         on_workers: PendingOnWorkers,
         restarts: Restarts,
+        graphs: PendingGraphs,
         jobs: Jobs,
     ) -> None:
         self._scheduler, self._handlers, self._threshold = scheduler, handlers, run.stuck_threshold
         self._jobs = jobs
-        self._finders = [placement.find, on_workers.find, restarts.find]
+        self._finders = [placement.find, on_workers.find, restarts.find, graphs.find]
 
     def install(self, hook: Hook) -> None:
         sampler = StackSampler(Questions(self._scheduler, hook))

@@ -35,7 +35,7 @@ class Placement:
             pending_work = PendingWork(
                 Shape.NO_WORKER_FITS, tasks=len(waiting) + len(scheduler.queued), **about(scheduler, task)
             )
-            yield PendingSample("no workers", pending_work, starts(task), worth_recording=False)
+            yield PendingSample("no workers", pending_work, starts(task))
             return
         # A cluster that is still growing may yet bring the right worker.
         self._most_workers = max(self._most_workers, len(scheduler.workers)) if waiting else 0
