@@ -8,8 +8,8 @@ from click.testing import CliRunner
 from dask_vitals.commands.cli import main
 from dask_vitals.common.recording import layout
 from dask_vitals.model import GiB, Job, MiB, OpenEpisodes, OpenJobs, Operation, Status
-from dask_vitals.reader.diagnosis.findings import findings
-from dask_vitals.reader.diagnosis.history import accounts
+from dask_vitals.reader.diagnosis.jobs.findings import findings
+from dask_vitals.reader.diagnosis.jobs.history import accounts
 from dask_vitals.reader.observe.survey import survey
 from tests.harness.recordings import SAMPLES, rise, unpack, writer_in
 

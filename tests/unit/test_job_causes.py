@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from dask_vitals.model import GiB, MiB, Operation, Recomputed, Resent, Sizing, TaskLine, Waits
-from dask_vitals.reader.diagnosis.history import accounts
-from dask_vitals.reader.diagnosis.job_sizing import sizing
+from dask_vitals.reader.diagnosis.jobs.cluster_size import sizing
+from dask_vitals.reader.diagnosis.jobs.history import accounts
 from tests.unit.test_findings import CHAIN, SPILL, job
 
 MEMORY = {"worker_limit": 2 * GiB, "worker_peak": 300 * MiB, "worker_held": 300 * MiB, "stored": 0}

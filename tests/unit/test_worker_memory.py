@@ -22,7 +22,7 @@ from dask_vitals.model import (
     TaskPlace,
 )
 from dask_vitals.reader.diagnosis import diagnose
-from dask_vitals.reader.diagnosis.findings import findings
+from dask_vitals.reader.diagnosis.jobs.findings import findings
 from dask_vitals.scheduler.symptoms.last_words import DeadWorker
 from dask_vitals.scheduler.symptoms.splits import AssignedTask, at_death, was_running_out
 from dask_vitals.scheduler.taps.worker_probes import is_overtaken

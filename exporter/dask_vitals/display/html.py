@@ -17,7 +17,7 @@ from dask_vitals.display.chart import figure
 from dask_vitals.display.terminal import OUTCOMES
 from dask_vitals.display.thinning import MOST_CHARTS, thinned
 from dask_vitals.model import SEVERITY_RANKS, Incident, JobReport, Recording, VitalsError
-from dask_vitals.reader.diagnosis.history import accounts
+from dask_vitals.reader.diagnosis.jobs.history import accounts
 
 MOST_BYTES = 10**7
 _MOST_INCIDENTS, _MOST_JOBS, _MOST_RUNS = 1000, 400, 2000

@@ -25,7 +25,7 @@ from dask_vitals.model import (
     TaskLine,
     Use,
 )
-from dask_vitals.reader.diagnosis.sizing import settings
+from dask_vitals.reader.diagnosis.memory_advice import settings
 
 NONE_YET = "No job has run while this cluster was watched."
 PART_COLOURS = PHASE_COLOURS | {Part.WAITING: "#999999"}

@@ -14,7 +14,7 @@ from dask_vitals.common.recording import codec
 from dask_vitals.display import data, jobs, templates
 from dask_vitals.model import Episode, Incident, Job, Liveness, Recording, Run, VitalsError
 from dask_vitals.reader.diagnosis import diagnose
-from dask_vitals.reader.diagnosis.history import accounts
+from dask_vitals.reader.diagnosis.jobs.history import accounts
 from dask_vitals.reader.observe.survey import survey
 from dask_vitals.scheduler import remote
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dask_vitals.common.text import printable, task_name, who
 from dask_vitals.exporter.readings import Numbers
 from dask_vitals.model import Finding, Incident, Outcome, Part, Use
-from dask_vitals.reader.diagnosis.history import with_incidents
+from dask_vitals.reader.diagnosis.jobs.history import with_incidents
 from dask_vitals.reader.observe.joblog import MOST_LISTED, JobLog
 
 JOB_SERIES = 2 * MOST_LISTED

@@ -20,7 +20,7 @@ from dask_vitals.model import (
     Raiser,
     Reason,
 )
-from dask_vitals.reader.diagnosis import fixes, phrases, sizing
+from dask_vitals.reader.diagnosis import fixes, memory_advice, phrases
 from dask_vitals.reader.diagnosis.diagnoser import Verdict, cause
 from dask_vitals.reader.diagnosis.task_needs import place_of
 from dask_vitals.worker.owners import DASK
@@ -71,7 +71,7 @@ def _piece(job: Job, failure: Failure) -> str:
     if not failure.index:
         return f" Its input is {files}." if files else ""
     number = failure.index[0] if len(failure.index) == 1 else failure.index
-    return f" It was on {sizing.piece_of(job.library) or 'piece'} {number}{f', from {files}' if files else ''}."
+    return f" It was on {memory_advice.piece_of(job.library) or 'piece'} {number}{f', from {files}' if files else ''}."
 
 
 def _details(job: Job, failure: Failure) -> str:
@@ -142,7 +142,7 @@ def _input_too_large(job: Job) -> Verdict | None:
     )
     evidence = f"Dask refused to run it, and raised `MemoryError`.{_piece(job, failure)}"
     # It holds its inputs and its result at once.
-    times = fixes.times_fewer(2 * failure.input_bytes, sizing.PAUSE_SHARE * failure.worker_limit / 2)
+    times = fixes.times_fewer(2 * failure.input_bytes, memory_advice.PAUSE_SHARE * failure.worker_limit / 2)
     if not failure.index:
         advice = "It joins the whole result in one worker. Reduce it first, or write it with `to_zarr` or `to_parquet`."
     elif job.library in (Library.ARRAY, Library.XARRAY):
@@ -151,7 +151,9 @@ def _input_too_large(job: Job) -> Verdict | None:
             'with `"auto"` or a size.'
         )
     else:
-        advice = f"Make that {sizing.piece_of(job.library) or 'input'} {times} times smaller, where it is joined."
+        advice = (
+            f"Make that {memory_advice.piece_of(job.library) or 'input'} {times} times smaller, where it is joined."
+        )
     return Verdict(headline, evidence, advice)
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from dask_vitals.common.text import code, size, task_name
 from dask_vitals.model import Departures, MemoryPart, MemorySplit, MiB, TaskMemory, TaskPlace
-from dask_vitals.reader.diagnosis import footprints, sizing
-from dask_vitals.reader.diagnosis.sizing import Way, WorkerShape
+from dask_vitals.reader.diagnosis import footprints, memory_advice
+from dask_vitals.reader.diagnosis.memory_advice import Way, WorkerShape
 
 _MARGIN, _OPEN_MARGIN = 1.5, 4.0
 _ALIKE_SHARE = 0.9  # Of deaths with about the same need, one that left its line says the most.
@@ -60,14 +60,14 @@ class Need:
         return self.task.needed * (_OPEN_MARGIN if self.is_open else _MARGIN)
 
     def smaller_pieces(self) -> Way:
-        return sizing.smaller_pieces(self.worker, self.wanted, self.library)
+        return memory_advice.smaller_pieces(self.worker, self.wanted, self.library)
 
     def more_memory(self, at_once: int = 1, all_workers: bool = True) -> Way | None:
-        return sizing.more_memory(self.worker, self.wanted, self.task.needed, at_once, all_workers)
+        return memory_advice.more_memory(self.worker, self.wanted, self.task.needed, at_once, all_workers)
 
     def facts(self, *ways: Way | None) -> tuple[str, dict[str, Any]]:
         """The advice, and the incident's further fields."""
-        words, changes = sizing.advice(*ways)
+        words, changes = memory_advice.advice(*ways)
         if self.is_open:
             words += " It may need more than that, since it was still growing."
         site = self.task.place.site if self.task.place else None
@@ -80,7 +80,7 @@ class Need:
 
     def story(self) -> str:
         """What the task was doing, and how much it had taken."""
-        task, piece = self.task, sizing.piece_of(self.library)
+        task, piece = self.task, memory_advice.piece_of(self.library)
         inputs = f"{size(task.inputs)} of input" if task.inputs >= MiB else ""
         on = f" was working on one {piece}{f', with {inputs},' if inputs else ''} and" if piece else ""
         asked = f", and had asked for {size(task.asked)} more" if task.asked >= task.held / 20 else ""

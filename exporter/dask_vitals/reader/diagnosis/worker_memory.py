@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dask_vitals.common.text import code, count, size
 from dask_vitals.model import Cause, Change, Departures, Library, MiB, Removal, Run, costs
-from dask_vitals.reader.diagnosis import fixes, footprints, sizing
+from dask_vitals.reader.diagnosis import fixes, footprints, memory_advice
 from dask_vitals.reader.diagnosis.diagnoser import Verdict, cause, unless
 from dask_vitals.reader.diagnosis.losses import FEW, ONLY_ONCE, OUT_OF_MEMORY, deaths_in, lost_in, suspects_in
-from dask_vitals.reader.diagnosis.sizing import Way
+from dask_vitals.reader.diagnosis.memory_advice import Way
 from dask_vitals.reader.diagnosis.task_needs import Need, need_in, place_of, splits_of
 
 _FETCH_ADVICE = (
@@ -69,7 +69,7 @@ def fatal_download(run: Run, loss: Departures) -> Verdict | None:
     evidence += f" In {download.deaths:,} of those deaths, {which} being fetched. Dask computes a lost result again."
     if loss.worker_limit and download.nbytes >= loss.worker_limit / 4:
         besides = min((memory.unmanaged for memory in loss.footprints), default=0)
-        needed = (besides + costs.to_send_from_a_worker(download.nbytes)) / sizing.PAUSE_SHARE
+        needed = (besides + costs.to_send_from_a_worker(download.nbytes)) / memory_advice.PAUSE_SHARE
         limit = fixes.round_up(max(needed, 1.5 * loss.worker_limit))
         advice, changes = f"{advice} A `--memory-limit` of {size(limit)} would hold it.", [{"memory_limit": limit}]
     facts = {"client": download.client, "subject": download.prefix, "changes": tuple(changes)}
@@ -128,9 +128,9 @@ def too_many_threads(run: Run, loss: Departures) -> Verdict | None:
         return None
     each = max(need.task.needed, (loss.job.finished_peak or 0) if loss.job else 0)
     advice, facts = need.facts(
-        sizing.fewer_threads(need.worker, each * (2 if need.is_open else 1.1)),
-        sizing.more_memory(need.worker, each * 1.25, each, need.worker.threads),
-        sizing.smaller_pieces(need.worker, each * 1.25, need.library),
+        memory_advice.fewer_threads(need.worker, each * (2 if need.is_open else 1.1)),
+        memory_advice.more_memory(need.worker, each * 1.25, each, need.worker.threads),
+        memory_advice.smaller_pieces(need.worker, each * 1.25, need.library),
     )
     # Growth is divided less surely than it is measured, so the least of the large ones is the figure to give.
     least = min(task.needed for task in need.split.tasks if task.needed > need.task.needed / 2)
@@ -223,7 +223,7 @@ def unexplained(run: Run, loss: Departures) -> Verdict | None:
             more += f" That peak is shared by {count(need.split.large_tasks, 'task')}, and cannot be pinned on one."
         ways: list[Way | None] = [need.smaller_pieces(), need.more_memory()]
         if not need.is_too_large and not need.is_alone:
-            ways.insert(0, sizing.fewer_threads(need.worker, need.wanted))
+            ways.insert(0, memory_advice.fewer_threads(need.worker, need.wanted))
         return _measured(need, headline, more + _progress(loss), *ways)
     advice = footprints.allocator_advice(splits[-1]) if splits else ""
     if loss.unconfirmed and not loss.restarted:

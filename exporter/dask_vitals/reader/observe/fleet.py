@@ -14,7 +14,7 @@ from pathlib import Path
 from dask_vitals.common.recording import folder
 from dask_vitals.common.text import printable
 from dask_vitals.model import LIVE_STATE_SECONDS, Incident, Run, VitalsError
-from dask_vitals.reader.diagnosis.history import History
+from dask_vitals.reader.diagnosis.jobs.history import History
 from dask_vitals.reader.observe.board import Board
 from dask_vitals.reader.observe.clock import SteadyClock
 from dask_vitals.reader.observe.digests import Digests

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict, deque
 
 from dask_vitals.common.capped import CappedDict
 from dask_vitals.model import JobReport, Outcome
-from dask_vitals.reader.diagnosis.history import History
+from dask_vitals.reader.diagnosis.jobs.history import History
 from dask_vitals.reader.observe.digests import Digests
 from dask_vitals.reader.observe.run import ObservedRun, cut_short
 

@@ -16,7 +16,7 @@ from dask_vitals.common.recording import archive, folder
 from dask_vitals.common.text import clock
 from dask_vitals.model import Dismissal, Incident, JobReport, Problem, Recording, Run, VitalsError
 from dask_vitals.reader.diagnosis import dismissals
-from dask_vitals.reader.diagnosis.history import accounts
+from dask_vitals.reader.diagnosis.jobs.history import accounts
 from dask_vitals.reader.observe import parallel
 from dask_vitals.reader.observe.run import ObservedRun
 from dask_vitals.reader.policy import Clock, in_hindsight

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dask_vitals.model import Change, Job, MiB
 from dask_vitals.reader.diagnosis import fixes
-from dask_vitals.reader.diagnosis.sizing import PAUSE_SHARE
+from dask_vitals.reader.diagnosis.memory_advice import PAUSE_SHARE
 
 LEAST_GAIN_SECONDS = 1.5
 _LEAST_GAIN_SHARE = 0.25

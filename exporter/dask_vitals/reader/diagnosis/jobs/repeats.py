@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from dask_vitals.common.text import code, count, size, span
 from dask_vitals.model import Finding, FindingCause, Job, Library, MiB
-from dask_vitals.reader.diagnosis.gains import LEAST_GAIN_SECONDS, SPILL_SHARE, matters
+from dask_vitals.reader.diagnosis.jobs.prediction import LEAST_GAIN_SECONDS, SPILL_SHARE, matters
 
 _MUCH_DATA = 512 * MiB
 _JOINT = "build all the results first, and pass them to one `dask.compute(*results)`"

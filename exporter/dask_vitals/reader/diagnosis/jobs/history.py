@@ -23,12 +23,12 @@ from dask_vitals.model import (
     Part,
     Use,
 )
-from dask_vitals.reader.diagnosis.findings import findings
-from dask_vitals.reader.diagnosis.gains import LEAST_GAIN_SECONDS
-from dask_vitals.reader.diagnosis.job_sizing import sizing
-from dask_vitals.reader.diagnosis.job_waits import lost_to_others
+from dask_vitals.reader.diagnosis.jobs.cluster_size import sizing
+from dask_vitals.reader.diagnosis.jobs.findings import findings
+from dask_vitals.reader.diagnosis.jobs.prediction import LEAST_GAIN_SECONDS
+from dask_vitals.reader.diagnosis.jobs.waits import lost_to_others
+from dask_vitals.reader.diagnosis.memory_advice import settings
 from dask_vitals.reader.diagnosis.reasons import reason_of
-from dask_vitals.reader.diagnosis.sizing import settings
 
 _RUNS_COMPARED = 10
 _MOST_LINES = 2000

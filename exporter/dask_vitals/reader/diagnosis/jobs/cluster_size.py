@@ -6,7 +6,12 @@ from collections.abc import Sequence
 
 from dask_vitals.model import Finding, FindingCause, GiB, Job, Outcome, Sizing
 from dask_vitals.reader.diagnosis import fixes
-from dask_vitals.reader.diagnosis.gains import LEAST_GAIN_SECONDS, SPILL_SHARE, lowest_safe_limit, worker_memory
+from dask_vitals.reader.diagnosis.jobs.prediction import (
+    LEAST_GAIN_SECONDS,
+    SPILL_SHARE,
+    lowest_safe_limit,
+    worker_memory,
+)
 
 _MARGIN = 1.25
 _SHAPE = ("n_workers", "threads_per_worker", "memory_limit")

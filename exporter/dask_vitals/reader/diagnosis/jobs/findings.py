@@ -19,8 +19,9 @@ from dask_vitals.model import (
     Part,
     Use,
 )
-from dask_vitals.reader.diagnosis import fixes, job_repeats, job_waits, sizing
-from dask_vitals.reader.diagnosis.gains import SPILL_SHARE, duration_with, matters, reshaped
+from dask_vitals.reader.diagnosis import fixes, memory_advice
+from dask_vitals.reader.diagnosis.jobs import repeats, waits
+from dask_vitals.reader.diagnosis.jobs.prediction import SPILL_SHARE, duration_with, matters, reshaped
 
 _TINY_SECONDS = 0.01
 _GOOD_TASK_SECONDS = 0.1
@@ -72,7 +73,7 @@ def _tiny_tasks(job: Job) -> Finding | None:
         FindingCause.TINY_TASKS,
         summary,
         fixes.for_tasks(Contents(library=job.library), factor),
-        ({"chunk_factor": factor},) if sizing.piece_of(job.library) else (),
+        ({"chunk_factor": factor},) if memory_advice.piece_of(job.library) else (),
         saves=overhead * (1 - 1 / factor) * job.threads,
     )
 
@@ -120,7 +121,7 @@ def _transfer(job: Job) -> Finding | None:
         return Finding(
             FindingCause.TRANSFER,
             f"Threads waited {span(moving)} for data from other workers, and ran tasks for {span(job.busy_seconds)}.",
-            f"Use fewer, larger workers, with {sizing.settings(change)}, since threads share data without copying "
+            f"Use fewer, larger workers, with {memory_advice.settings(change)}, since threads share data without copying "
             "it. Or reduce the data before you combine it.",
             (change,),
             duration_with(job, job.compute_seconds - moving / job.threads * (1 - (workers - 1) / job.workers)),
@@ -178,7 +179,7 @@ def _idle_workers(job: Job, may_use_memory: bool) -> Finding | None:
     return Finding(
         FindingCause.IDLE_WORKERS,
         f"{summary} {count(enough, 'worker')} would have done as well as {job.workers:,}.",
-        f"Set {sizing.settings(change)}, or use `cluster.adapt()`. To finish sooner instead, {wider}.",
+        f"Set {memory_advice.settings(change)}, or use `cluster.adapt()`. To finish sooner instead, {wider}.",
         (change,),
         duration_with(job, job.compute_seconds * _seconds_with(job, enough * each) / seen),
         (job.workers - enough) * each * job.duration,
@@ -190,13 +191,15 @@ def _near_memory_limit(job: Job, spill: Finding | None) -> Finding | None:
         return None
     added = next((op.peak or 0 for op in job.operations if op.name == job.near_operation), 0)
     threads = job.threads_each
-    worker = sizing.WorkerShape(job.worker_limit or job.near_fatal, threads, max(0, job.near_peak - added * threads))
-    pieces = sizing.smaller_pieces(worker, worker.room / threads, job.library)
-    memory = sizing.more_memory(worker, added * 1.1, added, threads)
+    worker = memory_advice.WorkerShape(
+        job.worker_limit or job.near_fatal, threads, max(0, job.near_peak - added * threads)
+    )
+    pieces = memory_advice.smaller_pieces(worker, worker.room / threads, job.library)
+    memory = memory_advice.more_memory(worker, added * 1.1, added, threads)
     if spill and spill.changes:  # One limit must cure both.
         limit = fixes.round_up(job.worker_held / SPILL_SHARE)
-        memory = sizing.Way(f'Give each worker `memory_limit="{size(limit)}"`', {"memory_limit": limit})
-    advice, changes = sizing.advice(pieces, memory) if pieces.change else sizing.advice(memory, pieces)
+        memory = memory_advice.Way(f'Give each worker `memory_limit="{size(limit)}"`', {"memory_limit": limit})
+    advice, changes = memory_advice.advice(pieces, memory) if pieces.change else memory_advice.advice(memory, pieces)
     summary = f"A worker reached {size(job.near_peak)}, and is killed at {size(job.near_fatal)}."
     if added:
         about = "about " if TASK_PEAKS in job.estimated else ""
@@ -213,8 +216,8 @@ def findings(job: Job, earlier: Sequence[Job] = ()) -> Iterator[Finding]:
     near = _near_memory_limit(job, spill)
     has_room = not (near or spill)
     repeated = (
-        job_repeats.resent(job, earlier),
-        job_repeats.recomputed(job, earlier, has_room) or job_repeats.redone(job),
+        repeats.resent(job, earlier),
+        repeats.recomputed(job, earlier, has_room) or repeats.redone(job),
     )
     yield from filter(None, (near, spill, *repeated))
     if not is_long:
@@ -225,7 +228,7 @@ def findings(job: Job, earlier: Sequence[Job] = ()) -> Iterator[Finding]:
         yield idle
     # Which job's tasks waited is not known where two ran at once.
     is_clear = WORKER_SPLIT not in job.estimated or (job.waits and job.others_seconds < 0.1 * job.busy_seconds)
-    if is_clear and not (idle or spill) and (waiting := job_waits.why_not_computing(job, has_room)):
+    if is_clear and not (idle or spill) and (waiting := waits.why_not_computing(job, has_room)):
         yield waiting
-    if busy := job_waits.busy_machine(job):
+    if busy := waits.busy_machine(job):
         yield busy

@@ -6,8 +6,8 @@ import math
 
 from dask_vitals.common.text import code, count, span
 from dask_vitals.model import Change, Finding, FindingCause, Job, Use, Waits
-from dask_vitals.reader.diagnosis.gains import SPILL_SHARE, duration_with, matters, reshaped, worker_memory
-from dask_vitals.reader.diagnosis.sizing import settings
+from dask_vitals.reader.diagnosis.jobs.prediction import SPILL_SHARE, duration_with, matters, reshaped, worker_memory
+from dask_vitals.reader.diagnosis.memory_advice import settings
 
 _MOST_TIMES_THE_THREADS = 8
 _THROTTLED_SHARE = 0.2
