@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 
 import dask_vitals
+from dask_vitals.model import RESTRICTION
+from dask_vitals.reader.diagnosis.jobs.findings import findings
 from dask_vitals.reader.observe.survey import survey
 from tests import jobs
 from tests.harness.waiting import wait, wait_for
@@ -126,3 +128,38 @@ def test_work_that_was_lost_with_a_worker_is_counted(make_cluster):
     (job,) = filed(cluster, client)
     assert (job.lost_workers, job.recomputed) == (1, None)
     assert job.redone_seconds >= 2
+
+
+def test_a_busy_loop_in_a_worker_has_the_users_line(cluster):
+    class Store:
+        def __setstate__(self, state):
+            time.sleep(0.5)
+
+        def __getstate__(self):
+            return "state"
+
+    client, line = watched(cluster, "unpickling"), Store.__setstate__.__code__.co_firstlineno + 1
+    client.gather(client.map(lambda number, store: number, range(10), store=Store()))
+    (job,) = filed(cluster, client)
+    assert (job.loop_line.function, job.loop_line.site) == ("__setstate__", f"test_job_causes.py:{line}")
+    assert sum(job.idle.values()) == pytest.approx(job.uses["idle"], abs=0.01)
+    assert job.idle["worker_loop"] > job.idle["unknown"]
+
+
+def test_tasks_that_are_pinned_to_one_worker_are_no_narrow_graph(make_cluster):
+    cluster = make_cluster(spawn_exporter="false").start(workers=2)
+    client = cluster.client("pinned")
+    client.gather(client.map(time.sleep, [0.6] * 8, workers=min(client.nthreads()), pure=False))
+    (job,) = filed(cluster, client)
+    assert job.held_by == RESTRICTION and job.idle["misplaced"] > 2 * job.idle.get("narrow", 0)
+
+
+@pytest.mark.costly
+def test_short_tasks_on_500_workers_wait_for_the_scheduler(make_cluster):
+    cluster = make_cluster(spawn_exporter="false", watch_workers="false").start(workers=0)
+    cluster.spawn("workers", "-m", "tests.harness.simulated", cluster.address, 500, 0.02)
+    (client := cluster.client("many")).wait_for_workers(500, timeout=200)
+    wait(futures := client.map(abs, range(30_000)))
+    (job,) = filed(cluster, client)
+    assert [finding.cause for finding in findings(job)] == ["scheduler_bound"], job
+    assert job.finished_tasks == len(futures)

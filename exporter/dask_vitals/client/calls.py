@@ -12,7 +12,7 @@ from functools import lru_cache
 from types import FrameType
 
 from dask_vitals.common.host.owner import user_id
-from dask_vitals.model import ORIGIN_FIELD, SITE_FIELD
+from dask_vitals.model import ORIGIN_FIELD, PERSIST_FIELD, SITE_FIELD
 from dask_vitals.scheduler.core.origins import library_of
 from dask_vitals.scheduler.core.stacks import Stack, stacks
 from dask_vitals.scheduler.core.weighing import module_of
@@ -102,7 +102,7 @@ def fields_for(method: FrameType) -> dict[str, object]:
     """What to add to the graph that this method of a client is sending. A script's submit() takes one look-up."""
     if method.f_code.co_name == "submit" and (caller := method.f_back):
         return _fields_of_a_script(caller.f_code.co_filename, caller.f_lineno) or own_origin().fields
-    return own_origin().fields
+    return own_origin().fields | ({PERSIST_FIELD: True} if method.f_code.co_name == "persist" else {})
 
 
 @lru_cache(maxsize=1024)

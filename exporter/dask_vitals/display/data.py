@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from dask_vitals.model import WAIT_WORDS, Dismissal, Incident, JobReport
+from dask_vitals.model import Dismissal, Incident, JobReport
 
 FIELDS = (
     *("kind", "cause", "cluster", "started", "duration_seconds", "client", "payload_bytes", "tasks"),
@@ -46,6 +46,8 @@ def job_row(account: JobReport) -> dict[str, Any]:
         "threads": job.threads,
         "phase_seconds": job.parts,
         "worker_seconds": job.uses,
+        "idle_seconds": job.idle_seconds,
+        "cost": dict(vars(job.cost)),
         "estimated": list(job.estimated),
         "operations": [
             {"name": op.name, "tasks": op.tasks, "seconds": op.seconds, "peak_bytes": op.peak} for op in job.operations
@@ -65,7 +67,7 @@ def job_row(account: JobReport) -> dict[str, Any]:
         "lines": [
             {name: getattr(line, name) for name in ("site", "function", "seconds", "call")} for line in job.lines
         ],
-        "wait_seconds": job.waits and {name: getattr(job.waits, name) for name in WAIT_WORDS},
+        "wait_seconds": job.wait_seconds,
         "recomputed_seconds": job.recomputed.seconds if job.recomputed else 0.0,
         "redone_seconds": job.redone_seconds,
         "sizing": account.sizing and dict(vars(account.sizing)),

@@ -10,6 +10,7 @@ from rich.text import Text
 from dask_vitals.common.text import clock, count, printable, size, span, task_name, who
 from dask_vitals.model import (
     CLIENT_TIME,
+    IDLE_WORDS,
     PART_WORDS,
     PHASE_COLOURS,
     TASK_PEAKS,
@@ -102,13 +103,27 @@ def task_line(line: TaskLine) -> str:
     return f"{span(line.seconds)} {where}{call}"
 
 
+def _leading(seconds: Mapping[str, float], words: Mapping[str, str], whole: float) -> str:
+    shown = sorted(
+        (name for name in words if seconds.get(name, 0.0) >= whole / 20 > 0), key=lambda name: -seconds[name]
+    )
+    return ", ".join(f"{span(seconds[name])} {words[name]}" for name in shown)
+
+
+def _amount(hours: float) -> str:
+    return f"{hours:,.0f}" if hours >= 10 else f"{hours:.3f}" if hours < 0.1 else f"{hours:.1f}"
+
+
 def details(account: JobReport) -> dict[str, str]:
     """What only some jobs have, by heading."""
     job, found = account.job, {}
-    if job.waits and job.busy_seconds:
-        waits = {words: getattr(job.waits, name) for name, words in WAIT_WORDS.items()}
-        shown = sorted((item for item in waits.items() if item[1] >= job.busy_seconds / 20), key=lambda item: -item[1])
-        found["Tasks waited"] = ", ".join(f"{span(seconds)} {words}" for words, seconds in shown)
+    found["Threads stood idle"] = _leading(job.idle_seconds, IDLE_WORDS, sum(job.uses.values()))
+    found["Tasks waited"] = _leading(job.wait_seconds or {}, WAIT_WORDS, job.busy_seconds)
+    if (cost := job.cost).core_hours >= 0.001:
+        found["Cost"] = (
+            f"{_amount(cost.core_hours)} core-hours, of which {_amount(cost.wasted_core_hours)} were wasted, and "
+            f"{_amount(cost.gib_hours)} GiB-hours, of which {_amount(cost.wasted_gib_hours)} were never used"
+        )
     if job.redone_seconds:
         found["Done again"] = f"about {span(job.redone_seconds)} of work that was lost with its workers"
     if account.sizing:

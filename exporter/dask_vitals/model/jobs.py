@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from dask_vitals.model.endings import JobEnd, Reason
 from dask_vitals.model.incidents import Change, Incident, identity
-from dask_vitals.model.vocabulary import FindingCause, Part, Use
+from dask_vitals.model.vocabulary import FindingCause, Idle, Part, Use
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,28 @@ class Resent:
 
 
 @dataclass(frozen=True)
+class SlowWorker:
+    """The slowest of the workers that ran one operation far more slowly than the rest."""
+
+    address: str
+    operation: str
+    tasks: int
+    seconds: float  # For each task.
+    usual_seconds: float
+    differs_in: str | None = None  # A field of ``Waits``.
+    others: int = 0  # That were slow too.
+    shares_a_host: bool = False  # With all of those.
+
+
+@dataclass(frozen=True)
+class Cost:
+    core_hours: float
+    gib_hours: float
+    wasted_core_hours: float
+    wasted_gib_hours: float
+
+
+@dataclass(frozen=True)
 class Job:
     id: int
     started: float
@@ -116,6 +138,48 @@ class Job:
     largest_result: int = 0  # Of one task, as the mean of its operation.
     worker_ceiling: int | None = None  # No worker passed this during its tasks, by the kernel's own mark.
     end: JobEnd | None = None  # Unless it runs, or has finished.
+    idle: dict[str, float] = field(default_factory=dict)  # As measured. Read ``idle_seconds``.
+    loop_line: TaskLine | None = None  # Where workers' loops spent the most, if not in Dask. Its site may be empty.
+    held_by: str | None = None  # What kept misplaced tasks where they were: ``RESTRICTION``, or a resource's name.
+    handed_bytes: int = 0  # What the scheduler sent to workers meanwhile.
+    scheduler_busy: float = 0.0  # The share of the time.
+    slow_worker: SlowWorker | None = None
+    hosts: int = 0
+    machine_bytes: int = 0  # The memory of the smallest of those.
+    persists: bool = False  # The call was a persist.
+
+    @property
+    def idle_seconds(self) -> dict[str, float]:
+        """The parts of its idle time. An older record has at most the narrow one."""
+        idle = self.uses.get(Use.IDLE, 0.0)
+        narrow = min(idle, self.narrow_seconds or 0.0)
+        return self.idle or {Idle.NARROW: narrow, Idle.UNKNOWN: round(idle - narrow, 3)}
+
+    @property
+    def wait_seconds(self) -> dict[str, float] | None:
+        """The parts of its waiting. The samples give their shares, and Dask gives the whole."""
+        if self.waits is None:
+            return None
+        sampled: dict[str, float] = {name: getattr(self.waits, name) for name in WAIT_WORDS}
+        # A task's thread sleeps while a library's threads compute for it, which counts as CPU.
+        for name in ("io", "lock"):
+            sampled[name] -= min(sampled[name], self.waits.library_cpu)
+        whole, total = self.uses.get(Use.WAITING, 0.0), sum(sampled.values())
+        if not total:
+            return sampled | {"io": whole}
+        return {name: round(whole * seconds / total, 3) for name, seconds in sampled.items()}
+
+    @property
+    def cost(self) -> Cost:
+        """Of its share of the cluster. Time outside its finished tasks is wasted, and memory that was never used."""
+        had = sum(self.uses.values())
+        share = had / max(had + self.others_seconds, 1e-9) * self.mean_threads / max(1, self.threads)
+        hours = share * self.duration / 3600
+        cores = min(self.threads, (self.waits.cores if self.waits else self.cores) or self.threads)
+        used = min(1.0, self.busy_seconds / max(share * self.threads * self.duration, 1e-9))
+        gib = self.workers * max(self.worker_limit, self.worker_peak) / 2**30
+        unused = gib - self.workers * self.worker_peak / 2**30
+        return Cost(*(round(amount * hours, 6) for amount in (cores, gib, cores * (1 - used), unused)))
 
     @property
     def mean_threads(self) -> float:
@@ -202,4 +266,16 @@ USE_WORDS: dict[str, str] = {
     Use.SPILL: "spill",
     Use.IDLE: "idle",
 }
+IDLE_WORDS: dict[str, str] = {
+    Idle.NARROW: "with no task ready",
+    Idle.MISPLACED: "while tasks waited at another worker",
+    Idle.RESOURCE: "while tasks waited for a resource",
+    Idle.WORKER_LOOP: "while the worker's loop was busy",
+    Idle.SCHEDULER: "waiting for the scheduler",
+    Idle.FETCHING: "fetching inputs",
+    Idle.PAUSED: "paused",
+    Idle.STARTING: "importing modules",
+    Idle.UNKNOWN: "for an unknown reason",
+}
+RESTRICTION = "<restriction>"
 WAIT_WORDS = {"core": "for a core", "gil": "for the GIL", "lock": "for a lock", "io": "for I/O or another thread"}

@@ -252,6 +252,20 @@ class Use(Word):
     IDLE = auto()
 
 
+class Idle(Word):
+    """Why a worker's thread had no task."""
+
+    NARROW = auto()  # No task was ready anywhere.
+    MISPLACED = auto()  # Ready tasks waited at another worker.
+    RESOURCE = auto()  # Ready tasks needed what no worker had free.
+    WORKER_LOOP = auto()
+    SCHEDULER = auto()  # Its next task was with the scheduler, or on its way.
+    FETCHING = auto()
+    PAUSED = auto()
+    STARTING = auto()  # Its worker imported modules.
+    UNKNOWN = auto()
+
+
 class FindingCause(Word):
     """The cause of a finding about a job."""
 
@@ -267,6 +281,12 @@ class FindingCause(Word):
     BUSY_MACHINE = auto()
     RECOMPUTED = auto()
     RESENT_DATA = auto()
+    WORKER_LOOP = auto()
+    TASK_PAYLOAD = auto()
+    SLOW_WORKER = auto()
+    MISPLACED_TASKS = auto()
+    SCHEDULER_BOUND = auto()
+    UNKNOWN = auto()
 
 
 class MemoryPart(Word):
@@ -345,6 +365,7 @@ SEVERITY_RANKS: dict[str, int] = {severity: rank for rank, severity in enumerate
 CLIENT_TOPIC = "dask-vitals"  # Where watched clients log their events.
 SITE_FIELD = "dask_vitals_site"  # Added to a graph's span metadata.
 ORIGIN_FIELD = "dask_vitals_origin"  # The same.
+PERSIST_FIELD = "dask_vitals_persist"  # The same.
 BUILD_FIELD = "dask_vitals_build"  # The same: the seconds that the client took.
 READ_HANDLER = "dask_vitals_read"  # Of the scheduler. It gives the recording in steps.
 NEWS_TOPIC = "dask-vitals-news"  # What the probe sends to one watched client.

@@ -50,6 +50,7 @@ class MemorySplit:
     shuffle: str | None = None  # "shuffle" or "rechunk", if one was under way.
     shuffle_in_memory: bool = False
     machine: int = 0  # The memory of its whole machine.
+    trims_at_once: bool = False  # It was started with MALLOC_TRIM_THRESHOLD_=0.
 
 
 @dataclass(frozen=True)

@@ -140,3 +140,15 @@ class TaskLock:
         self._on_release = lambda: None
         if self._worker.active_threads_lock is self:
             self._worker.active_threads_lock = self._lock
+
+
+def threads_of(worker: Any) -> int:
+    return int(worker.state.nthreads)
+
+
+def next_work(worker: Any) -> str | None:
+    """What its free threads wait for. None if the scheduler can tell: it is paused, or tasks wait for a resource."""
+    state = worker.state
+    if not state.running or state.constrained:
+        return None
+    return "worker_loop" if state.ready else "fetching" if state.waiting else "scheduler"

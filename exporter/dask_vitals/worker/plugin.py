@@ -20,6 +20,7 @@ from distributed import WorkerPlugin
 
 from . import NAME, internals, last_words, process
 from .growth import RunningTask
+from .idleness import IdleSampler
 from .load_errors import LoadErrorListener
 from .meter import BRIEF_SECONDS, Meter
 from .timing import TimeSampler
@@ -40,8 +41,9 @@ class WorkerProbe:
         self._worker, self._keys = worker, worker.active_threads
         self._meter, self._measuring = Meter(worker), threading.Lock()
         self._running = self._meter.running
-        self._timing = TimeSampler(self._running)
+        self._timing, self._idleness = TimeSampler(self._running), IdleSampler(worker, self._running)
         self._facts = {"fatal": internals.fatal_level(worker), "machine": psutil.virtual_memory().total}
+        self._facts["trims_at_once"] = os.environ.get("MALLOC_TRIM_THRESHOLD_") == "0"
         self._words: last_words.LastWords | None = None
         with contextlib.suppress(OSError):  # The heartbeats still go.
             self._words = last_words.LastWords(worker.id)
@@ -105,6 +107,7 @@ class WorkerProbe:
         while not self._removed.is_set():
             self._attempt("memory", self._sample_memory)
             self._attempt("time", self._timing.sample)
+            self._attempt("idle", self._idleness.sample)
             self._rest(monotonic())
         # Only now, or it could use a descriptor that has passed to someone else.
         self._measuring.acquire()
@@ -169,6 +172,7 @@ class WorkerProbe:
 
         self._attempt("memory", add, lambda: self._state() | self._meter.take_peaks())
         self._attempt("time", add, self._timing.take)
+        self._attempt("idle", add, self._idleness.take)
         self._attempt("peers", add, lambda: {"unreachable": internals.unreachable_peers(worker)})
         return report | {"errors": self._errors.copy()}
 

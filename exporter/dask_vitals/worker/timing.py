@@ -31,6 +31,7 @@ class PrefixTimes:
         self.seconds: dict[str, float] = Counter()  # type: ignore[assignment]
         self.places: dict[Any, list[float]] = {}  # With the time there, and how much of that was asleep.
         self.steps: list[tuple[int, str, float, float, float]] = []  # id, name, seconds, start, end
+        self.durations: list[float] = []  # Of the sampled tasks that have ended.
 
     def report(self, prefix: str, now: float) -> dict[str, Any]:
         places = nlargest(_MOST_PLACES, self.places.items(), key=lambda item: item[1])
@@ -40,6 +41,7 @@ class PrefixTimes:
             "first": self.first - now,
             "last": self.last - now,
             "seconds": dict(self.seconds),
+            "durations": self.durations[:_MOST_STEPS],
             "places": [(*place, *seconds) for place, seconds in places],
             # By their ids, so that every worker and every run picks the same ones.
             "steps": [(*step[:3], step[3] - now, step[4] - now) for step in nsmallest(_MOST_STEPS, self.steps)],
@@ -162,6 +164,7 @@ class TimeSampler:
         totals = self._totals(task, ended)
         if len(totals.steps) >= _MOST_KEPT:
             return
+        totals.durations.append(ended - task.started)
         for step, seconds in steps.items():
             number, name = zlib.crc32(ascii(step or task.started).encode()), internals.key_split(step or task.key)
             totals.steps.append((number, name[:80], seconds, task.started, ended))

@@ -94,8 +94,20 @@ def shuffle_advice(split: MemorySplit, limit: int) -> tuple[str, tuple[Change, .
     return f"Set {settings} {where}, so that fewer shards stay in memory.", (change,)
 
 
+def leak_advice(cause: Cause, footprint: Footprint) -> str:
+    """Whoever has set the allocator's threshold suspects it already, and must hear why that did not help."""
+    split = measured(footprint)
+    return allocator_advice(split) if cause == Cause.WORKER_LEAK and split and split.trims_at_once else ""
+
+
 def allocator_advice(split: MemorySplit) -> str:
-    if (part := largest_part(split)) == MemoryPart.KEPT:
+    if (part := largest_part(split)) == MemoryPart.KEPT and split.trims_at_once:
+        return (
+            "The allocator's trim threshold is 0 already, but each thread's arena keeps its freed pages. If "
+            "`client.run(lambda: ctypes.CDLL(None).malloc_trim(0))` gives that memory back, call `malloc_trim(0)` at "
+            "the end of each task. Otherwise, look for a cache that the tasks fill."
+        )
+    if part == MemoryPart.KEPT:
         return (
             "If `client.run(lambda: ctypes.CDLL(None).malloc_trim(0))` gives that memory back, the allocator held it: "
             "start the workers with `MALLOC_TRIM_THRESHOLD_=0`. Otherwise, look for a cache that the tasks fill."

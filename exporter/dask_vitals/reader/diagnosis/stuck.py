@@ -96,7 +96,10 @@ def _paused(work: PendingWork, memory: Footprint, because: str = "", more: str =
 def _grew(stuck: StuckEpisode, cause: Cause, how: str) -> Verdict | None:
     if not (memory := _paused_memory(stuck)) or footprints.grew_with_each_task(memory, stuck.holdup.prefix) != cause:
         return None
-    return _paused(stuck.holdup, memory, f"{code(stuck.holdup.prefix or '?')} tasks {how}", footprints.growth(memory))
+    verdict = _paused(
+        stuck.holdup, memory, f"{code(stuck.holdup.prefix or '?')} tasks {how}", footprints.growth(memory)
+    )
+    return replace(verdict, advice=footprints.leak_advice(cause, memory))
 
 
 @cause(Cause.WORKER_LEAK, footprints.ADVICE[Cause.WORKER_LEAK])

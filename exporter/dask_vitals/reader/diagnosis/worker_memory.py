@@ -83,6 +83,7 @@ def _grew(loss: Departures, cause: Cause, how: str) -> Verdict | None:
     return Verdict(
         f"{suspects_in(loss)} tasks {how}, and workers keep being restarted",
         f"{_out_of_memory(loss)} No one task is too large. {footprints.growth(grown[-1])}",
+        footprints.leak_advice(cause, grown[-1]),
         minor=_unless_repeated(loss),
     )
 

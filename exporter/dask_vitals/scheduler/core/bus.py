@@ -163,6 +163,18 @@ class TasksSampled:
     steps: Sequence[tuple[int, str, float, float, float]]  # id, name, seconds, start, end
     cores: tuple[int, int]  # id, count
     pool: dict[str, Any]
+    worker: str = ""
+    durations: Sequence[float] = ()
+
+
+@dataclass(slots=True)
+class WorkerIdled:
+    """What one worker did while it had threads free. ``worker/idleness.py`` says more."""
+
+    when: float
+    machine: int
+    seconds: dict[str, float]
+    places: Sequence[tuple[Any, str | None, float]]  # the user's frames, the call, seconds
 
 
 @dataclass(slots=True)

@@ -12,7 +12,17 @@ from typing import Any
 # Each comes after those that it imports.
 _FOR_LAST_WORDS = ("__init__", "uncollected", "owners", "frames", "last_words")
 _FOR_MEMORY = ("internals", "process", "cgroups", "growth", "meter")
-_FOR_THE_PLUGIN = (*_FOR_LAST_WORDS, *_FOR_MEMORY, "cores", "waits", "positions", "timing", "load_errors", "plugin")
+_FOR_THE_PLUGIN = (
+    *_FOR_LAST_WORDS,
+    *_FOR_MEMORY,
+    "cores",
+    "waits",
+    "positions",
+    "timing",
+    "idleness",
+    "load_errors",
+    "plugin",
+)
 # Read now, since the files may be upgraded or cleaned away while the scheduler runs.
 _SOURCES = {name: (files("dask_vitals.worker") / f"{name}.py").read_bytes() for name in _FOR_THE_PLUGIN}
 _LOADER = """

@@ -141,9 +141,7 @@ class WriterThread(threading.Thread):
 
 
 def _fitted(job: Job) -> Job:
-    """A job's cell has no room for all its detail and a long ending, and the ending matters more."""
-    if job.end is None:
-        return job
+    """A job's cell may lack room for all its detail, and its ending and its account matter more."""
     try:
         codec.encode(job, layout.JOBS.cell_size - layout.CELL_HEAD.size)
     except ValueError:

@@ -45,6 +45,7 @@ from dask_vitals.scheduler.core.bus import (
     TaskErred,
     TaskPeaked,
     TasksSampled,
+    WorkerIdled,
     WorkerPeaked,
 )
 from dask_vitals.scheduler.core.episodes import Episodes
@@ -57,6 +58,7 @@ from dask_vitals.scheduler.jobs.calls import EarlyCalls
 from dask_vitals.scheduler.jobs.endings import JobEndings
 from dask_vitals.scheduler.jobs.groups import Groups
 from dask_vitals.scheduler.jobs.heartbeats import WorkerHeartbeats
+from dask_vitals.scheduler.jobs.idleness import Idleness
 from dask_vitals.scheduler.jobs.peaks import TaskPeaks
 from dask_vitals.scheduler.jobs.repeats import RepeatedData
 from dask_vitals.scheduler.jobs.samples import TaskSamples
@@ -108,6 +110,7 @@ class Jobs(Signal):
         self._new_id = itertools.count(1).__next__
         self._latest: dict[Line, JobTotals] = {}
         self._groups = Groups(scheduler)
+        self._idleness = Idleness(scheduler)
         self._heartbeats = WorkerHeartbeats(scheduler, self._groups)
         self.episodes: dict[int, Episode] = CappedDict(_MOST_REMEMBERED)  # The latest that struck a job.
         self._peaks, self._samples, self._sent = TaskPeaks(), TaskSamples(sites), RepeatedData()
@@ -129,6 +132,7 @@ class Jobs(Signal):
         self._bus.listen(ClientClosing, lambda closing: self._endings.client_left(closing.client, GivenUp.CLOSED))
         self._bus.listen(TaskPeaked, self._peaks.add)
         self._bus.listen(TasksSampled, self._samples.add)
+        self._bus.listen(WorkerIdled, self._idleness.add)
         self._bus.listen(DataSent, self.hook.safe(self._sent.note))
         self._bus.listen(WorkerPeaked, self._peaks.note_report)
         self._bus.listen(EpisodeChanged, self.hook.safe(self._note_episode))
@@ -149,6 +153,8 @@ class Jobs(Signal):
             self._latest[line] = job = JobTotals(self._early.id_for(submission.client), *line, submission, streak)
             self.jobs.append(job)
             self._heartbeats.wanted = True
+        if job.computed is not None:  # A burst goes on.
+            self._bus.emit(JobEnded(job.id, Outcome.RUNNING))
         job.add(submission)
         self._sent.charge(job, submission)
         self._groups.adopt(job, submission)
@@ -175,6 +181,7 @@ class Jobs(Signal):
             self._downloads.clear()
             self._peaks.clear()
             self._samples.clear()
+            self._idleness.clear()
             return
         since, now = self._surveyed, monotonic()
         self._surveyed, cpu, self._cpu = now, time.process_time() - self._cpu, time.process_time()
@@ -185,11 +192,13 @@ class Jobs(Signal):
         yield from self._heartbeats.take(self.jobs)
         yield from self._peaks.take(self.jobs)
         yield from self._samples.take(self.jobs)
+        yield from self._idleness.take(self.jobs, since, len(self._scheduler.queued), len(self._scheduler.unrunnable))
+        cluster = len(self._scheduler.workers), self._scheduler.total_nthreads, self._local_cores()
         ready = sum(self._tasks.states[state] for state in ("processing", "queued", "no-worker"))
         for job in active:
             job.pass_time(now - max(since, job.first_built), active, self._scheduler.total_nthreads, ready)
             job.disturbed |= bool(self._workers.paused)
-            job.note_cluster(len(self._scheduler.workers), self._scheduler.total_nthreads, self._local_cores())
+            job.note_cluster(*cluster, len(self._scheduler.host_info))
             job.scheduler_cpu += min(cpu, now - since) if job.cores and job.active_seconds else 0.0
             if self._is_done(job):
                 self._finish(job, since)

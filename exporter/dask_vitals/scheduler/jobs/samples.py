@@ -6,18 +6,20 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import replace
 from heapq import nlargest
+from itertools import islice
 from typing import Any
 
 from dask_vitals.common.text import printable, task_name
-from dask_vitals.model import Job, Recomputed, TaskLine, Waits
+from dask_vitals.model import Idle, Job, Recomputed, SlowWorker, TaskLine, Waits
 from dask_vitals.scheduler.core.bus import TasksSampled
 from dask_vitals.scheduler.core.slicing import Walk
+from dask_vitals.scheduler.jobs.outliers import Comparison
 from dask_vitals.scheduler.jobs.repeats import RepeatedSteps
 from dask_vitals.scheduler.jobs.totals import JobTotals, OperationTotals, job_that_ran
 from dask_vitals.scheduler.taps.task_sites import TaskSites
 
 _TRIES = 4  # A heartbeat can overtake the word that its task has finished.
-_MOST_PLACES, _MOST_LOOKED_AT, _MOST_LINES = 30, 12, 5
+_MOST_PLACES, _MOST_LOOKED_AT, _MOST_LINES, _MOST_COMPARED = 30, 12, 5, 3
 _ROOM_FOR_NAMES = 450  # Bytes, of a job's cell in the recording.
 _LEAST_SAMPLED = 0.1  # Of an operation's time.
 
@@ -62,7 +64,24 @@ class TaskSamples:
             waits=_waits(job, list(operations.values())),
             recomputed=_recomputed(job, list(operations.values())),
             redone_seconds=round(redone, 2),
+            loop_line=self._loop_line(job, record.idle.get(Idle.WORKER_LOOP, 0.0)),
+            slow_worker=_slow_worker(operations) if job.computed is not None else None,
         )
+
+    def _loop_line(self, job: JobTotals, seconds: float) -> TaskLine | None:
+        """The function that took the most, at its costliest line."""
+        places = job.idle.places
+        if not places or not seconds:
+            return None
+        own, call = max(places, key=places.__getitem__)
+        function = [frame[2] for frame in own[:1]] or call
+        there = sum(s for (frames, other), s in places.items() if ([f[2] for f in frames[:1]] or other) == function)
+        place = self._sites.place({"own": own, "call": call}, job.client, job.site)
+        if place is None:
+            return None
+        share = min(1.0, there / job.idle.sampled[Idle.WORKER_LOOP])
+        call = call and printable(call, 40)
+        return TaskLine(place.site or "", printable(place.function or "", 40), round(seconds * share, 2), call)
 
     def _lines(self, job: JobTotals, operations: dict[str, OperationTotals]) -> tuple[TaskLine, ...]:
         places = [
@@ -102,8 +121,15 @@ def _credit(job: JobTotals, sampled: TasksSampled) -> None:
             del totals.places[min(totals.places, key=totals.places.__getitem__)]
         known = totals.places.get(place, [0.0, 0.0])
         totals.places[place] = [known[0] + seconds, known[1] + blocked]
+    totals.workers = totals.workers or Comparison()
+    totals.workers.add(sampled)
     job.core_counts[sampled.cores[0]] = sampled.cores[1]
     job.pool = max(job.pool, sampled.pool, key=lambda pool: pool.get("threads", 0))
+
+
+def _slow_worker(operations: dict[str, OperationTotals]) -> SlowWorker | None:
+    longest = islice(operations.items(), _MOST_COMPARED)
+    return next(filter(None, (totals.workers.slow_worker(name) for name, totals in longest if totals.workers)), None)
 
 
 def _line(site: str, function: str, submitted: bool, parts: list[tuple[float, float, str | None]]) -> TaskLine:

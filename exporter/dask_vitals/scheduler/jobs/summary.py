@@ -8,6 +8,7 @@ import math
 from dask_vitals.common.text import shorten
 from dask_vitals.model import CLIENT_TIME, TASK_PEAKS, WALL_SPLIT, WORKER_SPLIT, Job, Operation, Outcome, Part, Use
 from dask_vitals.scheduler.core.ledger import brief, wall_time
+from dask_vitals.scheduler.jobs import idleness
 from dask_vitals.scheduler.jobs.totals import JobTotals
 
 _MOST_OPERATIONS = 5
@@ -97,11 +98,13 @@ def summarise(job: JobTotals, now: float, unfinished: Outcome, scheduler_peak: i
     hungriest = max(job.operations.items(), key=lambda item: item[1].peak or 0, default=None)
     if hungriest and hungriest[1].peak and hungriest[0] not in dict(largest):
         largest.append(hungriest)
+    state, idle = outcome_of(job, unfinished), job.idle
+    uses = _uses(job, computed - first_run, state)
     return Job(
         id=job.id,
         started=wall_time(job.started),
         duration=round(sum(parts.values()), 3),
-        state=(state := outcome_of(job, unfinished)),
+        state=state,
         client=brief(job.client, 120),
         caller=caller,
         site=job.site,
@@ -113,7 +116,14 @@ def summarise(job: JobTotals, now: float, unfinished: Outcome, scheduler_peak: i
         bytes_out=job.bytes_out,
         scheduler_peak=scheduler_peak,
         parts=parts,
-        uses=_uses(job, computed - first_run, state),
+        uses=uses,
+        idle=idleness.split(uses[Use.IDLE], idle, computed - first_run, uses[Use.TRANSFER]),
+        held_by=max(idle.held_by, key=idle.held_by.__getitem__, default=None),
+        handed_bytes=idle.handed_bytes,
+        scheduler_busy=round(idle.scheduler_seconds / idle.seconds, 2) if idle.seconds else 0.0,
+        hosts=job.hosts,
+        machine_bytes=idle.machine_bytes,
+        persists=job.persists,
         operations=tuple(
             Operation(
                 shorten(name, 40),

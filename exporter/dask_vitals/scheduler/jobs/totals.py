@@ -10,8 +10,9 @@ from itertools import islice
 from typing import Any
 
 from dask_vitals.model import Resent
-from dask_vitals.scheduler.core.bus import ErrorFacts
+from dask_vitals.scheduler.core.bus import ErrorFacts, WorkerIdled
 from dask_vitals.scheduler.core.origins import origin_of
+from dask_vitals.scheduler.jobs.outliers import Comparison
 from dask_vitals.scheduler.taps.submissions import Submission
 
 _MOST_KEYS = 1024
@@ -36,10 +37,32 @@ class OperationTotals:
     sampled: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     places: dict[tuple[Any, str | None], list[float]] = field(default_factory=dict)
     repeated_steps: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    workers: Comparison | None = None
 
     @property
     def unexplained(self) -> float:
         return max(0.0, self.seconds - self.cpu - self.waiting)
+
+
+class IdleTotals:
+    """In seconds of threads, unless the name says otherwise."""
+
+    def __init__(self) -> None:
+        self.seconds = self.scheduler_seconds = 0.0  # Of wall time: surveyed, and with the scheduler's loop busy.
+        self.handed_bytes = self.machine_bytes = 0
+        self.unassigned: dict[str, float] = defaultdict(float)  # By part, as the scheduler saw it.
+        self.sampled: dict[str, float] = defaultdict(float)  # As the workers did.
+        self.held_by: dict[str | None, float] = defaultdict(float)
+        self.places: dict[tuple[Any, str | None], float] = {}  # In the workers' loops.
+
+    def credit(self, report: WorkerIdled, share: float, most_places: int) -> None:
+        self.machine_bytes = min(self.machine_bytes or report.machine, report.machine)
+        for part, seconds in report.seconds.items():
+            self.sampled[part] += seconds * share
+        for own, call, seconds in report.places:
+            if (place := (tuple(map(tuple, own)), call)) not in self.places and len(self.places) >= most_places:
+                del self.places[min(self.places, key=self.places.__getitem__)]
+            self.places[place] = self.places.get(place, 0.0) + seconds * share
 
 
 @dataclass
@@ -62,7 +85,7 @@ class EndNotes:
 class JobTotals:
     def __init__(self, number: int, client: str | None, site: str | None, first: Submission, streak: int) -> None:
         self.id, self.client, self.site, self.streak = number, client, site, streak
-        self.single = first.single
+        self.single, self.persists = first.single, first.persists
         self.library = origin_of(first.origin, first.collections).library
         self.times_client = first.client_seconds is not None
         self.started, self.first_built = first.started, first.built
@@ -80,7 +103,7 @@ class JobTotals:
         self.transfer = self.spill = self.spilled_bytes = self.failed_seconds = 0.0
         self.open_groups = 0
         self.shares_groups = self.is_blended = False
-        self.end = EndNotes()
+        self.end, self.idle = EndNotes(), IdleTotals()
         self.dropped_tasks = False  # At the last look, some had been released before they finished.
         self.disturbed = False
         self.narrow_seconds = 0.0
@@ -89,7 +112,7 @@ class JobTotals:
         self.in_progress = 0.0  # What its running tasks had run for, when it was last seen unfinished.
         self.at_once: defaultdict[int, float] = defaultdict(float)
         self.active_seconds = self.thread_seconds = self.lent_seconds = self.others_seconds = 0.0
-        self.workers = self.threads = self.cores = 0
+        self.workers = self.threads = self.cores = self.hosts = 0
         self.worker_peak = self.worker_ceiling = self.worker_limit = self.worker_held = 0
         self.near_peak = self.near_fatal = 0
         self.near_operation: str | None = None
@@ -156,9 +179,9 @@ class JobTotals:
             self.others_seconds += seconds * others
             self.lent_seconds += seconds * (others + idle * (1 - 1 / len(begun)))
 
-    def note_cluster(self, workers: int, threads: int, cores: int) -> None:
+    def note_cluster(self, workers: int, threads: int, cores: int, hosts: int) -> None:
         if threads >= self.threads:
-            self.workers, self.threads, self.cores = workers, threads, cores
+            self.workers, self.threads, self.cores, self.hosts = workers, threads, cores, hosts
 
     def finish(self, since: float, now: float) -> None:
         """It was found done now, and was not at the survey before."""

@@ -59,6 +59,7 @@ def split_of(report: dict[str, Any], assigned: Sequence[AssignedTask], threads: 
         shuffle=shuffle and ("rechunk" if shuffle["rechunk"] else "shuffle"),
         shuffle_in_memory=bool(shuffle and shuffle["in_memory"]),
         machine=report["machine"],
+        trims_at_once=report.get("trims_at_once", False),
     )
 
 

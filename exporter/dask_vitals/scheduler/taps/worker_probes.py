@@ -15,7 +15,7 @@ from dask_vitals.common.text import printable
 from dask_vitals.model import Status
 from dask_vitals.scheduler.core import shipping
 from dask_vitals.scheduler.core.asking import Questions, ask_once
-from dask_vitals.scheduler.core.bus import Bus, TaskPeaked, TasksSampled, WorkerPeaked
+from dask_vitals.scheduler.core.bus import Bus, TaskPeaked, TasksSampled, WorkerIdled, WorkerPeaked
 from dask_vitals.scheduler.core.hooks import logger
 from dask_vitals.scheduler.core.signal import Signal
 from dask_vitals.scheduler.core.slicing import Walk
@@ -108,7 +108,9 @@ class WorkerProbes(Signal):
                 for peak in report["task_peaks"]:
                     self._bus.emit(TaskPeaked(**peak | {"fatal": report["fatal"], "midway": when + peak["midway"]}))
             for times in report.get("times", ()):
-                self._bus.emit(_dated(times, when))
+                self._bus.emit(_dated(times | {"worker": address}, when))
+            if "idle" in report:
+                self._bus.emit(WorkerIdled(when, report.get("machine", 0), **report["idle"]))
             yield
         if len(self.latest) > len(workers):
             for address in self.latest.keys() - dict.keys(workers):

@@ -25,8 +25,8 @@ from dask_vitals.model import (
 )
 from dask_vitals.reader.diagnosis.jobs.cluster_size import sizing
 from dask_vitals.reader.diagnosis.jobs.findings import findings
-from dask_vitals.reader.diagnosis.jobs.prediction import LEAST_GAIN_SECONDS
 from dask_vitals.reader.diagnosis.jobs.waits import lost_to_others
+from dask_vitals.reader.diagnosis.jobs.worth import LEAST_GAIN_SECONDS
 from dask_vitals.reader.diagnosis.memory_advice import settings
 from dask_vitals.reader.diagnosis.reasons import reason_of
 
@@ -110,12 +110,13 @@ class History:
             recent = [one for one in self._repeating if one.client == job.client]
             recent = [one for one in recent if 0 < job.started - one.started < _REPEAT_SECONDS]
             self._repeating.append(job)
-        found = list(findings(job, recent))
+        found = findings(job, recent)
         if job.state == Outcome.FINISHED and job.operations:
             known = self._earlier.pop(line := _line(job), [])
             earlier = [run for run in known if run.started <= job.started]  # An exporter reads old runs last.
-            # Where another finding asks for another cluster, the usual one is no cure.
-            if earlier and not any(one.changes for one in found) and (slower := _slower(job, earlier)):
+            if earlier and (slower := _slower(job, earlier)):
+                if any(one.changes for one in found):  # Then the usual cluster is no cure.
+                    slower = replace(slower, advice="Follow the other finding first.", changes=())
                 found.append(slower)
             self._earlier[line] = sorted([*known, job], key=lambda run: run.started)[-_RUNS_COMPARED:]
         return JobReport(run, cluster, job, tuple(found), sizing=sizing(job, found), reason=reason_of(job))

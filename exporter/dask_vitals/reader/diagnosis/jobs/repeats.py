@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from dask_vitals.common.text import code, count, size, span
 from dask_vitals.model import Finding, FindingCause, Job, Library, MiB
-from dask_vitals.reader.diagnosis.jobs.prediction import LEAST_GAIN_SECONDS, SPILL_SHARE, matters
+from dask_vitals.reader.diagnosis.jobs.prediction import SPILL_SHARE
+from dask_vitals.reader.diagnosis.jobs.worth import LEAST_GAIN_SECONDS, matters
 
 _MUCH_DATA = 512 * MiB
 _JOINT = "build all the results first, and pass them to one `dask.compute(*results)`"
@@ -15,6 +16,8 @@ _JOINT = "build all the results first, and pass them to one `dask.compute(*resul
 def _way_to_keep(job: Job, nbytes: int, may_use_memory: bool) -> str:
     if job.library in (Library.FUTURES, Library.JOBLIB):
         return "Keep the futures that you will need again, since Dask forgets a result when its last future goes."
+    if job.persists:
+        return "This call persists, but its result was dropped in between. Keep what it returns, and run it once."
     room = job.workers * (SPILL_SHARE * job.worker_limit - job.worker_held)
     if may_use_memory and nbytes and (nbytes < room or not job.worker_limit):
         return (

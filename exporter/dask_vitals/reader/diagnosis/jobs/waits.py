@@ -6,16 +6,29 @@ import math
 
 from dask_vitals.common.text import code, count, span
 from dask_vitals.model import Change, Finding, FindingCause, Job, Use, Waits
-from dask_vitals.reader.diagnosis.jobs.prediction import SPILL_SHARE, duration_with, matters, reshaped, worker_memory
+from dask_vitals.reader.diagnosis.jobs.prediction import (
+    SPILL_SHARE,
+    best,
+    change_to,
+    counts_up_to,
+    is_gil_bound,
+    predict,
+    reshaped,
+)
+from dask_vitals.reader.diagnosis.jobs.worth import SHARED, matters
 from dask_vitals.reader.diagnosis.memory_advice import settings
 
-_MOST_TIMES_THE_THREADS = 8
-_THROTTLED_SHARE = 0.2
+_MOST_TIMES_THE_THREADS = 8  # What they wait for was not tried with more.
+_THROTTLED_SHARE = 0.2  # A quota is also hit briefly as a worker starts.
+_LEADING = 0.3  # Of the tasks' time. Two threads that take turns wait for half of it.
+_MOSTLY = 0.6
+_FULL_CORES = 0.7  # Of their time. The workers' loops and the scheduler need the rest.
+_CROWDED, _CROWDED_BY_LIBRARIES = 1.6, 1.4  # Threads for each core. Up to there, they fill one another's gaps.
 
 
 def _is_full(job: Job) -> bool:
     """More threads or processes help only if all threads were taken, and tasks were left waiting for one."""
-    return job.busy_seconds >= 0.6 * job.threads * job.compute_seconds and job.finished_tasks > job.threads
+    return job.busy_seconds >= _MOSTLY * job.threads * job.compute_seconds and job.finished_tasks > job.threads
 
 
 def _share(job: Job, seconds: float) -> str:
@@ -32,7 +45,10 @@ def _where_blocked(job: Job, seconds: float) -> str:
 def _library_threads(job: Job, waits: Waits) -> Finding | None:
     in_all, queued = job.threads + waits.library_threads * job.workers, waits.core + waits.library_core
     wanted = (waits.cpu + waits.library_cpu + queued) / job.compute_seconds
-    if waits.library_cpu + waits.library_core < 0.3 * job.busy_seconds or wanted < 1.4 * waits.cores:
+    if (
+        waits.library_cpu + waits.library_core < _LEADING * job.busy_seconds
+        or wanted < _CROWDED_BY_LIBRARIES * waits.cores
+    ):
         return None
     if in_all <= waits.cores or not matters(job, job.compute_seconds * (1 - waits.cores / wanted)):
         return None
@@ -55,14 +71,15 @@ def _library_threads(job: Job, waits: Waits) -> Finding | None:
 def _too_many_threads(job: Job, waits: Waits) -> Finding | None:
     # A thread that holds the GIL while it waits for a core holds up the others too.
     queued = waits.core + waits.gil
-    if waits.cpu + queued < 1.6 * waits.cores * job.compute_seconds or not matters(job, queued / job.threads):
+    if waits.cpu + queued < _CROWDED * waits.cores * job.compute_seconds or not matters(job, queued / job.threads):
         return None
     # Threads that also wait for I/O must outnumber the cores to fill them.
     enough = math.ceil(waits.cores * job.busy_seconds / (waits.cpu + queued) - 0.25)
     workers = min(job.workers, enough)
-    if (threads := math.ceil(enough / workers)) * workers >= job.threads:
+    threads = math.ceil(enough / workers)
+    if threads * workers >= job.threads or (shape := best(job, [reshaped(job, workers, threads)])) is None:
         return None
-    change = reshaped(job, workers, threads)
+    change = change_to(job, shape)
     return Finding(
         FindingCause.OVERSUBSCRIBED,
         f"Its {job.threads:,} threads shared {count(waits.cores, 'core')}, so its tasks waited their turn for "
@@ -75,29 +92,26 @@ def _too_many_threads(job: Job, waits: Waits) -> Finding | None:
 
 
 def _gil(job: Job, waits: Waits) -> Finding | None:
-    if (workers := min(job.threads, waits.cores, job.finished_tasks)) <= job.workers:
-        return None
-    # What ran without the GIL was parallel already, and what waited for I/O still needs its threads.
+    # What waited for I/O still needs its threads.
     threads = max(1, round((waits.cpu + waits.io) / max(waits.cpu, 1e-9)))
-    compute = max(waits.cpu / workers, (waits.cpu + waits.io + waits.lock) / (workers * threads))
-    # Other idle time came of the worker's own loop waiting for the GIL.
-    compute += (job.narrow_seconds or 0.0) / job.threads / 2
-    if not matters(job, job.compute_seconds - compute):
+    counts = [n for n in counts_up_to(min(job.threads, waits.cores, job.finished_tasks)) if n > job.workers]
+    shape = best(job, (reshaped(job, workers, threads) for workers in counts), slack=1.0)
+    if shape is None or not matters(job, job.duration - (seconds := predict(job, shape).seconds)):
         return None
-    change = {"threads_per_worker": threads} | reshaped(job, workers, threads)
+    change = {"threads_per_worker": threads} | change_to(job, shape)
     return Finding(
         FindingCause.NOT_ON_CPU,
         f"Its tasks waited for the GIL for {_share(job, waits.gil)}, since only one of a worker's "
         f"{job.threads_each:,} threads can run Python at a time.",
         f"Use processes instead of threads: {settings(change)}.",
         (change,),
-        duration_with(job, compute),
-        (job.compute_seconds - compute) * job.threads,
+        seconds,
+        (job.duration - seconds) * job.threads,
     )
 
 
 def _lock(job: Job, waits: Waits) -> Finding | None:
-    if waits.lock < 0.3 * job.busy_seconds or not matters(job, waits.lock / job.threads):
+    if waits.lock < _LEADING * job.busy_seconds or not matters(job, waits.lock / job.threads):
         return None
     return Finding(
         FindingCause.NOT_ON_CPU,
@@ -111,40 +125,35 @@ def _lock(job: Job, waits: Waits) -> Finding | None:
 def _io(job: Job, waits: Waits, may_use_memory: bool) -> Finding | None:
     # A task's thread also sleeps while a library's threads compute for it.
     blocked, cpu = waits.io - waits.library_cpu - waits.library_core, waits.cpu + waits.library_cpu
-    if blocked < 0.6 * job.busy_seconds or waits.throttled > _THROTTLED_SHARE or not _is_full(job):
+    if blocked < _MOSTLY * job.busy_seconds or waits.throttled > _THROTTLED_SHARE or not _is_full(job):
         return None
     if not may_use_memory:
         return None
-    room = 0.7 * min(job.workers, waits.cores) * job.compute_seconds / max(cpu, 1e-9)
-    factor = min(_MOST_TIMES_THE_THREADS, math.ceil(job.finished_tasks / job.threads), int(room))
-    while factor > 1 and 0 < job.worker_limit * SPILL_SHARE < worker_memory(
-        job, job.workers, job.threads_each * factor
-    ):
-        factor -= 1
-    if factor < 2:
+    room = _FULL_CORES * min(job.workers, waits.cores) * job.compute_seconds / max(cpu, 1e-9)
+    most = min(_MOST_TIMES_THE_THREADS, math.ceil(job.finished_tasks / job.threads), int(room))
+    shapes = [reshaped(job, job.workers, job.threads_each * factor) for factor in (2, 4, most) if 2 <= factor <= most]
+    shape = best(job, (s for s in shapes if not 0 < SPILL_SHARE * s.memory_limit < predict(job, s).worker_bytes))
+    if shape is None or not matters(job, job.duration - (seconds := predict(job, shape).seconds)):
         return None
-    threads = job.threads_each * factor
-    turns = math.ceil(job.finished_tasks / (threads * job.workers))
-    # The threads of a worker start together, and so take turns at the computing before they wait.
-    each, crowding = job.busy_seconds / job.finished_tasks, cpu / job.finished_tasks * (factor - 1)
-    idle = max(0.0, job.compute_seconds - job.busy_seconds / job.threads)
-    compute = turns * each + crowding + idle
-    if not matters(job, job.compute_seconds - compute):
-        return None
+    threads = shape.threads
     return Finding(
         FindingCause.NOT_ON_CPU,
         f"Its tasks waited for a disk, a network or another process for {_share(job, blocked)}"
         f"{_where_blocked(job, blocked)}. All threads were taken meanwhile.",
         f"Run more at once, with `threads_per_worker={threads}`, if what they wait for can take it.",
         ({"threads_per_worker": threads},),
-        duration_with(job, compute),
-        (job.compute_seconds - compute) * job.threads,
+        seconds,
+        (job.duration - seconds) * job.threads,
     )
 
 
 def _unmeasured(job: Job) -> Finding | None:
     cpu, waiting, seconds = job.uses.get(Use.CPU, 0.0), job.uses.get(Use.WAITING, 0.0), job.compute_seconds
-    if not _is_full(job) or not matters(job, waiting / job.threads) or (job.cores and cpu > 0.7 * job.cores * seconds):
+    if (
+        not _is_full(job)
+        or not matters(job, waiting / job.threads)
+        or (job.cores and cpu > _FULL_CORES * job.cores * seconds)
+    ):
         return None
     share, per_worker = cpu / (cpu + waiting), cpu / seconds / job.workers
     summary = f"Its tasks were on a CPU for {_share(job, cpu)}. Why is unknown, since the workers did not measure it."
@@ -167,8 +176,8 @@ def why_not_computing(job: Job, may_use_memory: bool) -> Finding | None:
         return _unmeasured(job)
     if found := _library_threads(job, waits) or _lock(job, waits):
         return found
-    has_cores_to_spare = job.workers < waits.cores and waits.cpu < 0.7 * waits.cores * job.compute_seconds
-    if waits.gil >= 0.3 * job.busy_seconds and has_cores_to_spare:
+    has_cores_to_spare = job.workers < waits.cores and waits.cpu < _FULL_CORES * waits.cores * job.compute_seconds
+    if is_gil_bound(job) and has_cores_to_spare:
         return _gil(job, waits) if may_use_memory else None
     return _too_many_threads(job, waits) or _io(job, waits, may_use_memory)
 
@@ -189,7 +198,7 @@ def lost_to_others(job: Job) -> float:
 
 
 def busy_machine(job: Job) -> Finding | None:
-    if (waits := job.waits) is None or job.others_seconds > 0.1 * job.busy_seconds:
+    if (waits := job.waits) is None or job.others_seconds > SHARED * job.busy_seconds:
         return None
     if waits.throttled > _THROTTLED_SHARE and matters(
         job, max(lost_to_others(job), (waits.core + waits.io) / job.threads)
