@@ -36,6 +36,11 @@ CASES = {
     "a resource": (idle_for("misplaced", held_by="slot"), "misplaced_tasks", "`slot`"),
     "a GPU that takes one task at a time": (idle_for("resource"), None, ""),
     "a busy scheduler": (idle_for("scheduler", scheduler_busy=0.9), "scheduler_bound", "something other"),
+    "arenas that keep their pages": (
+        idle_for("paused", worker_peak=GiB, worker_kept=900 * MiB, trims_at_once=True),
+        "near_memory_limit",
+        "threshold is 0 already",
+    ),
     "nothing that we know": (idle_for("unknown"), "unknown", "why is unknown"),
     "an older record of 2 M tasks": (
         job(1000, 2_000_000, 50_000, workers=250, threads=1000, narrow_seconds=0),

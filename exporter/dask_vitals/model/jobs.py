@@ -146,6 +146,8 @@ class Job:
     slow_worker: SlowWorker | None = None
     hosts: int = 0
     machine_bytes: int = 0  # The memory of the smallest of those.
+    worker_kept: int = 0  # The most that one worker held which was no task's, result or buffer.
+    trims_at_once: bool = False  # Its workers were started with MALLOC_TRIM_THRESHOLD_=0.
     persists: bool = False  # The call was a persist.
 
     @property

@@ -100,18 +100,22 @@ def leak_advice(cause: Cause, footprint: Footprint) -> str:
     return allocator_advice(split) if cause == Cause.WORKER_LEAK and split and split.trims_at_once else ""
 
 
-def allocator_advice(split: MemorySplit) -> str:
-    if (part := largest_part(split)) == MemoryPart.KEPT and split.trims_at_once:
+def for_kept_memory(trims_at_once: bool) -> str:
+    if trims_at_once:
         return (
             "The allocator's trim threshold is 0 already, but each thread's arena keeps its freed pages. If "
             "`client.run(lambda: ctypes.CDLL(None).malloc_trim(0))` gives that memory back, call `malloc_trim(0)` at "
             "the end of each task. Otherwise, look for a cache that the tasks fill."
         )
-    if part == MemoryPart.KEPT:
-        return (
-            "If `client.run(lambda: ctypes.CDLL(None).malloc_trim(0))` gives that memory back, the allocator held it: "
-            "start the workers with `MALLOC_TRIM_THRESHOLD_=0`. Otherwise, look for a cache that the tasks fill."
-        )
+    return (
+        "If `client.run(lambda: ctypes.CDLL(None).malloc_trim(0))` gives that memory back, the allocator held it: "
+        "start the workers with `MALLOC_TRIM_THRESHOLD_=0`. Otherwise, look for a cache that the tasks fill."
+    )
+
+
+def allocator_advice(split: MemorySplit) -> str:
+    if (part := largest_part(split)) == MemoryPart.KEPT:
+        return for_kept_memory(split.trims_at_once)
     if part != MemoryPart.ALLOCATOR:
         return ""
     return (

@@ -134,6 +134,7 @@ class WorkerPeaked:
     limit: int
     rss: int
     parts: dict[str, int]
+    trims_at_once: bool = False
 
 
 @dataclass(slots=True)

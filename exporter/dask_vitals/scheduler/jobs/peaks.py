@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Sequence
 
+from dask_vitals.model import MemoryPart
 from dask_vitals.scheduler.core.bus import TaskPeaked, WorkerPeaked
 from dask_vitals.scheduler.core.slicing import Walk
 from dask_vitals.scheduler.jobs.totals import JobTotals, job_that_ran
@@ -17,9 +18,11 @@ class TaskPeaks:
     def __init__(self) -> None:
         self._waiting: deque[tuple[TaskPeaked, int]] = deque(maxlen=5000)
         self._workers_report = False
+        self._kept = 0, False  # The most since the last look, and whether that worker trims at once.
 
-    def note_report(self, _: WorkerPeaked) -> None:
+    def note_report(self, peaked: WorkerPeaked) -> None:
         self._workers_report = True
+        self._kept = max(self._kept, (peaked.parts.get(MemoryPart.KEPT, 0), peaked.trims_at_once))
 
     def is_due_for(self, job: JobTotals) -> bool:
         """Whether a heartbeat has yet to bring the peak of one of its operations."""
@@ -33,8 +36,12 @@ class TaskPeaks:
 
     def clear(self) -> None:
         self._waiting.clear()
+        self._kept = 0, False
 
     def take(self, jobs: Sequence[JobTotals]) -> Walk:
+        for running in (job for job in jobs if job.computed is None):
+            running.kept = max(running.kept, self._kept)
+        self._kept = 0, False
         for _ in range(len(self._waiting)):
             peak, tries = self._waiting.popleft()
             if job := job_that_ran(jobs, peak.prefix, peak.key, peak.midway):

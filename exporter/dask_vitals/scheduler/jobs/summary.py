@@ -123,6 +123,8 @@ def summarise(job: JobTotals, now: float, unfinished: Outcome, scheduler_peak: i
         scheduler_busy=round(idle.scheduler_seconds / idle.seconds, 2) if idle.seconds else 0.0,
         hosts=job.hosts,
         machine_bytes=idle.machine_bytes,
+        worker_kept=job.kept[0],
+        trims_at_once=job.kept[1],
         persists=job.persists,
         operations=tuple(
             Operation(

@@ -114,6 +114,7 @@ class JobTotals:
         self.active_seconds = self.thread_seconds = self.lent_seconds = self.others_seconds = 0.0
         self.workers = self.threads = self.cores = self.hosts = 0
         self.worker_peak = self.worker_ceiling = self.worker_limit = self.worker_held = 0
+        self.kept = 0, False  # A worker's most unexplained memory, and whether it trims at once.
         self.near_peak = self.near_fatal = 0
         self.near_operation: str | None = None
         self.builds: deque[float] = deque(maxlen=64)  # When its latest graphs were built.

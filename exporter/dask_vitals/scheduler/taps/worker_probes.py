@@ -104,7 +104,8 @@ class WorkerProbes(Signal):
             for part, error in report.get("errors", {}).items():
                 self._note_error(printable(f"{part}: {error}"))
             if (worker := workers.get(address)) and "peak" in report:
-                self._bus.emit(WorkerPeaked(worker.memory_limit or 0, report["peak"], report["peak_parts"]))
+                highest = report["peak"], report["peak_parts"], report.get("trims_at_once", False)
+                self._bus.emit(WorkerPeaked(worker.memory_limit or 0, *highest))
                 for peak in report["task_peaks"]:
                     self._bus.emit(TaskPeaked(**peak | {"fatal": report["fatal"], "midway": when + peak["midway"]}))
             for times in report.get("times", ()):

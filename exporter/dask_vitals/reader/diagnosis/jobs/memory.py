@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from dask_vitals.common.text import code, size, span
-from dask_vitals.model import TASK_PEAKS, Finding, FindingCause, Job, MiB, Use
-from dask_vitals.reader.diagnosis import memory_advice
+from dask_vitals.model import TASK_PEAKS, Finding, FindingCause, Idle, Job, MiB, Use
+from dask_vitals.reader.diagnosis import footprints, memory_advice
 from dask_vitals.reader.diagnosis.jobs.prediction import (
     change_to,
     counts_up_to,
@@ -16,6 +16,7 @@ from dask_vitals.reader.diagnosis.jobs.prediction import (
     predict,
     shape_of,
 )
+from dask_vitals.reader.diagnosis.jobs.worth import LEAST_GAIN_SECONDS
 
 _LEAST_SPILL_BYTES, _LEAST_SPILL_SECONDS = 64 * MiB, 0.3  # Less is one result that was moved once.
 _SPILLING = 0.1  # Of the threads' time.
@@ -68,3 +69,17 @@ def near_limit(job: Job, spilled: Finding | None) -> Finding | None:
         about = "about " if TASK_PEAKS in job.estimated else ""
         summary += f" One {code(job.near_operation or '?')} task added {about}{size(added)} to its worker."
     return Finding(FindingCause.NEAR_MEMORY_LIMIT, f"{summary} A slightly larger input would fail.", advice, changes)
+
+
+def paused(job: Job) -> Finding | None:
+    """Memory that Dask cannot spill stops a worker, and it then takes no more tasks."""
+    seconds = job.idle_seconds.get(Idle.PAUSED, 0.0)
+    if seconds / job.threads_each < LEAST_GAIN_SECONDS or job.worker_kept < job.worker_peak / 2:
+        return None
+    summary = (
+        f"Workers paused for {span(seconds / job.threads_each)} in all. One reached {size(job.worker_peak)} of "
+        f"{size(job.worker_limit)}, of which {size(job.worker_kept)} was no task's, result or buffer."
+    )
+    return Finding(
+        FindingCause.NEAR_MEMORY_LIMIT, summary, footprints.for_kept_memory(job.trims_at_once), saves=seconds
+    )
