@@ -23,6 +23,7 @@ from distributed import default_client
 
 from dask_vitals.client import calls, errors, sources
 from dask_vitals.client.news import News
+from dask_vitals.client.origins import ORIGINS
 from dask_vitals.client.wrappers import Wrappers
 from dask_vitals.common import settings
 from dask_vitals.model import CLIENT_TOPIC, NEWS_TOPIC
@@ -125,6 +126,7 @@ class Reporter:
         atexit.unregister(last_words)
         atexit.unregister(at_exit)
         self.wrappers.errors.remove()
+        ORIGINS.remove_reader(self.wrappers)
         if self._shell is not None:
             self._shell.events.unregister("post_run_cell", self._after_a_cell)
 

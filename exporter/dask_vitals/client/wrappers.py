@@ -13,9 +13,10 @@ from typing import Any
 from dask_vitals.client import calls, limits
 from dask_vitals.client.errors import Errors
 from dask_vitals.client.news import warn
+from dask_vitals.client.origins import ORIGINS
 from dask_vitals.client.transfers import TransferLines
 from dask_vitals.common.recording import codec
-from dask_vitals.model import BUILD_FIELD, Raiser, Source
+from dask_vitals.model import BUILD_FIELD, BUILT_FIELD, Raiser, Source
 from dask_vitals.scheduler.core.hooks import Hook
 
 Method = Callable[..., Any]
@@ -46,6 +47,7 @@ class Wrappers:
         self._client, self._hook, self._send = weakref.ref(client), hook, send
         self._lines, self.errors = TransferLines(send, client.loop), Errors(client, hook, send)
         self._flush = flush
+        ORIGINS.add_reader(self)
         self._makers: dict[str, Callable[[Method], Method]] = {
             "_graph_to_futures": self._submit,
             "_send_to_scheduler": self._send_message,
@@ -60,6 +62,7 @@ class Wrappers:
 
     def remove(self) -> None:
         self.errors.remove()
+        ORIGINS.remove_reader(self)
         for name in self._makers:
             vars(self._client()).pop(name, None)
 
@@ -70,6 +73,8 @@ class Wrappers:
             if self._hook.active:
                 try:
                     kwargs["span_metadata"] = kwargs["span_metadata"] | calls.fields_for(sys._getframe(1))
+                    if ORIGINS.has_news_for(self):
+                        kwargs["span_metadata"][BUILT_FIELD] = ORIGINS.take(self)
                 except Exception as error:
                     self._hook.fail(error)
             try:

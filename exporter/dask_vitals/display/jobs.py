@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import linecache
+import os
 from collections.abc import Mapping, Sequence
 
 from rich.table import Table
 from rich.text import Text
 
+from dask_vitals.common.masking import masked_text
 from dask_vitals.common.text import clock, count, printable, size, span, task_name, who
 from dask_vitals.model import (
     CLIENT_TIME,
@@ -20,6 +23,7 @@ from dask_vitals.model import (
     WORKER_SPLIT,
     Job,
     JobReport,
+    Library,
     MiB,
     Operation,
     Part,
@@ -90,7 +94,8 @@ def facts(account: JobReport) -> str:
 def operations(job: Job) -> str:
     def describe(op: Operation) -> str:
         peak = f", up to {size(op.peak)} each" if op.peak and op.peak >= 4 * MiB else ""
-        return f"{task_name(op.name)} {span(op.seconds)} ({count(op.tasks, 'task')}{peak})"
+        called = printable(op.built.call) if op.built else task_name(op.name)
+        return f"{called} {span(op.seconds)} ({count(op.tasks, 'task')}{peak})"
 
     shown = (op for op in job.operations if op.seconds >= job.busy_seconds / 100 or (op.peak or 0) >= 32 * MiB)
     return ", ".join(map(describe, shown))
@@ -100,7 +105,37 @@ def task_line(line: TaskLine) -> str:
     call = f", calling {printable(line.call)}" if line.call else ""
     site, function = printable(line.site, 100), printable(line.function)
     where = f"in the {function} tasks from {site}" if line.submitted else f"at {site}, in {function}"
-    return f"{span(line.seconds)} {where}{call}"
+    if line.built:
+        where, call = f"in the {function} at {site}", ""
+    sizes = (
+        f"peak {size(line.peak)}" if line.peak and line.peak >= 4 * MiB else "",
+        f"{size(line.bytes_out)} out" if line.bytes_out and line.bytes_out >= MiB else "",
+        count(line.rows, "row") if line.rows else "",
+    )
+    return f"{span(line.seconds)} {where}{call}" + (f" ({', '.join(filter(None, sizes))})" if any(sizes) else "")
+
+
+def code_at(site: str) -> str:
+    """From the reader's own disk: a script in this folder or on its path."""
+    file, _, number = site.rpartition(":")
+    is_a_script = file.endswith(".py") and os.path.basename(file) == file and number.isdecimal()
+    return printable(masked_text(linecache.getline(file, int(number)).strip()), 100) if is_a_script else ""
+
+
+def bars(job: Job) -> list[tuple[TaskLine, list[tuple[str, float]]]]:
+    """Each line's time, peak, bytes and rows, in words and as a share of the largest."""
+    columns = ("seconds", span), ("peak", size), ("bytes_out", size), ("rows", "{:,}".format)
+    most = {name: max((getattr(line, name) or 0 for line in job.lines), default=0) for name, _ in columns}
+    return [
+        (
+            line,
+            [
+                (say(value), value / most[name]) if (value := getattr(line, name)) else ("", 0.0)
+                for name, say in columns
+            ],
+        )  # type: ignore[operator]
+        for line in job.lines
+    ]
 
 
 def _leading(seconds: Mapping[str, float], words: Mapping[str, str], whole: float) -> str:
@@ -134,7 +169,15 @@ def details(account: JobReport) -> dict[str, str]:
 
 def caveats(job: Job) -> str:
     estimates = [estimate for estimate in job.estimated if estimate != WORKER_SPLIT or job.busy_seconds]
-    return " ".join(sentence for estimate, sentence in _CAVEATS.items() if estimate in estimates)
+    sentences = [sentence for estimate, sentence in _CAVEATS.items() if estimate in estimates]
+    is_lazy = job.library not in (None, Library.FUTURES, Library.JOBLIB) and CLIENT_TIME not in job.estimated
+    if is_lazy and job.idle and job.operations and not any(operation.built for operation in job.operations):
+        sentences.append("Which lines built its tasks is unknown. That needs Dask 2025.4, and `watch` before they run.")
+    return " ".join(sentences)
+
+
+def _beside(line: TaskLine) -> str:
+    return f"\n        {text}" if (text := code_at(line.site)) else ""
 
 
 def reason_lines(account: JobReport) -> list[str]:
@@ -147,7 +190,7 @@ def lines(account: JobReport) -> list[str]:
         "Wall time": ", ".join(f"{words} {span(seconds)}" for words, seconds, *_ in wall_time(job)),
         "Worker time": ", ".join(f"{words} {span(seconds)}" for words, seconds, *_ in worker_time(job)),
         "Operations": operations(job),
-        "Lines": "".join(f"\n    {task_line(line)}" for line in job.lines),
+        "Lines": "".join(f"\n    {task_line(line)}{_beside(line)}" for line in job.lines),
         **details(account),
         "Note": caveats(job),
     }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from dask_vitals.model.worker_memory import TaskPlace
+from dask_vitals.model.worker_memory import Built, TaskPlace
 
 LONG_JOB_SECONDS = 60.0  # Nobody sits and watches a job for longer, so its failure needs a message.
 
@@ -20,6 +20,7 @@ class Failure:
     index: tuple[int, ...] = ()  # Of its partition or chunk.
     files: tuple[str, ...] = ()  # That this piece is read from.
     place: TaskPlace | None = None
+    built: Built | None = None
     raised_in: str | None = None  # The owner of the innermost frame.
     module: str | None = None  # That could not be imported.
     is_in_shuffle: bool = False

@@ -53,6 +53,7 @@ class Incident:
     changes: tuple[Change, ...] = field(default=(), hash=False)  # The best first.
     job: str | None = None  # The id of the job that it struck.
     job_state: str | None = None
+    built_at: str | None = None  # The user's line that built the operation at fault.
 
     @property
     def is_serious(self) -> bool:

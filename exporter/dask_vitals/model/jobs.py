@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from dask_vitals.model.endings import JobEnd, Reason
 from dask_vitals.model.incidents import Change, Incident, identity
 from dask_vitals.model.vocabulary import FindingCause, Idle, Part, Use
+from dask_vitals.model.worker_memory import Built
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,8 @@ class Operation:
     longest: float = 0.0  # As seen in heartbeats, so it may be short by the time between two.
     peak: int | None = None  # The most that one of its tasks added to its worker.
     result: int = 0  # The mean size of its results.
+    built: Built | None = None  # Of the step that took the most time.
+    rows: int | None = None  # Of all its results, if they are tables.
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,10 @@ class TaskLine:
     call: str | None = None  # The library call that took most of that time.
     blocked: float = 0.0  # Of the seconds, those in I/O or at a lock.
     submitted: bool = False  # It is the job's line.
+    built: bool = False  # It built the tasks, and ``function`` is what it called.
+    peak: int | None = None  # Of its largest task.
+    bytes_out: int | None = None  # These two are known where it is the last step of its tasks.
+    rows: int | None = None
 
 
 @dataclass(frozen=True)
@@ -148,6 +155,7 @@ class Job:
     machine_bytes: int = 0  # The memory of the smallest of those.
     worker_kept: int = 0  # The most that one worker held which was no task's, result or buffer.
     trims_at_once: bool = False  # Its workers were started with MALLOC_TRIM_THRESHOLD_=0.
+    cut: Built | None = None  # What set the size of most of its tasks.
     persists: bool = False  # The call was a persist.
 
     @property
@@ -217,6 +225,7 @@ class Finding:
     changes: tuple[Change, ...] = field(default=(), hash=False)
     predicted_seconds: float | None = None  # The job's duration with the first change.
     saves: float = 0.0  # The time of workers' threads that its advice would free.
+    built_at: str | None = None
 
 
 @dataclass(frozen=True)

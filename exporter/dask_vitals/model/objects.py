@@ -27,4 +27,6 @@ class Contents:
     operations: dict[str, int] = field(default_factory=dict)  # The task names that make most of a graph.
     library: str | None = None
     collection: str | None = None  # Its own name, such as a DataArray's.
+    cut_at: str | None = None  # The line that made most of its tasks, and the call there.
+    cut_by: str | None = None
     client_seconds: float = 0.0  # That the client took to build and serialise it.

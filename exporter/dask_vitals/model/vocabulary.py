@@ -374,3 +374,4 @@ FOREIGN_CODE = "foreign"  # Among samples of the loop: code that is neither Dask
 RUN_ON_SCHEDULER = "run_on_scheduler"  # The subject of a user's own call.
 GUARD = "<guard>"  # In place of the package that raised.
 PICKLING_PACKAGES = ("python", "dask", "distributed", "cloudpickle")
+BUILT_FIELD = "dask_vitals_built"  # The same: the lines that built its tasks.

@@ -8,6 +8,14 @@ from dask_vitals.model.vocabulary import MemoryPart
 
 
 @dataclass(frozen=True)
+class Built:
+    """The user's line that built an operation, and what it called there."""
+
+    site: str
+    call: str
+
+
+@dataclass(frozen=True)
 class TaskPlace:
     """Where a task was in the user's own code, and in which library call."""
 
@@ -15,6 +23,7 @@ class TaskPlace:
     line: int = 0
     site: str | None = None  # Its file is not always known.
     call: str | None = None
+    built: Built | None = None  # Of the step that was running.
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import os
 import statistics
@@ -20,6 +21,8 @@ UNPICKLING_LOG, UNPICKLING_FAILED = logging.getLogger("distributed.protocol.core
 # Its ``self`` is a task, or one of those that were fused into it.
 RUNS_A_STEP = getattr(getattr(getattr(dask, "_task_spec", None), "Task", object).__call__, "__code__", None)
 _LOG_ENTRIES = 1000
+_TABLES = frozenset(("DataFrame", "Series", "GeoDataFrame", "NestedFrame"))
+_TABLE_MODULES = ("pandas", "geopandas", "nested_pandas")
 
 
 def has_its_process_to_itself(worker: Any) -> bool:
@@ -152,3 +155,21 @@ def next_work(worker: Any) -> str | None:
     if not state.running or state.constrained:
         return None
     return "worker_loop" if state.ready else "fetching" if state.waiting else "scheduler"
+
+
+def watch_tables(on_table: Callable[[int], None]) -> Callable[[], None]:
+    """Dask measures each result on its task's thread. Returns what undoes this."""
+    original = distributed.worker.sizeof
+
+    def sizeof(result: Any, *args: Any, **kwargs: Any) -> Any:
+        if type(result).__name__ in _TABLES and type(result).__module__.startswith(_TABLE_MODULES):
+            with contextlib.suppress(Exception):
+                on_table(len(result))
+        return original(result, *args, **kwargs)
+
+    def undo() -> None:
+        if distributed.worker.sizeof is sizeof:
+            distributed.worker.sizeof = original
+
+    distributed.worker.sizeof = sizeof
+    return undo

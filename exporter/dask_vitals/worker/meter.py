@@ -207,6 +207,7 @@ class Meter:
                 "growing": task.is_growing(now),
                 "place": task.place(),
                 "partition": task.partition,
+                "step": task.step,
             }
             for task in tasks[:_MOST_TASKS]
         ]

@@ -57,6 +57,7 @@ class WorkerProbe:
         if self._words is not None:  # Its first task may kill it before any heartbeat.
             self._words.write(self._state())
         self._task_lock = internals.TaskLock(worker, self._on_task_edge)
+        self._stop_counting_rows = internals.watch_tables(self._timing.note_table)
         internals.set_metric(worker, NAME, self._report)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=partial(_forget_in_child, weakref.ref(self)))
@@ -192,6 +193,7 @@ class WorkerProbe:
 
     def remove(self) -> None:
         self._task_lock.remove()
+        self._stop_counting_rows()
         if self._words is not None:
             self._words.remove()
         self._removed.set()

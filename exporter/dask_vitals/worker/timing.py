@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 import zlib
-from collections import Counter
+from collections import Counter, deque
 from heapq import nlargest, nsmallest
 from random import Random
 from time import monotonic, process_time, thread_time
@@ -18,8 +18,9 @@ from .growth import RunningTask
 _LEAST_SECONDS = 0.02
 _REST_FACTOR = 200  # It rests this many times as long as a sample took.
 _LIBRARY_SECONDS = 0.5
-_MOST_STACKS, _MOST_PREFIXES, _MOST_PLACES, _MOST_STEPS = 16, 8, 4, 16
+_MOST_STACKS, _MOST_PREFIXES, _MOST_PLACES, _MOST_STEPS = 16, 8, 8, 16
 _MOST_KEPT = 500
+_STEP_CHARACTERS = 80  # Its token is at the end.
 
 
 class PrefixTimes:
@@ -63,6 +64,7 @@ class TimeSampler:
         self._library: dict[int, ThreadTimes] = {}
         self._library_at = self._unexplained_cpu = self._throttled = 0.0
         self._pool: dict[str, Any] = {}
+        self._tables: deque[tuple[RunningTask, int]] = deque(maxlen=_MOST_KEPT)
 
     def sample(self) -> None:
         if (now := monotonic()) < self._due:
@@ -142,9 +144,10 @@ class TimeSampler:
             for name, amount in (*split.items(), *((name, total / len(tasks)) for name, total in shared.items())):
                 totals.seconds[name] += amount
             if where and len(totals.places) < _MOST_KEPT:
+                task.step = where.step[0][-_STEP_CHARACTERS:] if where.step else task.step
                 # A call that holds the GIL is found only as it ends, so a sample stands for all since the last.
                 seconds = now - (self._sampled if thread in self._seen else max(self._sampled, task.started))
-                there = totals.places.setdefault((where.own, where.call), [0.0, 0.0])
+                there = totals.places.setdefault((where.own, where.call, task.step), [0.0, 0.0])
                 there[:] = there[0] + seconds, there[1] + split.get("io", 0.0) + split.get("lock", 0.0)
                 totals.seconds["located"] += seconds
                 steps = self._steps.setdefault(task, {})
@@ -169,9 +172,17 @@ class TimeSampler:
             number, name = zlib.crc32(ascii(step or task.started).encode()), internals.key_split(step or task.key)
             totals.steps.append((number, name[:80], seconds, task.started, ended))
 
+    def note_table(self, rows: int) -> None:
+        """For a task's own thread, with its result."""
+        if (task := self._running.get(threading.get_ident())) is not None:
+            self._tables.append((task, rows))
+
     def take(self) -> dict[str, Any]:
-        if not self._prefixes or not self._lock.acquire(blocking=False):
+        if not (self._prefixes or self._tables) or not self._lock.acquire(blocking=False):
             return {}
+        for task, rows in [self._tables.popleft() for _ in range(len(self._tables))]:
+            counts = self._totals(task, task.started).seconds
+            counts["rows"], counts["tables"] = counts["rows"] + rows, counts["tables"] + 1
         prefixes, self._prefixes, pool, self._pool = self._prefixes, {}, self._pool, {}
         self._lock.release()
         longest, now = (

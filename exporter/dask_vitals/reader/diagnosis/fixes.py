@@ -47,6 +47,12 @@ _FEWER_TASKS: dict[str | None, str] = {
     ),
     Library.JOBLIB: "Raise `batch_size` {0} times, in `Parallel(...)`.",
 }
+_FEWER_AT_THE_SOURCE = {
+    "read_parquet": "Read {0} times as much into each partition: write larger files, or pass `aggregate_files=True`.",
+    "read_csv": "Use a `blocksize=` {0} times as large, or fewer and larger files.",
+    "from_pandas": "Pass an `npartitions=` {0} times smaller.",
+    "from_map": "Map over batches of {0} inputs, and join each batch inside the function.",
+}
 _BY_TYPE = {"pandas.DataFrame": Library.DATAFRAME, "pandas.Series": Library.DATAFRAME, "numpy.ndarray": Library.ARRAY}
 
 
@@ -93,6 +99,11 @@ def times_fewer(have: float, want: float) -> int:
 def for_tasks(contents: Contents | None, factor: int) -> str:
     general = "Use chunks or partitions {0} times as large, so that there are fewer tasks."
     return _FEWER_TASKS.get(contents.library if contents else None, general).format(factor)
+
+
+def for_source(call: str, factor: int) -> str:
+    """Each reader has options of its own."""
+    return _FEWER_AT_THE_SOURCE.get(call, "").format(factor)
 
 
 def round_up(nbytes: float) -> int:

@@ -37,6 +37,7 @@ def diagnose(run: Run, failure: JobFailure) -> list[Incident]:
         "settled": not job.end.lost_a_worker,
         "site": job.site,
         "task_site": reason.task_site,
+        "built_at": reason.built_at,
         "subject": reason.exception,
     }
     return [DIAGNOSER.incident(run, failure, verdict, client=job.client, tasks=job.tasks, **facts)]

@@ -66,6 +66,8 @@ def in_a_transfer(contents: Contents | None) -> str:
 
 
 def operations(contents: Contents | None, tasks: int | None) -> str:
+    if contents and contents.cut_at and contents.cut_by:
+        return f" Most tasks come from the {code(contents.cut_by)} at {code(contents.cut_at, 100)}."
     shares = [(name, total / tasks) for name, total in contents.operations.items()] if contents and tasks else []
     named = [f"{code(name)} ({min(1.0, share):.0%})" for name, share in shares if share >= 0.1]
     return f" Most tasks come from {', '.join(named)}." if named else ""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from dask_vitals.common.text import client_name, code, printable
-from dask_vitals.model import Cause, Incident, Kind, Outcome, Run, Stage
+from dask_vitals.model import Built, Cause, Incident, Kind, Outcome, Run, Stage
 
 STEPS: dict[str, str] = {
     Stage.RECEIVE: "receiving",
@@ -73,9 +73,13 @@ _OUTCOMES: dict[str | None, str] = {
 }
 
 
+def operation(built: Built) -> str:
+    return f"the {code(built.call)} at {code(built.site, 100)}"
+
+
 def first_line(incident: Incident) -> str:
     """The headline with the place and the outcome, since a notification shows no more."""
-    line, site = incident.headline, incident.task_site or incident.site
+    line, site = incident.headline, incident.task_site or incident.built_at or incident.site
     if site and code(site, 100) not in line:
         line += f", at {code(site, 100)}"
     outcome = _OUTCOMES.get(incident.job_state)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from dask_vitals.common.text import code, count, printable, size, span, task_name
 from dask_vitals.model import (
@@ -62,6 +63,8 @@ def _raised(failure: Failure) -> str:
 
 def _task(failure: Failure) -> str:
     function = failure.place.function if failure.place else None
+    if failure.built and not function:
+        return f"a task of {phrases.operation(failure.built)}"
     return f"a {code(function or task_name(failure.prefix or '?'))} task" if function or failure.prefix else "a task"
 
 
@@ -315,15 +318,19 @@ def reason_of(job: Job, struck: Sequence[Incident] = ()) -> Reason | None:
     """``struck`` are the incidents that name this job."""
     if job.state in (Outcome.RUNNING, Outcome.FINISHED):
         return None
+    killer = next((i for i in reversed(struck) if i.kind == Kind.WORKER_LOSS and i.built_at), None)
+    if killer and job.end and (failed := job.end.failure) and failed.exception == "KilledWorker":
+        job = replace(job, end=replace(job.end, failure=replace(failed, prefix=None)))  # The incident names it better.
     record, verdict = next((record, verdict) for record in CAUSES if (verdict := record.test(job)))
     failure = job.end.failure if job.end else None
     task_site = verdict.facts.get("task_site") or (failure.place.site if failure and failure.place else None)
     evidence, advice = f"{verdict.evidence.strip()} {_progress(job)}".strip(), verdict.advice or record.advice
+    built_at = failure.built.site if failure and failure.built else None
     if incident := next((i for i in reversed(struck) if i.kind in (Kind.WORKER_LOSS, Kind.STUCK)), None):
         evidence += f" An incident struck it: {incident.headline}."
         if record.cause in (Cause.KILLED_WORKER, Cause.CANCELLED, Cause.CLIENT_LEFT, Cause.SCHEDULER_ENDED):
             advice, task_site = incident.advice, task_site or incident.task_site
+            built_at = incident.built_at or built_at
     exception = failure.exception if failure else job.end.exception if job.end else None
-    return Reason(
-        record.cause, verdict.headline, evidence + phrases.called_from(job.site), advice, exception, job.site, task_site
-    )
+    evidence += phrases.called_from(job.site)
+    return Reason(record.cause, verdict.headline, evidence, advice, exception, job.site, task_site, built_at)

@@ -200,6 +200,7 @@ def _incident(run: Run, spike: MemorySpike, suspect: Suspect | None, growth: int
         "payload_bytes": suspect.payload if suspect else None,
         "tasks": facts.tasks,
         "site": facts.site,
+        "built_at": facts.contents.cut_at if facts.contents and cause == Cause.GRAPH_TASKS else None,
         "objects": things_of(cause, facts.contents, suspect.payload) if suspect else (),
     }
     advice = _advice(run, spike, suspect, growth) if suspect else spike_causes.unknown.advice

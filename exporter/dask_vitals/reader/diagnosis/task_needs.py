@@ -6,12 +6,28 @@ from dataclasses import dataclass
 from typing import Any
 
 from dask_vitals.common.text import code, size, task_name
-from dask_vitals.model import Departures, MemoryPart, MemorySplit, MiB, TaskMemory, TaskPlace
-from dask_vitals.reader.diagnosis import footprints, memory_advice
+from dask_vitals.model import Built, Departures, MemoryPart, MemorySplit, MiB, TaskMemory, TaskPlace
+from dask_vitals.reader.diagnosis import footprints, memory_advice, phrases
 from dask_vitals.reader.diagnosis.memory_advice import Way, WorkerShape
 
 _MARGIN, _OPEN_MARGIN = 1.5, 4.0
 _ALIKE_SHARE = 0.9  # Of deaths with about the same need, one that left its line says the most.
+_MANY_TIMES = 8  # pandas and NumPy commonly take several copies of their input.
+_MULTIPLIERS = {
+    **dict.fromkeys(
+        ("merge", "join"),
+        "A merge multiplies rows when its key repeats on both sides. Check that the key has all its columns, by "
+        'merging one partition in pandas with `validate="many_to_one"`.',
+    ),
+    "explode": "An explode repeats every column for each item. Select only the columns that you need before it.",
+    **dict.fromkeys(
+        ("pivot_table", "get_dummies"), "It makes a column for each value. Group the rare values together before it."
+    ),
+    **dict.fromkeys(
+        ("add", "sub", "mul", "truediv"),
+        "Arrays whose axes differ are broadcast to all pairs. Check that their dimensions and shapes line up.",
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -28,7 +44,19 @@ class Need:
     def name(self) -> str:
         """Dask joins the names of the steps that it fuses into one task, and the user knows only their own."""
         own = self.task.place.function if self.task.place else None
-        return code(own if own and own in self.task.prefix.split("-") else task_name(self.task.prefix))
+        if own and (self.built or own in self.task.prefix.split("-")):
+            return code(own)
+        return code(self.built.call if self.built else task_name(self.task.prefix))
+
+    @property
+    def built(self) -> Built | None:
+        return self.task.place.built if self.task.place else None
+
+    def _change_the_code(self) -> str:
+        """For a call that can make its input many times larger. No limit is known to be enough for that."""
+        if not self.built or not self.is_too_large or self.task.needed < _MANY_TIMES * self.task.inputs:
+            return ""
+        return _MULTIPLIERS.get(self.built.call, "")
 
     @property
     def library(self) -> str | None:
@@ -68,13 +96,16 @@ class Need:
     def facts(self, *ways: Way | None) -> tuple[str, dict[str, Any]]:
         """The advice, and the incident's further fields."""
         words, changes = memory_advice.advice(*ways)
-        if self.is_open:
+        if first := self._change_the_code():
+            words = f"{first} More memory may not be enough. If the code is right, {words[:1].lower()}{words[1:]}"
+        elif self.is_open:
             words += " It may need more than that, since it was still growing."
         site = self.task.place.site if self.task.place else None
         return words, {
             "changes": changes,
             "needed_bytes": self.task.needed,
             "task_site": site,
+            "built_at": self.built.site if self.built else None,
             "subject": self.task.prefix,
         }
 
@@ -86,6 +117,10 @@ class Need:
         asked = f", and had asked for {size(task.asked)} more" if task.asked >= task.held / 20 else ""
         sentence = f"The task{on} had taken {size(task.held)}{f' beside its {inputs}' if inputs and not piece else ''}"
         where = f" It was {place_of(task.place)}." if task.place and place_of(task.place) else ""
+        if self.built and not (task.place and task.place.site):
+            where = f" That is {phrases.operation(self.built)}."
+        if task.inputs >= MiB and task.needed >= _MANY_TIMES * task.inputs and self.built:
+            where += f" It needed at least {task.needed / task.inputs:,.0f} times its input."
         return f"{sentence}{asked}.{where}"
 
 

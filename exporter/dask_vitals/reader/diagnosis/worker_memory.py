@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dask_vitals.common.text import code, count, size
+from dask_vitals.common.text import code, count, size, task_name
 from dask_vitals.model import Cause, Change, Departures, Library, MiB, Removal, Run, costs
 from dask_vitals.reader.diagnosis import fixes, footprints, memory_advice
 from dask_vitals.reader.diagnosis.diagnoser import Verdict, cause, unless
@@ -46,6 +46,10 @@ def _unless_repeated(loss: Departures) -> str:
 def _measured(need: Need, headline: str, more: str, *ways: Way | None) -> Verdict:
     advice, facts = need.facts(*ways)
     evidence = f"{_out_of_memory(need.loss)} {need.story()} {more}".strip()
+    if need.built:  # Dask's own name for the task says nothing to the user.
+        evidence = evidence.replace(code(need.task.prefix), need.name).replace(
+            code(task_name(need.task.prefix)), need.name
+        )
     return Verdict(headline, evidence, advice, _unless_repeated(need.loss), facts)
 
 
@@ -161,6 +165,8 @@ def _is_unlike_its_peers(need: Need) -> bool:
         return True
     if peak is not None and peak > need.task.needed * 0.6:
         return False  # The others only just fit.
+    if loss.tasks_involved > 1 and loss.tasks_involved * 3 > loss.tasks_done:
+        return False  # It is not one odd task if a quarter of them are.
     return loss.tasks_done >= (1 if peak is not None else 3) * loss.tasks_involved and loss.tasks_done > 0
 
 
@@ -175,7 +181,7 @@ def one_task_is_too_large(run: Run, loss: Departures) -> Verdict | None:
     less."""
     if (need := need_in(loss)) and need.is_alone and _is_unlike_its_peers(need):
         task, peak = need.task, loss.job.finished_peak if loss.job else None
-        more = "Its key is " + code(task.key.strip("'"), 80) + "."
+        more = "" if need.built else "Its key is " + code(task.key.strip("'"), 80) + "."
         if need.has_a_large_input:
             more += (
                 f" Its input is {task.inputs / task.peer_inputs:,.0f} times the {size(task.peer_inputs)} of its peers."

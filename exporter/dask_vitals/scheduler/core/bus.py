@@ -160,7 +160,9 @@ class TasksSampled:
     first: float
     last: float
     seconds: dict[str, float]
-    places: Sequence[tuple[Any, str | None, float, float]]  # the user's frames, the call, seconds, blocked seconds
+    places: Sequence[
+        tuple[Any, str | None, str | None, float, float]
+    ]  # the user's frames, call, step, seconds, blocked
     steps: Sequence[tuple[int, str, float, float, float]]  # id, name, seconds, start, end
     cores: tuple[int, int]  # id, count
     pool: dict[str, Any]
@@ -201,6 +203,7 @@ class ErrorFacts:
     failure: Failure
     frames: dict[str, Any] | None = None
     worker: str | None = None
+    steps: Sequence[str] = ()
 
 
 @dataclass(slots=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from _thread import LockType
 from collections import deque
@@ -142,8 +143,8 @@ class WriterThread(threading.Thread):
 
 def _fitted(job: Job) -> Job:
     """A job's cell may lack room for all its detail, and its ending and its account matter more."""
-    try:
-        codec.encode(job, layout.JOBS.cell_size - layout.CELL_HEAD.size)
-    except ValueError:
-        return replace(job, lines=job.lines[:1], operations=job.operations[:2], at_once={})
-    return job
+    for shorter in (job, replace(job, lines=job.lines[:3])):
+        with contextlib.suppress(ValueError):
+            codec.encode(shorter, layout.JOBS.cell_size - layout.CELL_HEAD.size)
+            return shorter
+    return replace(job, lines=job.lines[:1], operations=job.operations[:2], at_once={})

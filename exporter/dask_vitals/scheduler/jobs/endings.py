@@ -219,7 +219,11 @@ class JobEndings:
             return record
         end, notes, failure = job.end, self.of_client(job.client), None
         if end.error is not None:
-            failure = replace(end.error.failure, place=self._sites.place(end.error.frames, job.client, job.site))
+            place, steps = self._sites.place(end.error.frames, job.client, job.site), end.error.steps
+            # What Dask refuses for its inputs is the step that joins them.
+            steps = steps[:1] if end.error.failure.exception == "MemoryError" and not place else steps
+            built = self._sites.built.of_a_task(job.client, steps, place.function if place else None)
+            failure = replace(end.error.failure, place=place, built=built)
         given_up = self._how_given_up(job, notes) if record.state == Outcome.CANCELLED else None
         ending = JobEnd(
             failure=failure,

@@ -121,7 +121,7 @@ class Groups:
         for job, share in _shares(owners):
             job.credit(group.prefix.name, tasks * share, seconds * share, moving * share / 1e6)
             totals = job.totals(group.prefix.name)
-            totals.result_bytes = max(totals.result_bytes, group.nbytes_total // finished)
+            totals.credit_group(group.name, tasks * share, seconds * share, group.nbytes_total // finished)
             # A job that was given more than was seen of it owes that to the others.
             owners[job] = owners[job] - seconds * share if len(owners) > 1 else max(0.0, owners[job] - seconds)
             if claim.is_fresh and job is next(iter(owners)):

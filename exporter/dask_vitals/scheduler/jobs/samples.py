@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict, deque
+from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import replace
 from heapq import nlargest
 from itertools import islice
-from typing import Any
 
 from dask_vitals.common.text import printable, task_name
 from dask_vitals.model import Idle, Job, Recomputed, SlowWorker, TaskLine, Waits
 from dask_vitals.scheduler.core.bus import TasksSampled
 from dask_vitals.scheduler.core.slicing import Walk
+from dask_vitals.scheduler.jobs import lines
 from dask_vitals.scheduler.jobs.outliers import Comparison
 from dask_vitals.scheduler.jobs.repeats import RepeatedSteps
 from dask_vitals.scheduler.jobs.totals import JobTotals, OperationTotals, job_that_ran
 from dask_vitals.scheduler.taps.task_sites import TaskSites
 
 _TRIES = 4  # A heartbeat can overtake the word that its task has finished.
-_MOST_PLACES, _MOST_LOOKED_AT, _MOST_LINES, _MOST_COMPARED = 30, 12, 5, 3
-_ROOM_FOR_NAMES = 450  # Bytes, of a job's cell in the recording.
+_MOST_PLACES, _MOST_LOOKED_AT, _MOST_COMPARED = 30, 12, 3
 _LEAST_SAMPLED = 0.1  # Of an operation's time.
 
 
@@ -60,7 +59,9 @@ class TaskSamples:
             redone += job.cut_short
         return replace(
             record,
-            lines=self._lines(job, operations),
+            lines=lines.of(job, operations, self._sites),
+            operations=tuple(lines.with_origin(op, job, self._sites) for op in record.operations),
+            cut=lines.cut_of(job, self._sites),
             waits=_waits(job, list(operations.values())),
             recomputed=_recomputed(job, list(operations.values())),
             redone_seconds=round(redone, 2),
@@ -83,40 +84,13 @@ class TaskSamples:
         call = call and printable(call, 40)
         return TaskLine(place.site or "", printable(place.function or "", 40), round(seconds * share, 2), call)
 
-    def _lines(self, job: JobTotals, operations: dict[str, OperationTotals]) -> tuple[TaskLine, ...]:
-        places = [
-            (seconds * scale, blocked * scale, name, place)
-            for name, totals in operations.items()
-            if (located := totals.sampled.get("located")) and (scale := totals.seconds / located)
-            for place, (seconds, blocked) in totals.places.items()
-        ]
-        merged: defaultdict[tuple[str, str, bool], list[tuple[float, float, str | None]]] = defaultdict(list)
-        for seconds, blocked, name, (own, call) in nlargest(_MOST_LOOKED_AT, places, key=lambda entry: entry[0]):
-            place = self._sites.place({"own": own, "call": call}, job.client, job.site)
-            if place and place.site:
-                merged[place.site, printable(place.function or "?", 40), False].append((seconds, blocked, call))
-            elif job.site:
-                merged[job.site, task_name(name), True].append((seconds, blocked, call))
-        lines = [_line(*where, parts) for where, parts in merged.items()]
-        lines = [
-            line
-            for line in nlargest(_MOST_LINES, lines, key=lambda line: line.seconds)
-            if line.seconds > job.busy_seconds / 100
-        ]
-        while (
-            sum(len(f"{line.site}{line.function}{line.call}".encode(errors="replace")) for line in lines)
-            > _ROOM_FOR_NAMES
-        ):
-            lines.pop()
-        return tuple(lines)
-
 
 def _credit(job: JobTotals, sampled: TasksSampled) -> None:
     totals = job.operations[sampled.prefix]
     for name, seconds in sampled.seconds.items():
         totals.sampled[name] += seconds
-    for own, call, seconds, blocked in sampled.places:
-        place = tuple(map(tuple, own)), call
+    for own, call, step, seconds, blocked in sampled.places:
+        place = tuple(map(tuple, own)), call, step
         if place not in totals.places and len(totals.places) >= _MOST_PLACES:
             del totals.places[min(totals.places, key=totals.places.__getitem__)]
         known = totals.places.get(place, [0.0, 0.0])
@@ -130,15 +104,6 @@ def _credit(job: JobTotals, sampled: TasksSampled) -> None:
 def _slow_worker(operations: dict[str, OperationTotals]) -> SlowWorker | None:
     longest = islice(operations.items(), _MOST_COMPARED)
     return next(filter(None, (totals.workers.slow_worker(name) for name, totals in longest if totals.workers)), None)
-
-
-def _line(site: str, function: str, submitted: bool, parts: list[tuple[float, float, str | None]]) -> TaskLine:
-    calls: dict[Any, float] = defaultdict(float)
-    for seconds, _, call in parts:
-        calls[call] += seconds
-    seconds, call = sum(calls.values()), max(calls, key=calls.__getitem__)
-    blocked = min(seconds, max(0.0, sum(part[1] for part in parts)))
-    return TaskLine(site, function, round(seconds, 2), call and printable(call, 40), round(blocked, 2), submitted)
 
 
 def _waits(job: JobTotals, operations: list[OperationTotals]) -> Waits | None:

@@ -17,7 +17,7 @@ from dask_vitals.scheduler.taps.submissions import Submission
 
 _MOST_KEYS = 1024
 _DOWNLOAD_PAUSE_SECONDS = 1.0  # A result that is fetched later than this is no part of the job's time.
-_MOST_OPERATIONS = 200
+_MOST_OPERATIONS, _MOST_GROUPS = 200, 8
 OTHER = "other"
 
 
@@ -35,9 +35,16 @@ class OperationTotals:
     result_bytes: int = 0  # Of one task.
     # These are from the workers' samples, so only their shares count.
     sampled: dict[str, float] = field(default_factory=lambda: defaultdict(float))
-    places: dict[tuple[Any, str | None], list[float]] = field(default_factory=dict)
+    places: dict[tuple[Any, str | None, str | None], list[float]] = field(default_factory=dict)
+    groups: dict[str, list[float]] = field(default_factory=dict)  # Tasks, seconds and bytes, for the first few.
     repeated_steps: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     workers: Comparison | None = None
+
+    def credit_group(self, name: str, tasks: float, seconds: float, each_bytes: int) -> None:
+        if name in self.groups or len(self.groups) < _MOST_GROUPS:
+            known = self.groups.get(name, [0.0, 0.0, 0.0])
+            self.groups[name] = [known[0] + tasks, known[1] + seconds, (known[0] + tasks) * each_bytes]
+        self.result_bytes = max(self.result_bytes, each_bytes)
 
     @property
     def unexplained(self) -> float:

@@ -46,7 +46,10 @@ def split_of(report: dict[str, Any], assigned: Sequence[AssignedTask], threads: 
             on_disk = said["partition"] if said["partition"] and said["partition"][0] else None
             inputs, peer_inputs = on_disk or (task.inputs, task.peer_inputs)
             sizes = said["held"], said["asked"], said["growing"], inputs, peer_inputs, bool(on_disk)
-            tasks.append(TaskMemory(task.prefix, task.key, *sizes, locate(said["place"])))
+            place = said["place"]
+            if said.get("step"):
+                place = (place or {"own": (), "call": None}) | {"step": said["step"]}
+            tasks.append(TaskMemory(task.prefix, task.key, *sizes, locate(place)))
     shuffle = report["shuffle"]
     return MemorySplit(
         rss=report["rss"],

@@ -14,6 +14,7 @@ from dask_vitals.common.settings import Settings
 from dask_vitals.common.text import printable, shorten
 from dask_vitals.model import Failure, Raiser
 from dask_vitals.scheduler.core import internals
+from dask_vitals.scheduler.core.built import steps_of
 from dask_vitals.scheduler.core.bus import Bus, ClientClosing, ErrorFacts, KeysCancelled, TaskErred
 from dask_vitals.scheduler.core.inputs import files_of
 from dask_vitals.scheduler.core.signal import Signal
@@ -83,7 +84,7 @@ class Endings(Signal):
                 input_bytes=sum(inputs) * len(task.dependencies) // max(1, len(inputs)),
                 deaths=task.suspicious,
             )
-            return ErrorFacts(failure, worker=said.get("worker"))
+            return ErrorFacts(failure, worker=said.get("worker"), steps=steps_of(task.run_spec))
         text = str(said.get("exception_text"))[:1000]
         named, lacked = _REPR.match(text), _MISSING_MODULE.search(text)
         frames = in_traceback((said.get("traceback_text") or "")[-_TRACEBACK_CHARACTERS:])
@@ -95,4 +96,4 @@ class Endings(Signal):
             module=lacked[1] if lacked else None,
             is_in_shuffle="P2P" in text[:40] and frames["innermost"] == DASK,
         )
-        return ErrorFacts(failure, frames, said.get("worker"))
+        return ErrorFacts(failure, frames, said.get("worker"), steps_of(task.run_spec))

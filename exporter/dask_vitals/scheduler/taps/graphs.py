@@ -11,6 +11,7 @@ from dask_vitals.common.settings import Settings
 from dask_vitals.model import Contents, KiB, Phase, Source, Stage, Status
 from dask_vitals.model.costs import LARGE_MESSAGE
 from dask_vitals.scheduler.core import internals
+from dask_vitals.scheduler.core.built import built_from
 from dask_vitals.scheduler.core.bus import Bus, GraphArrived, GraphCounted
 from dask_vitals.scheduler.core.fingerprints import fingerprints
 from dask_vitals.scheduler.core.ledger import Ledger, Work, current_work
@@ -97,7 +98,10 @@ class Graphs(Signal):
         said, collections = (known.origin, known.collections) if known else (None, None)
         heard, seconds = self._ledger.waits.get(work.client or "", (0.0, 0.0))
         recent = heard > work.started - _HANDOVER_SECONDS
-        return replace(origin_of(said, collections), client_seconds=seconds if recent else 0.0)
+        contents = replace(origin_of(said, collections), client_seconds=seconds if recent else 0.0)
+        lines = known.built_lines if known else None
+        cut = built_from(lines.get("most")) if type(lines) is dict else None
+        return replace(contents, cut_at=cut.site, cut_by=cut.call) if cut else contents
 
     def _refuse(self, message: dict[str, Any], refusal: str) -> bool:
         """As Dask fails a graph that it cannot load, but without unpickling it. If this fails, the graph runs."""

@@ -10,6 +10,7 @@ from typing import Any
 from dask_vitals.common.capped import CappedDict
 from dask_vitals.common.text import printable
 from dask_vitals.model import CLIENT_TOPIC, TaskPlace
+from dask_vitals.scheduler.core.built import BuiltLines
 from dask_vitals.scheduler.core.signal import Signal
 from dask_vitals.scheduler.taps.callers import Callers
 
@@ -23,7 +24,7 @@ class TaskSites(Signal):
 
     def __init__(self, callers: Callers) -> None:
         super().__init__()
-        self._callers = callers
+        self.built, self._callers = BuiltLines(), callers
         self._known: dict[tuple[str, str, int], tuple[float, str | None]] = CappedDict(
             _MOST_KNOWN
         )  # With when the client was asked.
@@ -33,11 +34,14 @@ class TaskSites(Signal):
         if not frames:
             return None
         call = printable(frames["call"]) if frames["call"] else None
+        built = self.built.of(client, frames.get("step"))
         places = [
-            TaskPlace(printable(function), line, self._site(file, line, function, client or "", near), call)
+            TaskPlace(printable(function), line, self._site(file, line, function, client or "", near), call, built)
             for file, line, function in frames["own"]
         ]
-        return next((place for place in places if place.site), places[0] if places else TaskPlace(call=call))
+        return next(
+            (place for place in places if place.site), places[0] if places else TaskPlace(call=call, built=built)
+        )
 
     def _site(self, file: str, line: int, function: str, client: str, near: str | None) -> str | None:
         if not _NO_REAL_FILE.match(file):

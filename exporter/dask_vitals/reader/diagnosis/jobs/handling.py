@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from dask_vitals.common.text import code, count, size, span, task_name
 from dask_vitals.model import Contents, Finding, FindingCause, Idle, Job, MiB, Part
-from dask_vitals.reader.diagnosis import fixes, memory_advice
+from dask_vitals.reader.diagnosis import fixes, memory_advice, phrases
 from dask_vitals.reader.diagnosis.jobs.prediction import predict, shape_of
 from dask_vitals.reader.diagnosis.jobs.worth import LEAST_GAIN_SECONDS, gain_from, matters
 
@@ -20,6 +20,7 @@ _GOOD_CHUNK = 128 * MiB  # Dask's own default.
 _HEAVY_TASK = 256 * 1024  # A function and its arguments take about 1 KiB.
 _BUSY_SCHEDULER = 0.6  # Of the time. Messages queue from about there.
 _TASKS_A_SECOND = 1000  # About the most that a scheduler manages.
+_CUTTERS = ("chunk", "rechunk", "repartition")
 _LARGE_CLUSTER_THREADS = 64  # It would wait for the scheduler even if its tasks were not tiny.
 
 
@@ -42,6 +43,13 @@ def _fewer_tasks(job: Job, cause: FindingCause, summary: str, overhead: float) -
     factor = min(wanted, job.finished_tasks // (_TASKS_A_THREAD * job.threads))
     room = min(_GOOD_CHUNK, job.worker_limit / 10 / job.threads_each or _GOOD_CHUNK) // max(1, job.largest_result)
     most = max(job.operations, key=lambda operation: operation.tasks, default=None)
+    built_at = job.cut.site if job.cut else None
+    if job.cut and job.cut.call in _CUTTERS:
+        summary += f" They were cut by {phrases.operation(job.cut)}."
+        advice = f"Remove that call, or let it make pieces at least {max(2, factor):,} times as large."
+        return Finding(cause, summary, advice, saves=overhead * job.threads, built_at=built_at)
+    if job.cut:
+        summary += f" Their size was set by {phrases.operation(job.cut)}."
     if room < factor / 4 and most and most.result < job.largest_result / 10:
         advice = (
             f"Some of its results take {size(job.largest_result)} already. Leave those chunks as they are, and rewrite "
@@ -53,10 +61,12 @@ def _fewer_tasks(job: Job, cause: FindingCause, summary: str, overhead: float) -
     return Finding(
         cause,
         summary,
-        fixes.for_tasks(Contents(library=job.library), factor),
+        fixes.for_source(job.cut.call if job.cut else "", factor)
+        or fixes.for_tasks(Contents(library=job.library), factor),
         ({"chunk_factor": factor},) if memory_advice.piece_of(job.library) else (),
         predict(job, replace(shape_of(job), chunk_factor=factor)).seconds if cause != FindingCause.TINY_TASKS else None,
         overhead * (1 - 1 / factor) * job.threads,
+        built_at,
     )
 
 

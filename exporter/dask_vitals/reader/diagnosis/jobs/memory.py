@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from dask_vitals.common.text import code, size, span
 from dask_vitals.model import TASK_PEAKS, Finding, FindingCause, Idle, Job, MiB, Use
-from dask_vitals.reader.diagnosis import footprints, memory_advice
+from dask_vitals.reader.diagnosis import footprints, memory_advice, phrases
 from dask_vitals.reader.diagnosis.jobs.prediction import (
     change_to,
     counts_up_to,
@@ -68,7 +68,10 @@ def near_limit(job: Job, spilled: Finding | None) -> Finding | None:
     if added:
         about = "about " if TASK_PEAKS in job.estimated else ""
         summary += f" One {code(job.near_operation or '?')} task added {about}{size(added)} to its worker."
-    return Finding(FindingCause.NEAR_MEMORY_LIMIT, f"{summary} A slightly larger input would fail.", advice, changes)
+    built = next((op.built for op in job.operations if op.name == job.near_operation), None)
+    summary += f" That is {phrases.operation(built)}." if built else ""
+    summary += " A slightly larger input would fail."
+    return Finding(FindingCause.NEAR_MEMORY_LIMIT, summary, advice, changes, built_at=built.site if built else None)
 
 
 def paused(job: Job) -> Finding | None:

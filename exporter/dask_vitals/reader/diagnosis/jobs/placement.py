@@ -81,12 +81,14 @@ def skew(job: Job) -> Finding | None:
         usual = (operation.seconds - operation.longest) / (operation.tasks - 1)
         gain = min(_spare_seconds(job), operation.longest - usual)
         if operation.longest >= _SKEWED * usual and matters(job, gain):
+            name = code(operation.built.call if operation.built else operation.name)
             return Finding(
                 FindingCause.SKEW,
-                f"One {code(operation.name)} task ran for {span(operation.longest)}, and the other "
+                f"One {name} task ran for {span(operation.longest)}, and the other "
                 f"{operation.tasks - 1:,} for {span(max(usual, 0.001))} each. Threads stood idle while it finished.",
                 _EVEN_OUT.get(job.library, "Split the largest input into several tasks, about as large as the rest."),
                 saves=gain * job.threads,
+                built_at=operation.built.site if operation.built else None,
             )
     return None
 

@@ -1,0 +1,200 @@
+"""Notes which line of the user's makes each layer and expression. It changes no graph, and keeps only names.
+
+A task is known by the token in its name, which it shares with its layer, also when Dask splits or fuses that.
+"""
+
+from __future__ import annotations
+
+import sys
+import threading
+import weakref
+from collections import deque
+from functools import lru_cache
+from types import FrameType
+from typing import Any, NamedTuple
+
+from dask.highlevelgraph import HighLevelGraph
+from dask.utils import key_split
+
+from dask_vitals.client import calls
+from dask_vitals.common.capped import CappedDict
+from dask_vitals.scheduler.core.hooks import Hook
+from dask_vitals.worker.owners import USER, owner_of_file
+from dask_vitals.worker.tokens import token_of
+
+_MOST_KEPT, _MOST_SENT, _MOST_NAMES = 20_000, 2000, 200
+_CUTS = 4  # A layer with this many times the tasks of its inputs has set their size.
+_REWRITES = frozenset(
+    (
+        *("simplify_once", "lower_once", "rewrite", "_substitute", "_fusion_pass", "_reconstruct"),
+        *("_lower", "_simplify_up", "_simplify_down", "_tune_up", "_tune_down"),
+    )
+)
+_REPLACED = ("expr", "out", "self", "parent")  # What Dask's optimiser calls the expressions that it rebuilds.
+
+
+class Origin(NamedTuple):
+    site: str
+    call: str
+    cut_site: str | None = None  # The line that set how many tasks it has.
+    cut_call: str | None = None
+
+
+def _call_in(frame: FrameType) -> str:
+    name = frame.f_code.co_name.strip("_").removeprefix("array_")
+    return "operator" if name.endswith("_op") else "getitem" if name == "getattr" else name
+
+
+def _users_line(frame: FrameType) -> tuple[str, str] | None:
+    """With the name of what it called. A library's decorators have no name worth giving."""
+    call = ""
+    while (caller := frame.f_back) is not None:
+        if (name := _call_in(frame)) not in ("call", "wrapper", "wrapped", "inner", "f", "meth", "method"):
+            call = name
+        if owner_of_file(caller.f_code.co_filename) == USER:
+            return calls.place(caller.f_code.co_filename, caller.f_lineno), call
+        frame = caller
+    return None
+
+
+@lru_cache(1024)
+def _of_a_delayed_call(file: str, line: int) -> Origin | None:
+    """Its call is the name of its task."""
+    return Origin(calls.place(file, line), "") if owner_of_file(file) == USER and file not in calls.cells() else None
+
+
+class Origins:
+    """There is one in a process. Each reader gets what was noted since it last asked."""
+
+    def __init__(self) -> None:
+        self.fresh: deque[tuple[str, Origin]] = deque(maxlen=_MOST_KEPT)
+        self._known: dict[str, tuple[Origin, int]] = CappedDict(_MOST_KEPT)  # With its number of tasks.
+        self._unread: weakref.WeakKeyDictionary[Any, dict[str, Origin]] = weakref.WeakKeyDictionary()
+        self._hook, self._lock = Hook("origins", ""), threading.RLock()
+        self._is_installed = False
+
+    def add_reader(self, reader: Any) -> None:
+        with self._lock:
+            self._unread[reader] = {}
+            expressions = sys.modules.get("dask._expr")
+            # Before this class came, the steps of a fused task had no names.
+            if not self._is_installed and expressions is not None and hasattr(expressions, "HLGExpr"):
+                self._is_installed, self._hook = True, Hook("origins", "the lines that built tasks")
+                self._watch_layers()
+                self._watch_expressions(expressions.Expr)
+
+    def remove_reader(self, reader: Any) -> None:
+        with self._lock:
+            self._unread.pop(reader, None)
+            if not self._unread:
+                self._is_installed = False
+                self._hook.remove()
+                self.fresh.clear()
+                self._known.clear()
+
+    def _replace(self, owner: type, name: str, wrapper: Any) -> None:
+        before = vars(owner)[name]
+        setattr(owner, name, wrapper)
+        self._hook.on_removal(lambda: setattr(owner, name, before) if vars(owner)[name] is wrapper else None)
+
+    def _watch_layers(self) -> None:
+        original, hook, add = vars(HighLevelGraph)["from_collections"].__func__, self._hook, self.fresh.append
+        note = hook.safe(self._note_layer)
+
+        def from_collections(cls: type, name: str, layer: Any, dependencies: Any = ()) -> Any:
+            try:  # A loop can make a million delayed calls, so theirs is the short way.
+                caller = sys._getframe(3)
+                origin = sys._getframe(1).f_code.co_name == "call_function" and _of_a_delayed_call(
+                    caller.f_code.co_filename, caller.f_lineno
+                )
+            except ValueError:
+                origin = None
+            if origin:
+                add((name, origin))
+            else:
+                note(name, layer, dependencies, sys._getframe(1))
+            return original(cls, name, layer, dependencies)
+
+        self._replace(HighLevelGraph, "from_collections", classmethod(from_collections))
+
+    def _watch_expressions(self, base: type) -> None:
+        original, note = base.__new__, self._hook.safe(self._note_expression)
+
+        def new(cls: type, *args: Any, **kwargs: Any) -> Any:
+            expression: Any = original(cls, *args, **kwargs)
+            note(expression, base, sys._getframe(1))
+            return expression
+
+        self._replace(base, "__new__", staticmethod(new))
+
+    def _note(self, name: str, origin: Origin, tasks: int = 0) -> None:
+        with self._lock:
+            self._known[name] = origin, tasks
+        self.fresh.append((name, origin))
+
+    def _note_layer(self, name: Any, layer: Any, dependencies: Any, frame: FrameType) -> None:
+        if type(name) is not str or (line := _users_line(frame)) is None:
+            return
+        names = (one.name for one in dependencies if type(one).__name__ in ("Array", "Bag"))
+        inputs = [self._known[known] for known in names if type(known) is str and known in self._known]
+        # The length of any other layer may take its materialising.
+        tasks = len(layer) if type(layer).__name__ in ("dict", "Blockwise", "MaterializedLayer") else 0
+        widest, most = max(inputs, key=lambda known: known[1], default=(None, 0))
+        cuts = not dependencies or (widest is not None and tasks >= _CUTS * most > 0)
+        self._note(name, Origin(*line, *(line if cuts else widest[2:] if widest else ())), tasks)
+
+    def _note_expression(self, expression: Any, base: type, frame: FrameType) -> None:
+        if type(expression).__module__ == base.__module__:  # It only wraps a graph.
+            return
+        frames, outer = [frame], frame.f_back
+        while frames[-1].f_code.co_name not in _REWRITES:
+            if outer is None or owner_of_file(outer.f_code.co_filename) == USER:
+                self._note_as_built(expression, base, frames[0])
+                return
+            frames.append(outer)
+            outer = outer.f_back
+        if expression._name not in self._known:
+            scope = frames[-1].f_locals
+            known = [one for name in _REPLACED if isinstance(one := scope.get(name), base)]
+            # What replaces an expression has its line. Anything else that is new serves the one that is at work.
+            alike = [one for one in known if type(one) is type(expression)]
+            replaced: Any = alike[0] if alike else scope.get("self")
+            if isinstance(replaced, base) and (found := self._known.get(getattr(replaced, "_name", ""))):
+                self._note(expression._name, found[0])
+
+    def _note_as_built(self, expression: Any, base: type, frame: FrameType) -> None:
+        if (line := _users_line(frame)) is None:
+            return
+        inputs: list[Any] = [operand for operand in expression.operands if isinstance(operand, base)]
+        cuts = not inputs or line[1] == "repartition"
+        source = None if cuts else self._known.get(inputs[0]._name)
+        self._note(expression._name, Origin(*line, *(line if cuts else source[0][2:] if source else ())))
+
+    def take(self, reader: Any) -> dict[str, Any] | None:
+        """In plain types. With too many to send, a name stands for all tasks of that name, if one line built them."""
+        with self._lock:
+            fresh = [self.fresh.popleft() for _ in range(len(self.fresh))]
+            for unread in self._unread.values():
+                if len(unread) > _MOST_KEPT:
+                    unread.clear()
+                unread.update(fresh)
+            if not (own := self._unread.get(reader)):
+                return None
+            self._unread[reader] = {}
+            largest = max((known for name in own if (known := self._known.get(name))), key=lambda k: k[1], default=None)
+        plain = {origin: tuple(origin) for origin in set(own.values())}
+        latest = list(own.items())[-_MOST_SENT:]
+        found = {token: plain[origin] for name, origin in latest if (token := token_of(name))}
+        if len(own) > _MOST_SENT:
+            by_name: dict[str, set[Origin]] = {}
+            for name, origin in own.items():
+                by_name.setdefault(name.partition("-")[0], set()).add(origin)
+            alone = [(key_split(name), lines) for name, lines in by_name.items() if len(lines) == 1]
+            found |= {name: plain[lines.pop()] for name, lines in alone[:_MOST_NAMES]}
+        return {"tasks": found, "most": tuple(largest[0][2:]) if largest and largest[1] else None}
+
+    def has_news_for(self, reader: Any) -> bool:
+        return bool(self.fresh or self._unread.get(reader))
+
+
+ORIGINS = Origins()

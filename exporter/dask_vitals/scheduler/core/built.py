@@ -1,0 +1,63 @@
+"""Which line built each task, as watched clients have said."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import islice
+from typing import Any
+
+from dask.utils import key_split
+
+from dask_vitals.common.capped import CappedDict
+from dask_vitals.common.text import shorten
+from dask_vitals.model import Built
+from dask_vitals.worker.tokens import name_of, token_of
+
+_MOST_CLIENTS, _MOST_TASKS, _MOST_AT_ONCE = 20, 5000, 2500
+_MOST_STEPS, _DEEPEST = 30, 3
+
+
+def built_from(said: Any, name: str = "") -> Built | None:
+    """Any client can say anything."""
+    if type(said) not in (tuple, list) or len(said) < 2 or type(said[0]) is not str:
+        return None
+    return Built(shorten(said[0], 60), shorten(str(said[1] or key_split(name)), 30))
+
+
+def steps_of(spec: Any, depth: int = 0) -> list[str]:
+    """The names of the steps that Dask fused into a task, with the one that takes the most inputs first."""
+    inner = next(iter(getattr(spec, "args", ())), None)
+    if getattr(getattr(spec, "func", None), "__name__", "") != "_execute_subgraph" or type(inner) is not dict:
+        return [name_of(getattr(spec, "key", None))]
+    steps = sorted(islice(inner.values(), _MOST_STEPS), key=lambda step: -len(step.dependencies))
+    return [name for step in steps for name in steps_of(step, depth + 1) if depth < _DEEPEST][:_MOST_STEPS]
+
+
+class BuiltLines:
+    def __init__(self) -> None:
+        self._clients: dict[str | None, tuple[dict[str, Any], dict[str, Any]]] = CappedDict(_MOST_CLIENTS)
+
+    def add(self, client: str | None, said: Any) -> None:
+        if type(said) is dict and type(tasks := said.get("tasks")) is dict and len(tasks) <= _MOST_AT_ONCE:
+            newer, older = self._clients.pop(client, ({}, {}))
+            if len(newer) > _MOST_TASKS:
+                newer, older = {}, newer
+            newer.update(tasks)
+            self._clients[client] = newer, older
+
+    def _said(self, client: str | None, name: str) -> Any:
+        tables = self._clients.get(client, ())
+        return next((table[key] for key in (token_of(name), key_split(name)) for table in tables if key in table), None)
+
+    def of(self, client: str | None, name: str | None) -> Built | None:
+        return built_from(self._said(client, name), name) if name else None
+
+    def cut_of(self, client: str | None, name: str) -> Built | None:
+        said = self._said(client, name)
+        return built_from(said[2:], name) if type(said) in (tuple, list) else None
+
+    def of_a_task(self, client: str | None, steps: Sequence[str], function: str | None) -> Built | None:
+        """Where it is not known which step ran: the one that is named after that function, or else the line of all."""
+        named = [step for step in steps if key_split(step) == function]
+        found = [self.of(client, step) for step in named or steps]
+        return found[0] if len({built and built.site for built in found}) == 1 else None

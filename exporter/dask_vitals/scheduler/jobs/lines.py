@@ -1,0 +1,113 @@
+"""Puts a job's time, memory and results on the user's lines: one inside the task, or else the one that built it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from heapq import nlargest
+from typing import Any
+
+from dask_vitals.common.text import printable, task_name
+from dask_vitals.model import Built, Operation, TaskLine
+from dask_vitals.scheduler.jobs.totals import JobTotals, OperationTotals
+from dask_vitals.scheduler.taps.task_sites import TaskSites
+
+_MOST_PLACES, _MOST_LINES = 40, 8
+_ROOM_FOR_NAMES = 450  # Bytes, of a job's cell in the recording.
+_INSIDE, _BUILT, _SUBMITTED = range(3)
+
+
+@dataclass
+class _Line:
+    blocked: float = 0.0
+    peak: int | None = None
+    calls: dict[Any, float] = field(default_factory=lambda: defaultdict(float))
+    functions: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+
+
+def _rows(totals: OperationTotals) -> int | None:
+    tables = totals.sampled.get("tables")
+    return round(totals.sampled["rows"] * totals.tasks / tables) if tables else None
+
+
+def _places(operations: dict[str, OperationTotals]) -> list[tuple[float, float, str, Any]]:
+    """An operation that was too brief to be sampled counts under its last step."""
+    places = []
+    for name, totals in operations.items():
+        if located := totals.sampled.get("located"):
+            scale = totals.seconds / located
+            places += [(ran * scale, blocked * scale, name, place) for place, (ran, blocked) in totals.places.items()]
+        else:
+            places += [(known[1], 0.0, name, ((), None, group)) for group, known in totals.groups.items()]
+    return nlargest(_MOST_PLACES, places, key=lambda entry: entry[0])
+
+
+def _results(job: JobTotals, operations: dict[str, OperationTotals], sites: TaskSites) -> dict[str, dict[str, Any]]:
+    """By line, those of the operation that produced the most."""
+    found: dict[str, dict[str, Any]] = {}
+    for totals in operations.values():
+        for group, (tasks, _, nbytes) in totals.groups.items():
+            if (built := sites.built.of(job.client, group)) and nbytes > found.get(built.site, {}).get("bytes_out", -1):
+                rows = _rows(totals)
+                found[built.site] = {"bytes_out": round(nbytes), "rows": rows and round(rows * tasks / totals.tasks)}
+    return found
+
+
+def of(job: JobTotals, operations: dict[str, OperationTotals], sites: TaskSites) -> tuple[TaskLine, ...]:
+    merged: defaultdict[tuple[str, int, str], _Line] = defaultdict(_Line)
+    for seconds, blocked, name, (own, call, step) in _places(operations):
+        place = sites.place({"own": own, "call": call, "step": step}, job.client, job.site)
+        if place and place.site:
+            line = merged[place.site, _INSIDE, function := printable(place.function or "?", 40)]
+        elif place and place.built:
+            line, function = merged[place.built.site, _BUILT, ""], place.built.call
+        elif job.site and operations[name].sampled.get("located"):
+            line = merged[job.site, _SUBMITTED, function := task_name(name)]
+        else:
+            continue
+        line.blocked += blocked
+        line.calls[call] += seconds
+        line.functions[function] += seconds
+        if (peak := operations[name].peak) and seconds >= operations[name].seconds / 4:
+            line.peak = max(line.peak or 0, peak)
+    results = _results(job, operations, sites)
+    lines = [_record(site, how, line, results.get(site, {})) for (site, how, _), line in merged.items()]
+    lines = nlargest(
+        _MOST_LINES, (one for one in lines if one.seconds > job.busy_seconds / 100), lambda one: one.seconds
+    )
+    while sum(len(f"{one.site}{one.function}{one.call}".encode(errors="replace")) for one in lines) > _ROOM_FOR_NAMES:
+        lines.pop()
+    return tuple(lines)
+
+
+def _record(site: str, how: int, line: _Line, results: dict[str, Any]) -> TaskLine:
+    seconds, call = sum(line.calls.values()), max(line.calls, key=line.calls.__getitem__)
+    return TaskLine(
+        site,
+        max(line.functions, key=line.functions.__getitem__),
+        round(seconds, 2),
+        call and printable(call, 40),
+        round(min(seconds, max(0.0, line.blocked)), 2),
+        submitted=how == _SUBMITTED,
+        built=how == _BUILT,
+        peak=line.peak,
+        **results,
+    )
+
+
+def with_origin(operation: Operation, job: JobTotals, sites: TaskSites) -> Operation:
+    if (totals := job.operations.get(operation.name)) is None:  # Its name was shortened.
+        start = operation.name[:30]
+        totals = next((known for name, known in job.operations.items() if name.startswith(start)), OperationTotals())
+    steps: dict[Any, float] = defaultdict(float)
+    for seconds, _, _, (_, _, step) in _places({operation.name: totals}):
+        steps[step] += seconds
+    built = sites.built.of(job.client, max(steps, key=steps.__getitem__, default=None))
+    return replace(operation, built=built, rows=_rows(totals))
+
+
+def cut_of(job: JobTotals, sites: TaskSites) -> Built | None:
+    most = max(job.operations.values(), key=lambda totals: totals.tasks, default=None)
+    if most is None or not most.groups:
+        return None
+    return sites.built.cut_of(job.client, max(most.groups, key=most.groups.__getitem__))
