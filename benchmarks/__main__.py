@@ -9,7 +9,7 @@ import warnings
 from rich.console import Console
 from rich.table import Table
 
-COST = ("cpu", "computes", "client", "building", "workers", "idle", "fleet", "folders", "growth")
+COST = ("cpu", "computes", "client", "building", "local", "workers", "idle", "fleet", "folders", "growth")
 OTHERS = (
     *("transfers", "holds", "looks", "scrapes", "exporter", "disk", "latency", "freeze", "profile", "soak"),
     *("advice", "changes", "relief", "queuing"),

@@ -11,7 +11,7 @@ from statistics import median
 import dask
 import dask.array as da
 import dask.dataframe as dd
-import pandas as pd
+import pandas as pd  # type: ignore[import-untyped]
 
 from benchmarks.common import Row, against_bare
 from dask_vitals.client.origins import ORIGINS

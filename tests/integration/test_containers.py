@@ -127,6 +127,36 @@ def test_an_oom_kill_reaches_slack_with_its_cause_and_client(stack, contain, pro
     assert (last.kind, last.cause, last.client) == ("oom_kill", cause, client.id)
 
 
+KILLED = """
+import dask, numpy
+def load(day):
+    return [numpy.ones(2**20) for _ in range(200)]
+dask.delayed(load)(1).compute()
+"""
+
+
+def test_run_explains_a_threaded_script_that_the_kernel_kills(docker, tmp_path):
+    (tmp_path / "etl.py").write_text(KILLED)
+    packages = sysconfig.get_path("purelib")
+    code = {packages, ROOT, sys.base_prefix, tmp_path, *Path("/lib").glob("*-linux-gnu")}
+    container = docker.containers.run(
+        images.python_image(docker),
+        ["python", "-m", "dask_vitals", "run", str(tmp_path / "etl.py")],
+        environment={"PYTHONPATH": f"{packages}:{ROOT}/exporter", "DASK_VITALS__DIRECTORY": "/tmp/recordings"},
+        volumes=[f"{path}:{path}:ro" for path in code],
+        user=os.getuid(),
+        network_mode="none",
+        mem_limit="1000m",
+        memswap_limit="1000m",
+        detach=True,
+    )
+    try:
+        status, said = container.wait(timeout=200)["StatusCode"], container.logs().decode()
+    finally:
+        container.remove(force=True)
+    assert status == 137 and "A `load` task ran the process out of memory" in said and "etl.py:4" in said, said
+
+
 def test_kill_9_in_a_container_is_not_an_oom_kill(stack, contain):
     container, _ = contain("idle")
     container.exec_run(["sh", "-c", "kill -9 $(cat /tmp/pid)"])

@@ -151,7 +151,7 @@ def test_a_busy_loop_in_a_worker_has_the_users_line(cluster):
 def test_tasks_that_are_pinned_to_one_worker_are_no_narrow_graph(make_cluster):
     cluster = make_cluster(spawn_exporter="false").start(workers=2)
     client = cluster.client("pinned")
-    client.gather(client.map(time.sleep, [0.6] * 8, workers=min(client.nthreads()), pure=False))
+    client.gather(client.map(time.sleep, [0.6] * 16, workers=min(client.nthreads()), pure=False))
     (job,) = filed(cluster, client)
     assert job.held_by == RESTRICTION and job.idle["misplaced"] > 2 * job.idle.get("narrow", 0)
 

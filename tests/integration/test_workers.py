@@ -43,7 +43,7 @@ def test_many_workers_at_once(make_cluster):
         end(worker)
     (loss,) = cluster.wait_for_incidents("worker_loss")
     assert (loss.cause, loss.severity) == ("many_at_once", "warning")
-    assert loss.headline == "3 of 3 workers left at once"
+    assert loss.headline.partition(";")[0] == "3 of 3 workers left at once"
     assert all(word in loss.advice for word in ("walltime", "preemption", "network", "cannot tell which"))
 
 
@@ -134,12 +134,15 @@ def test_no_starvation_with_queuing_off(make_cluster):
 
 COMING_AND_GOING = """
 import asyncio, logging, sys
-from distributed import Worker
+from distributed import Worker, rpc
 async def main():
+    scheduler = rpc(sys.argv[1])
     for _ in range(10):
         options = dict(nthreads=1, host="127.0.0.1", dashboard_address="127.0.0.1:0")
         workers = await asyncio.gather(*(Worker(sys.argv[1], **options) for _ in range(20)))
         await asyncio.gather(*(worker.close() for worker in workers))
+        while await scheduler.ncores():  # A new worker may get the port of one that the scheduler still lists.
+            await asyncio.sleep(0.01)
 logging.disable(logging.WARNING)
 asyncio.run(main())
 """

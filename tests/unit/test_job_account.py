@@ -41,6 +41,11 @@ CASES = {
         "near_memory_limit",
         "threshold is 0 already",
     ),
+    "an apply on each row": (
+        job(lines=(TaskLine("etl.py:6", "apply", 120, built=True),), library="dask.dataframe"),
+        "slow_call",
+        "whole columns",
+    ),
     "nothing that we know": (idle_for("unknown"), "unknown", "why is unknown"),
     "an older record of 2 M tasks": (
         job(1000, 2_000_000, 50_000, workers=250, threads=1000, narrow_seconds=0),

@@ -56,10 +56,8 @@ def table(part):
 
 def test_a_tables_steps_keep_their_lines_through_the_optimiser(reader):
     sales, start = dd.from_map(table, range(4)), here()
-    joined, merge = (
-        sales.merge(dd.from_map(table, range(3)), on="store", shuffle_method="tasks", broadcast=False),
-        here(),
-    )
+    other, options = dd.from_map(table, range(3)), {"shuffle_method": "tasks", "broadcast": False}
+    joined, merge = sales.merge(other, on="store", **options), here()
     large, keep = joined[joined.amount_x > joined.amount_y], here()
     mean, average = large.groupby("store").amount_y.mean(), here()
     found = built_by_step(reader, mean)
@@ -68,7 +66,7 @@ def test_a_tables_steps_keep_their_lines_through_the_optimiser(reader):
         return {built and built.site for step, built in found if word in step}
 
     assert sites("merge") == sites("shuffle") - {average} == {merge}
-    assert sites("gt") == {keep} and average in sites("mean") | sites("chunk") and sites("table") <= {start, merge}
+    assert sites("gt") == {keep} and average in sites("mean") | sites("chunk") and start in sites("table")
 
 
 def test_the_steps_of_a_fused_array_task_have_their_own_lines(reader):

@@ -11,8 +11,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from types import FrameType
 
+from dask_vitals.client import names
 from dask_vitals.common.host.owner import user_id
-from dask_vitals.model import ORIGIN_FIELD, PERSIST_FIELD, SITE_FIELD
+from dask_vitals.model import NAME_FIELD, ORIGIN_FIELD, PERSIST_FIELD, SITE_FIELD
 from dask_vitals.scheduler.core.origins import library_of
 from dask_vitals.scheduler.core.stacks import Stack, stacks
 from dask_vitals.scheduler.core.weighing import module_of
@@ -35,7 +36,8 @@ def cells() -> dict[str, int]:
 
 def place(filename: str, line: int) -> str:
     cell = cells().get(filename)
-    return f"{os.path.basename(filename) if cell is None else f'In[{cell}]'}:{line}"
+    names.note(site := f"{os.path.basename(filename) if cell is None else f'In[{cell}]'}:{line}", filename, line)
+    return site
 
 
 def site_of(innermost_first: Iterable[tuple[str, int]]) -> str | None:
@@ -80,7 +82,9 @@ class Origin:
     @property
     def fields(self) -> dict[str, object]:
         """What is added to a graph's message."""
-        return {SITE_FIELD: self.site} | ({ORIGIN_FIELD: self.plain} if any(self.plain) else {})
+        return {SITE_FIELD: self.site, NAME_FIELD: names.of(self.site)} | (
+            {ORIGIN_FIELD: self.plain} if any(self.plain) else {}
+        )
 
 
 def own_origin() -> Origin:
@@ -100,7 +104,7 @@ def own_origin() -> Origin:
 
 def fields_for(method: FrameType) -> dict[str, object]:
     """What to add to the graph that this method of a client is sending. A script's submit() takes one look-up."""
-    if method.f_code.co_name == "submit" and (caller := method.f_back):
+    if method.f_code.co_name == "submit" and not names.given.get() and (caller := method.f_back):
         return _fields_of_a_script(caller.f_code.co_filename, caller.f_lineno) or own_origin().fields
     return own_origin().fields | ({PERSIST_FIELD: True} if method.f_code.co_name == "persist" else {})
 

@@ -17,6 +17,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.utils import key_split
 
 from dask_vitals.client import calls
+from dask_vitals.client.lsdb import LsdbOperations
 from dask_vitals.common.capped import CappedDict
 from dask_vitals.scheduler.core.hooks import Hook
 from dask_vitals.worker.owners import USER, owner_of_file
@@ -72,6 +73,7 @@ class Origins:
         self._unread: weakref.WeakKeyDictionary[Any, dict[str, Origin]] = weakref.WeakKeyDictionary()
         self._hook, self._lock = Hook("origins", ""), threading.RLock()
         self._is_installed = False
+        self._lsdb: LsdbOperations | None = None
 
     def add_reader(self, reader: Any) -> None:
         with self._lock:
@@ -82,12 +84,18 @@ class Origins:
                 self._is_installed, self._hook = True, Hook("origins", "the lines that built tasks")
                 self._watch_layers()
                 self._watch_expressions(expressions.Expr)
+                self._lsdb = LsdbOperations(self._hook, _users_line)
+            self.look_for_libraries()
+
+    def look_for_libraries(self) -> None:
+        if self._lsdb is not None:
+            self._hook.safe(self._lsdb.install)()
 
     def remove_reader(self, reader: Any) -> None:
         with self._lock:
             self._unread.pop(reader, None)
             if not self._unread:
-                self._is_installed = False
+                self._is_installed, self._lsdb = False, None
                 self._hook.remove()
                 self.fresh.clear()
                 self._known.clear()
@@ -173,6 +181,9 @@ class Origins:
     def take(self, reader: Any) -> dict[str, Any] | None:
         """In plain types. With too many to send, a name stands for all tasks of that name, if one line built them."""
         with self._lock:
+            for name, line in self._lsdb.named() if self._lsdb else ():
+                if name not in self._known:  # LSDB builds an operation again to select its columns.
+                    self._note(name, Origin(*line))
             fresh = [self.fresh.popleft() for _ in range(len(self.fresh))]
             for unread in self._unread.values():
                 if len(unread) > _MOST_KEPT:
@@ -194,7 +205,7 @@ class Origins:
         return {"tasks": found, "most": tuple(largest[0][2:]) if largest and largest[1] else None}
 
     def has_news_for(self, reader: Any) -> bool:
-        return bool(self.fresh or self._unread.get(reader))
+        return bool(self.fresh or self._unread.get(reader) or "lsdb" in sys.modules)
 
 
 ORIGINS = Origins()

@@ -7,13 +7,11 @@ from __future__ import annotations
 
 import asyncio
 import atexit
-import concurrent.futures
 import contextlib
 import sys
 import threading
 import weakref
 from collections import deque
-from concurrent.futures import Future
 from dataclasses import dataclass
 from time import monotonic, process_time
 from typing import Any
@@ -21,7 +19,7 @@ from typing import Any
 import psutil
 from distributed import default_client
 
-from dask_vitals.client import calls, errors, sources
+from dask_vitals.client import calls, errors, names, sources
 from dask_vitals.client.news import News
 from dask_vitals.client.origins import ORIGINS
 from dask_vitals.client.wrappers import Wrappers
@@ -62,7 +60,7 @@ class Reporter:
         self._call: Call | None = None
         self._idle_turns = 0
         self._cpu_seconds = 0.0
-        self._last_sent: Future[None] | None = None
+        self._last_sent: threading.Event | None = None  # Not its future, whose context would hold the client.
         self._to_locate: deque[tuple[str, int, str | None]] = deque(maxlen=20)
         client._event_handlers[NEWS_TOPIC] = self._hook.safe(self._hear)
         self.wrappers = Wrappers(client, self._hook, self._send, self._flush)
@@ -75,7 +73,8 @@ class Reporter:
     def greet(self) -> None:
         """Again and again, since a probe may be attached later, or replaced by one that does not know this client."""
         self._greeted = monotonic()
-        self._send(action="hello", attended=errors.is_attended(), **calls.who())
+        program = {"launch": names.launch(), "packages": names.packages()}
+        self._send(action="hello", attended=errors.is_attended(), **calls.who(), **program)
 
     def _hear(self, event: tuple[float, dict[str, Any]]) -> None:
         news, self._greeted = event[1], monotonic() + _ANSWER_LASTS_SECONDS
@@ -92,20 +91,22 @@ class Reporter:
         """As a logged event, which a scheduler without the probe simply stores."""
         client = self._client()
         if client is not None and client.status in ("running", "newly-created", "connecting") and client.scheduler:
+            self._last_sent = sent = threading.Event()
 
             async def send(scheduler: Any, message: dict[str, Any]) -> None:
                 with self._hook.guarded(), contextlib.suppress(OSError, RuntimeError):  # Those are a closing client's.
                     await scheduler.log_event(topic=CLIENT_TOPIC, msg=message)
+                sent.set()
 
             sending = send(client.scheduler, {"client": client.id, **event})
-            self._last_sent = asyncio.run_coroutine_threadsafe(sending, client.loop.asyncio_loop)
+            asyncio.run_coroutine_threadsafe(sending, client.loop.asyncio_loop)
 
     def _flush(self) -> None:
         """A closing client drops what it has not sent. On its own loop it cannot wait."""
         self._locate()
         client = self._client()
         if self._last_sent is not None and client is not None and not client.asynchronous:
-            concurrent.futures.wait([self._last_sent], _FLUSH_SECONDS)
+            self._last_sent.wait(_FLUSH_SECONDS)
 
     def _after_a_cell(self, result: Any) -> None:
         if (error := getattr(result, "error_in_exec", None)) is not None:

@@ -41,6 +41,7 @@ def job_row(account: JobReport) -> dict[str, Any]:
     job = account.job
     return {
         "id": account.id,
+        "name": job.name or job.site,
         "cluster": account.cluster,
         "client": job.client,
         "site": job.site,

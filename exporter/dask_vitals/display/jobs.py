@@ -133,7 +133,7 @@ def bars(job: Job) -> list[tuple[TaskLine, list[tuple[str, float]]]]:
                 (say(value), value / most[name]) if (value := getattr(line, name)) else ("", 0.0)
                 for name, say in columns
             ],
-        )  # type: ignore[operator]
+        )
         for line in job.lines
     ]
 

@@ -12,6 +12,7 @@ from dask_vitals.client import link, watching
 from dask_vitals.common import settings
 from dask_vitals.common.recording import codec
 from dask_vitals.display import data, jobs, templates
+from dask_vitals.local import recorder
 from dask_vitals.model import Episode, Incident, Job, Liveness, Recording, Run, VitalsError
 from dask_vitals.reader.diagnosis import diagnose
 from dask_vitals.reader.diagnosis.jobs.history import accounts
@@ -38,7 +39,15 @@ class RecentJobs:
 def ask(client: Any, last: int) -> Any:
     if type(last) is not int or last < 1:
         raise ValueError(f"last is {last!r}. Give a whole number above 0.")
-    return watching.checked(client).sync(_ask, client, last)
+    return _of_this_process(last) if client is None else watching.checked(client).sync(_ask, client, last)
+
+
+def _of_this_process(last: int) -> RecentJobs:
+    if (watcher := recorder.present) is None:
+        raise VitalsError("Nothing is watched here. Call dask_vitals.watch(), or give report() a client.")
+    run = watcher.run
+    found = accounts([*_earlier_runs(run.id), *((run.id, run.cluster, job) for job in list(watcher.ended))])
+    return RecentJobs(tuple(account for account in found if account.run == run.id)[-last:])
 
 
 def _earlier_runs(present: str) -> list[tuple[str, str, Job]]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from dask_vitals.common.text import printable, task_name, who
 from dask_vitals.exporter.readings import Numbers
-from dask_vitals.model import Finding, Incident, Outcome, Part, Use
+from dask_vitals.model import Cause, Finding, Incident, Outcome, Part, Use
 from dask_vitals.reader.diagnosis.jobs.history import with_incidents
 from dask_vitals.reader.observe.joblog import MOST_LISTED, JobLog
 
@@ -20,7 +20,7 @@ def job_numbers(logs: Sequence[JobLog], incidents: Iterable[Incident] = ()) -> N
     numbers: Numbers = {
         "jobs_running": {(): newest.running},
         "jobs_total": {(state,): newest.states[state] for state in _STATES},
-        "job_reasons_total": {(str(cause),): total for cause, total in newest.reasons.items()},
+        "job_reasons_total": {(str(cause),): total for cause, total in {Cause.UNKNOWN: 0, **newest.reasons}.items()},
         "job_findings_total": {(): newest.findings},
         "job_phase_seconds_total": {(part,): newest.parts[part] for part in Part},
         "job_worker_seconds_total": {(use,): newest.uses[use] for use in Use},

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from dask_vitals.model.endings import JobEnd, Reason
 from dask_vitals.model.incidents import Change, Incident, identity
 from dask_vitals.model.vocabulary import FindingCause, Idle, Part, Use
-from dask_vitals.model.worker_memory import Built
+from dask_vitals.model.worker_memory import Built, MemorySplit
 
 
 @dataclass(frozen=True)
@@ -94,6 +94,13 @@ class SlowWorker:
 
 
 @dataclass(frozen=True)
+class Program:
+    script: str
+    launch: str  # Its jobs from one process share this.
+    packages: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Cost:
     core_hours: float
     gib_hours: float
@@ -156,6 +163,10 @@ class Job:
     worker_kept: int = 0  # The most that one worker held which was no task's, result or buffer.
     trims_at_once: bool = False  # Its workers were started with MALLOC_TRIM_THRESHOLD_=0.
     cut: Built | None = None  # What set the size of most of its tasks.
+    name: str | None = None  # It stays the same when its line moves.
+    program: Program | None = None
+    scheduler: str | None = None  # "threads", "synchronous" or "processes", if it had no cluster.
+    memory: MemorySplit | None = None  # Of its process, while that is short of memory and the job has no cluster.
     persists: bool = False  # The call was a persist.
 
     @property

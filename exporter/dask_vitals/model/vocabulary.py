@@ -99,6 +99,7 @@ class Cause(Word):
     CANCELLED = auto()
     CLIENT_LEFT = auto()
     SCHEDULER_ENDED = auto()
+    OUT_OF_MEMORY = auto()
 
 
 class Severity(Word):
@@ -286,6 +287,7 @@ class FindingCause(Word):
     SLOW_WORKER = auto()
     MISPLACED_TASKS = auto()
     SCHEDULER_BOUND = auto()
+    SLOW_CALL = auto()
     UNKNOWN = auto()
 
 
@@ -375,3 +377,5 @@ RUN_ON_SCHEDULER = "run_on_scheduler"  # The subject of a user's own call.
 GUARD = "<guard>"  # In place of the package that raised.
 PICKLING_PACKAGES = ("python", "dask", "distributed", "cloudpickle")
 BUILT_FIELD = "dask_vitals_built"  # The same: the lines that built its tasks.
+NAME_FIELD = "dask_vitals_name"  # The same.
+LOCAL = "local"  # The address of a run that has no cluster.

@@ -38,9 +38,9 @@ _FAREWELL_SECONDS = 2.0
 _probes: dict[str, Probe] = {}
 
 
-def _describe_run(scheduler: Any, settings: Settings, exporter: str) -> Run:
+def describe_run(address: str, settings: Settings, exporter: str) -> Run:
     host, own_cgroup = socket.gethostname(), cgroup.find()
-    port = scheduler.address.rpartition(":")[2]
+    port = address.rpartition(":")[2]
     place = f"{host.partition('.')[0][:30]}-{port if port.isdigit() else os.getpid()}"
     labels = {name: value for name, value in (owner.find() | settings.labels).items() if value}
     limits = cgroup.memory_limit(own_cgroup), process.resident_limit(), psutil.virtual_memory().total
@@ -51,7 +51,7 @@ def _describe_run(scheduler: Any, settings: Settings, exporter: str) -> Run:
         labels=labels,
         exposure=settings.exposure,
         exporter=exporter,
-        address=scheduler.address,
+        address=address,
         started=time.time(),
         memory_limit=settings.memory_limit or min(filter(None, limits)),
         # What is to be sent must be recorded.
@@ -82,7 +82,7 @@ class Probe:
         self.settings = settings
         self.ignored_settings: list[Problem] = []
         self.exporter_settings = served = exporter_settings(scheduler, settings)
-        self.run = run = _describe_run(scheduler, settings, served.exporter_id)
+        self.run = run = describe_run(scheduler.address, settings, served.exporter_id)
         self.hooks, self.pace, self._bus = Hooks(), Pace(), Bus()
         self._scheduler = scheduler
         self.episodes = Episodes(self._bus)

@@ -37,7 +37,7 @@ _EARLY_REPORTS = 6  # At once. After that it gets one for each second.
 class WorkerProbe:
     """A task's thread never waits for it. If the meter is taken, that thread goes without its sample."""
 
-    def __init__(self, worker: Any) -> None:
+    def __init__(self, worker: Any, leaves_last_words: bool = True) -> None:
         self._worker, self._keys = worker, worker.active_threads
         self._meter, self._measuring = Meter(worker), threading.Lock()
         self._running = self._meter.running
@@ -46,7 +46,7 @@ class WorkerProbe:
         self._facts["trims_at_once"] = os.environ.get("MALLOC_TRIM_THRESHOLD_") == "0"
         self._words: last_words.LastWords | None = None
         with contextlib.suppress(OSError):  # The heartbeats still go.
-            self._words = last_words.LastWords(worker.id)
+            self._words = last_words.LastWords(worker.id) if leaves_last_words else None
         self._sample_due = self._active_at = self._allowed_from = 0.0
         self._written = self._sent = 0.0
         self._long_task_at = monotonic()

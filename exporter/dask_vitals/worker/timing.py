@@ -7,6 +7,7 @@ import threading
 import zlib
 from collections import Counter, deque
 from heapq import nlargest, nsmallest
+from itertools import islice
 from random import Random
 from time import monotonic, process_time, thread_time
 from typing import Any
@@ -32,6 +33,7 @@ class PrefixTimes:
         self.seconds: dict[str, float] = Counter()  # type: ignore[assignment]
         self.places: dict[Any, list[float]] = {}  # With the time there, and how much of that was asleep.
         self.steps: list[tuple[int, str, float, float, float]] = []  # id, name, seconds, start, end
+        self.rows: dict[str, list[int]] = {}  # By the end of a group's name: its tables, and their rows.
         self.durations: list[float] = []  # Of the sampled tasks that have ended.
 
     def report(self, prefix: str, now: float) -> dict[str, Any]:
@@ -42,6 +44,7 @@ class PrefixTimes:
             "first": self.first - now,
             "last": self.last - now,
             "seconds": dict(self.seconds),
+            "rows": dict(islice(self.rows.items(), _MOST_PLACES)),
             "durations": self.durations[:_MOST_STEPS],
             "places": [(*place, *seconds) for place, seconds in places],
             # By their ids, so that every worker and every run picks the same ones.
@@ -181,8 +184,9 @@ class TimeSampler:
         if not (self._prefixes or self._tables) or not self._lock.acquire(blocking=False):
             return {}
         for task, rows in [self._tables.popleft() for _ in range(len(self._tables))]:
-            counts = self._totals(task, task.started).seconds
-            counts["rows"], counts["tables"] = counts["rows"] + rows, counts["tables"] + 1
+            group = str(task.key[0])[-_STEP_CHARACTERS:] if type(task.key) is tuple else ""
+            counts = self._totals(task, task.started).rows.setdefault(group, [0, 0])
+            counts[:] = counts[0] + 1, counts[1] + rows
         prefixes, self._prefixes, pool, self._pool = self._prefixes, {}, self._pool, {}
         self._lock.release()
         longest, now = (

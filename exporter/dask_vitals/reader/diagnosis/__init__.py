@@ -9,7 +9,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from dask_vitals.model import Dismissal, Episode, Incident, Kind, Liveness, Recording, Severity, Stall, identity
+from dask_vitals.model import (
+    LOCAL,
+    Dismissal,
+    Episode,
+    Incident,
+    JobEnd,
+    JobFailure,
+    Kind,
+    Liveness,
+    Outcome,
+    Recording,
+    Severity,
+    Stall,
+    identity,
+)
 from dask_vitals.reader.diagnosis import deaths, errors, interruptions, phrases, silence, stalls
 from dask_vitals.reader.diagnosis.kinds import KINDS
 
@@ -18,12 +32,13 @@ _DIAGNOSERS = {episode: diagnoser for diagnoser in KINDS.values() for episode in
 
 def diagnose(recording: Recording, liveness: Liveness, earlier: tuple[Episode, ...] = ()) -> list[Incident]:
     """The recording's incidents, oldest first. ``earlier`` episodes were judged before, and only explain a death."""
-    run, episodes = recording.run, silence.with_silence(recording, liveness)
+    run, is_local = recording.run, recording.run.address == LOCAL
+    episodes = _of_a_local_run(recording, liveness) if is_local else silence.with_silence(recording, liveness)
     incidents = [incident for episode in episodes for incident in _of_episode(recording, episode, liveness.alive)]
     if not liveness.alive:
         incidents = [incident.but(ongoing=False, settled=True) for incident in incidents]
     # The status says whether it closed, so without one that is unknown.
-    if (status := recording.status) and not liveness.alive and not recording.closed:
+    if (status := None if is_local else recording.status) and not liveness.alive and not recording.closed:
         whole = replace(recording, episodes=earlier + episodes)
         death = _of_end(Kind.DEATH, recording, lambda: deaths.diagnose(whole, liveness))
         incidents.append(phrases.with_caller(death, status.callers))
@@ -37,12 +52,25 @@ def diagnose(recording: Recording, liveness: Liveness, earlier: tuple[Episode, .
     ]
 
 
+def _of_a_local_run(recording: Recording, liveness: Liveness) -> tuple[Episode, ...]:
+    """It has no scheduler to freeze or die. What counts is the job that its process died in."""
+    ended = tuple(episode for episode in recording.episodes if not episode.ongoing)
+    running = [one for one in recording.episodes if isinstance(one, JobFailure) and one.ongoing and not liveness.alive]
+    return ended + tuple(map(_cut_short, running))
+
+
+def _cut_short(failure: JobFailure) -> JobFailure:
+    record = replace(failure.record, state=Outcome.INTERRUPTED, end=JobEnd(ended_program=True))
+    return replace(failure, record=record, job=failure.job and replace(failure.job, state=record.state))
+
+
 def dismissals(recording: Recording, incidents: Sequence[Incident]) -> list[Dismissal]:
     """Each episode that gave none of the ``incidents``, with the reason."""
     judged = {incident.key.partition("/")[0] for incident in incidents}
     return [
         Dismissal(diagnoser.kind, recording.run.cluster, episode.started, episode.duration, diagnoser.dismissal)
         for episode in recording.episodes
+        if recording.run.address != LOCAL
         if str(episode.id) not in judged and not _of_episode(recording, episode, alive=True)
         for diagnoser in [_DIAGNOSERS[type(episode)]]
     ]

@@ -23,6 +23,7 @@ from dask_vitals.model import (
 )
 from dask_vitals.reader.diagnosis import fixes, memory_advice, phrases
 from dask_vitals.reader.diagnosis.diagnoser import Verdict, cause
+from dask_vitals.reader.diagnosis.jobs import local
 from dask_vitals.reader.diagnosis.task_needs import place_of
 from dask_vitals.worker.owners import DASK
 
@@ -146,7 +147,7 @@ def _input_too_large(job: Job) -> Verdict | None:
     evidence = f"Dask refused to run it, and raised `MemoryError`.{_piece(job, failure)}"
     # It holds its inputs and its result at once.
     times = fixes.times_fewer(2 * failure.input_bytes, memory_advice.PAUSE_SHARE * failure.worker_limit / 2)
-    if not failure.index:
+    if not failure.index and (failure.built is None or failure.built.call in ("compute", "persist")):
         advice = "It joins the whole result in one worker. Reduce it first, or write it with `to_zarr` or `to_parquet`."
     elif job.library in (Library.ARRAY, Library.XARRAY):
         advice = (
@@ -279,6 +280,9 @@ def _scheduler_ended(job: Job) -> Verdict | None:
     """The scheduler stopped or died under it, or was no longer watched."""
     if job.state != Outcome.INTERRUPTED:
         return None
+    if job.scheduler:
+        advice = "Look for a time limit, a signal or a crash in a library."
+        return Verdict("its process ended while it ran", "Its memory was not seen to run out.", advice)
     return Verdict("its scheduler ended, or was no longer watched, while it ran", "")
 
 
@@ -300,6 +304,7 @@ CAUSES = (
     _lost_data,
     _client_left,
     _cancelled,
+    local.out_of_memory,
     _scheduler_ended,
     _unknown,
 )
@@ -325,7 +330,7 @@ def reason_of(job: Job, struck: Sequence[Incident] = ()) -> Reason | None:
     failure = job.end.failure if job.end else None
     task_site = verdict.facts.get("task_site") or (failure.place.site if failure and failure.place else None)
     evidence, advice = f"{verdict.evidence.strip()} {_progress(job)}".strip(), verdict.advice or record.advice
-    built_at = failure.built.site if failure and failure.built else None
+    built_at = failure.built.site if failure and failure.built else verdict.facts.get("built_at")
     if incident := next((i for i in reversed(struck) if i.kind in (Kind.WORKER_LOSS, Kind.STUCK)), None):
         evidence += f" An incident struck it: {incident.headline}."
         if record.cause in (Cause.KILLED_WORKER, Cause.CANCELLED, Cause.CLIENT_LEFT, Cause.SCHEDULER_ENDED):

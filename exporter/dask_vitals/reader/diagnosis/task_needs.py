@@ -13,7 +13,7 @@ from dask_vitals.reader.diagnosis.memory_advice import Way, WorkerShape
 _MARGIN, _OPEN_MARGIN = 1.5, 4.0
 _ALIKE_SHARE = 0.9  # Of deaths with about the same need, one that left its line says the most.
 _MANY_TIMES = 8  # pandas and NumPy commonly take several copies of their input.
-_MULTIPLIERS = {
+MULTIPLIERS = {
     **dict.fromkeys(
         ("merge", "join"),
         "A merge multiplies rows when its key repeats on both sides. Check that the key has all its columns, by "
@@ -56,7 +56,7 @@ class Need:
         """For a call that can make its input many times larger. No limit is known to be enough for that."""
         if not self.built or not self.is_too_large or self.task.needed < _MANY_TIMES * self.task.inputs:
             return ""
-        return _MULTIPLIERS.get(self.built.call, "")
+        return MULTIPLIERS.get(self.built.call, "")
 
     @property
     def library(self) -> str | None:

@@ -168,6 +168,7 @@ class TasksSampled:
     pool: dict[str, Any]
     worker: str = ""
     durations: Sequence[float] = ()
+    rows: dict[str, Sequence[int]] | None = None
 
 
 @dataclass(slots=True)

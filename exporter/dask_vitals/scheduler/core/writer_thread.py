@@ -128,8 +128,7 @@ class WriterThread(threading.Thread):
         # Taken first, so that it counts no job that is not yet in a ring.
         slot = self._latest.pop(layout.OPEN_JOBS, None)
         while self._jobs:
-            job = self._jobs.popleft()
-            writer.write(layout.BRIEF_JOBS if job.duration < _BRIEF_SECONDS else layout.JOBS, _fitted(job))
+            file_job(writer, self._jobs.popleft())
         if slot is not None:
             writer.write(layout.OPEN_JOBS, slot)
 
@@ -139,6 +138,10 @@ class WriterThread(threading.Thread):
             "vitals.directory to another folder. The scheduler is not affected.",
             *(self.path, str(error)),
         )
+
+
+def file_job(writer: Writer, job: Job) -> None:
+    writer.write(layout.BRIEF_JOBS if job.duration < _BRIEF_SECONDS else layout.JOBS, _fitted(job))
 
 
 def _fitted(job: Job) -> Job:

@@ -215,7 +215,7 @@ class Jobs(Signal):
         if topic == CLIENT_TOPIC and type(client) is str:
             if action == "raised":
                 self._raised_in_client(client, event)
-            elif action in ("cancelling", "exiting"):
+            elif action in ("hello", "cancelling", "exiting"):
                 self._endings.client_said(client, event)
         elif action == "remove-client" and type(client) is str:
             self._endings.client_left(client, GivenUp.VANISHED)

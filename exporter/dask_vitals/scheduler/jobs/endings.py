@@ -13,7 +13,7 @@ from typing import Any
 from dask_vitals.common.capped import CappedDict
 from dask_vitals.common.masking import masked_text
 from dask_vitals.common.text import printable, shorten
-from dask_vitals.model import GUARD, Failure, GivenUp, Job, JobEnd, Library, Outcome, Raiser
+from dask_vitals.model import GUARD, Failure, GivenUp, Job, JobEnd, Library, Outcome, Program, Raiser
 from dask_vitals.scheduler.core.asking import Questions
 from dask_vitals.scheduler.core.bus import ErrorFacts, TaskErred
 from dask_vitals.scheduler.core.hooks import Hook
@@ -35,6 +35,7 @@ _LAST_ACT_SECONDS = 5.0  # A client that goes this soon after an error went beca
 class ClientNotes:
     is_attended: bool | None = None
     versions: dict[str, Any] = field(default_factory=dict)
+    program: Program | None = None
     cancel_site: str | None = None
     left: tuple[str, float] | None = None  # How and when.
     exit_exception: str | None = None
@@ -46,6 +47,15 @@ class ClientNotes:
 def _text(value: Any, limit: int = 100) -> str | None:
     """Any client can log anything to our topic."""
     return shorten(value, limit) if type(value) is str else None
+
+
+def _program(hello: dict[str, Any]) -> Program | None:
+    script, launch, packages = _text(hello.get("script"), 60), _text(hello.get("launch"), 30), hello.get("packages")
+    if not (script and launch and type(packages) is dict):
+        return None
+    return Program(
+        script, launch, {shorten(str(name), 20): shorten(str(v), 20) for name, v in islice(packages.items(), 10)}
+    )
 
 
 def _frames(said: Any) -> dict[str, Any] | None:
@@ -150,7 +160,9 @@ class JobEndings:
 
     def client_said(self, client: str, event: dict[str, Any]) -> None:
         notes = self.of_client(client)
-        if event["action"] == "cancelling":
+        if event["action"] == "hello":
+            notes.program = _program(event)
+        elif event["action"] == "cancelling":
             notes.cancel_site = _text(event.get("site"))
         elif event["action"] == "exiting":
             notes.exit_exception, notes.died_of_its_job = _text(event.get("exception"), 60), event.get("ours") is True
@@ -215,6 +227,7 @@ class JobEndings:
         return went_at_once and job.state == Outcome.FAILED and job.library not in (None, Library.FUTURES)
 
     def complete(self, record: Job, job: JobTotals) -> Job:
+        record = replace(record, program=self.of_client(job.client).program)
         if record.state in (Outcome.RUNNING, Outcome.FINISHED):
             return record
         end, notes, failure = job.end, self.of_client(job.client), None

@@ -14,6 +14,7 @@ from dask_vitals.scheduler.taps.task_sites import TaskSites
 
 _MOST_PLACES, _MOST_LINES = 40, 8
 _ROOM_FOR_NAMES = 450  # Bytes, of a job's cell in the recording.
+_MOST_COUNTED = 0.8
 _INSIDE, _BUILT, _SUBMITTED = range(3)
 
 
@@ -25,9 +26,11 @@ class _Line:
     functions: dict[str, float] = field(default_factory=lambda: defaultdict(float))
 
 
-def _rows(totals: OperationTotals) -> int | None:
-    tables = totals.sampled.get("tables")
-    return round(totals.sampled["rows"] * totals.tasks / tables) if tables else None
+def _rows(totals: OperationTotals, group: str) -> int | None:
+    """A heartbeat may leave a few tasks out, and the others stand for them."""
+    counted = next((known for end, known in totals.rows.items() if end and group.endswith(end)), totals.rows.get(""))
+    tasks = totals.groups[group][0]
+    return round(counted[1] * tasks / counted[0]) if counted and counted[0] >= _MOST_COUNTED * tasks else None
 
 
 def _places(operations: dict[str, OperationTotals]) -> list[tuple[float, float, str, Any]]:
@@ -36,21 +39,24 @@ def _places(operations: dict[str, OperationTotals]) -> list[tuple[float, float, 
     for name, totals in operations.items():
         if located := totals.sampled.get("located"):
             scale = totals.seconds / located
-            places += [(ran * scale, blocked * scale, name, place) for place, (ran, blocked) in totals.places.items()]
+            only = next(iter(totals.groups)) if len(totals.groups) == 1 else None  # For samples between two steps.
+            places += [
+                (ran * scale, blocked * scale, name, (own, call, step or only))
+                for (own, call, step), (ran, blocked) in totals.places.items()
+            ]
         else:
             places += [(known[1], 0.0, name, ((), None, group)) for group, known in totals.groups.items()]
     return nlargest(_MOST_PLACES, places, key=lambda entry: entry[0])
 
 
 def _results(job: JobTotals, operations: dict[str, OperationTotals], sites: TaskSites) -> dict[str, dict[str, Any]]:
-    """By line, those of the operation that produced the most."""
-    found: dict[str, dict[str, Any]] = {}
-    for totals in operations.values():
-        for group, (tasks, _, nbytes) in totals.groups.items():
-            if (built := sites.built.of(job.client, group)) and nbytes > found.get(built.site, {}).get("bytes_out", -1):
-                rows = _rows(totals)
-                found[built.site] = {"bytes_out": round(nbytes), "rows": rows and round(rows * tasks / totals.tasks)}
-    return found
+    """By line, those of the group that took the most time."""
+    groups = [(totals, group) for totals in operations.values() for group in totals.groups]
+    return {
+        built.site: {"bytes_out": round(totals.groups[group][2]), "rows": _rows(totals, group)}
+        for totals, group in sorted(groups, key=lambda pair: pair[0].groups[pair[1]][1])
+        if (built := sites.built.of(job.client, group))
+    }
 
 
 def of(job: JobTotals, operations: dict[str, OperationTotals], sites: TaskSites) -> tuple[TaskLine, ...]:
@@ -103,7 +109,8 @@ def with_origin(operation: Operation, job: JobTotals, sites: TaskSites) -> Opera
     for seconds, _, _, (_, _, step) in _places({operation.name: totals}):
         steps[step] += seconds
     built = sites.built.of(job.client, max(steps, key=steps.__getitem__, default=None))
-    return replace(operation, built=built, rows=_rows(totals))
+    rows = [_rows(totals, group) for group in totals.groups]
+    return replace(operation, built=built, rows=sum(filter(None, rows)) if rows and None not in rows else None)
 
 
 def cut_of(job: JobTotals, sites: TaskSites) -> Built | None:

@@ -95,6 +95,10 @@ def _credit(job: JobTotals, sampled: TasksSampled) -> None:
             del totals.places[min(totals.places, key=totals.places.__getitem__)]
         known = totals.places.get(place, [0.0, 0.0])
         totals.places[place] = [known[0] + seconds, known[1] + blocked]
+    for group, (tables, rows) in (sampled.rows or {}).items():
+        if group in totals.rows or len(totals.rows) < _MOST_PLACES:
+            before = totals.rows.get(group, (0, 0))
+            totals.rows[group] = before[0] + tables, before[1] + rows
     totals.workers = totals.workers or Comparison()
     totals.workers.add(sampled)
     job.core_counts[sampled.cores[0]] = sampled.cores[1]

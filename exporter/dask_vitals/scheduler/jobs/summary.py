@@ -125,6 +125,7 @@ def summarise(job: JobTotals, now: float, unfinished: Outcome, scheduler_peak: i
         machine_bytes=idle.machine_bytes,
         worker_kept=job.kept[0],
         trims_at_once=job.kept[1],
+        name=brief(job.name, 60),
         persists=job.persists,
         operations=tuple(
             Operation(

@@ -36,6 +36,7 @@ class OperationTotals:
     # These are from the workers' samples, so only their shares count.
     sampled: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     places: dict[tuple[Any, str | None, str | None], list[float]] = field(default_factory=dict)
+    rows: dict[str, tuple[int, int]] = field(default_factory=dict)  # As a worker reports them.
     groups: dict[str, list[float]] = field(default_factory=dict)  # Tasks, seconds and bytes, for the first few.
     repeated_steps: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     workers: Comparison | None = None
@@ -93,6 +94,7 @@ class JobTotals:
     def __init__(self, number: int, client: str | None, site: str | None, first: Submission, streak: int) -> None:
         self.id, self.client, self.site, self.streak = number, client, site, streak
         self.single, self.persists = first.single, first.persists
+        self.name = first.name if type(first.name) is str else None
         self.library = origin_of(first.origin, first.collections).library
         self.times_client = first.client_seconds is not None
         self.started, self.first_built = first.started, first.built

@@ -7,7 +7,7 @@ from itertools import islice
 from time import monotonic
 from typing import Any
 
-from dask_vitals.model import BUILD_FIELD, BUILT_FIELD, ORIGIN_FIELD, PERSIST_FIELD, SITE_FIELD
+from dask_vitals.model import BUILD_FIELD, BUILT_FIELD, NAME_FIELD, ORIGIN_FIELD, PERSIST_FIELD, SITE_FIELD
 from dask_vitals.scheduler.core.ledger import brief
 
 _SAMPLED_KEYS = 8
@@ -22,6 +22,7 @@ class Submission:
     origin: Any = None
     collections: Any = None
     client_seconds: float | None = None
+    name: str | None = None
     built_lines: Any = None
     persists = False
     rejected = True  # Until its tasks exist.
@@ -43,6 +44,7 @@ class Submission:
             self.collections = metadata.get("collections")
             if len(metadata) > 1:
                 self.site = brief(metadata.pop(SITE_FIELD, None), 100)
+                self.name = metadata.pop(NAME_FIELD, None)
                 self.built_lines = metadata.pop(BUILT_FIELD, None)
                 self.persists = metadata.pop(PERSIST_FIELD, None) is True
                 self.origin, seconds = metadata.pop(ORIGIN_FIELD, None), metadata.pop(BUILD_FIELD, None)

@@ -30,7 +30,7 @@ def is_overtaken(report: dict[str, Any], latest: dict[str, Any] | None) -> bool:
     return latest is not None and "serial" in report and 0 < latest.get("serial", 0) - report["serial"] < _MOST_AHEAD
 
 
-def _dated(times: dict[str, Any], when: float) -> TasksSampled:
+def dated(times: dict[str, Any], when: float) -> TasksSampled:
     """A worker gives its times from the moment of its report, since its clock is not ours."""
     steps = [(*step[:3], when + step[3], when + step[4]) for step in times["steps"]]
     dated: dict[str, Any] = {"first": when + times["first"], "last": when + times["last"], "steps": steps}
@@ -109,7 +109,7 @@ class WorkerProbes(Signal):
                 for peak in report["task_peaks"]:
                     self._bus.emit(TaskPeaked(**peak | {"fatal": report["fatal"], "midway": when + peak["midway"]}))
             for times in report.get("times", ()):
-                self._bus.emit(_dated(times | {"worker": address}, when))
+                self._bus.emit(dated(times | {"worker": address}, when))
             if "idle" in report:
                 self._bus.emit(WorkerIdled(when, report.get("machine", 0), **report["idle"]))
             yield

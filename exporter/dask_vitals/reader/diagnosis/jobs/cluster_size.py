@@ -14,7 +14,7 @@ _SHAPE = ("n_workers", "threads_per_worker", "memory_limit")
 
 def sizing(job: Job, findings: Sequence[Finding]) -> Sizing | None:
     """A job that has to change itself, or that did not have its cluster to itself, says nothing of the right one."""
-    if job.state != Outcome.FINISHED or job.stored is None or not job.worker_peak or not job.workers:
+    if job.state != Outcome.FINISHED or job.stored is None or not job.worker_peak or not job.workers or job.scheduler:
         return None
     if job.compute_seconds < LEAST_GAIN_SECONDS or job.disturbed or job.others_seconds > SHARED * job.busy_seconds:
         return None

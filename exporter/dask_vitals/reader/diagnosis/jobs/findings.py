@@ -7,7 +7,7 @@ from functools import partial
 
 from dask_vitals.common.text import span
 from dask_vitals.model import WORKER_SPLIT, Finding, FindingCause, Idle, Job, Outcome, Part, Use
-from dask_vitals.reader.diagnosis.jobs import handling, memory, placement, repeats, waits
+from dask_vitals.reader.diagnosis.jobs import calls, handling, local, memory, placement, repeats, waits
 from dask_vitals.reader.diagnosis.jobs.worth import SHARED, matters
 
 Explanation = Callable[[Job], Finding | None]
@@ -74,6 +74,7 @@ def findings(job: Job, earlier: Sequence[Job] = ()) -> list[Finding]:
             found.append(waits.why_not_computing(job, has_room))
         if not (idle and idle.cause == FindingCause.SLOW_WORKER):
             found.append(waits.busy_machine(job))
+        found.append(calls.slow_call(job))
         if not any(found):
             found.append(_unexplained(job))
-    return list(filter(None, found))
+    return local.findings_for(job, list(filter(None, found))) if job.scheduler else list(filter(None, found))

@@ -46,7 +46,7 @@ def _line(job: Job) -> tuple[object, ...]:
     """One line may compute many things, and an unwatched client gives no line, so the operations count too."""
     least = job.busy_seconds / 5
     names = frozenset(op.name for op in job.operations if op.seconds >= least)
-    return given_name(job.client) or job.caller, job.site, names
+    return given_name(job.client) or job.caller, job.name or job.site, names
 
 
 def _usual_shape(usual: Job) -> Change:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dask_vitals.model import Job
+from dask_vitals.model import Job, Use
 
 LEAST_GAIN_SECONDS = 1.5  # Two runs of a job differ by about a second.
 _LEAST_GAIN_SHARE = 0.25  # Predictions are good to a fifth, so a smaller gain may be none.
@@ -15,4 +15,5 @@ def matters(job: Job, gain: float) -> bool:
 
 def gain_from(job: Job, idle_seconds: float) -> float:
     """The wall time saved if threads had run its tasks for that long, rather than stand idle."""
-    return job.compute_seconds * idle_seconds / max(job.busy_seconds + job.others_seconds + idle_seconds, 1e-9)
+    at_work = sum(job.uses.values()) - job.uses.get(Use.IDLE, 0.0) + job.others_seconds
+    return min(idle_seconds, job.compute_seconds * idle_seconds / max(at_work + idle_seconds, 1e-9))

@@ -1,0 +1,54 @@
+"""The one screen that ``dask-vitals run`` ends with."""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Sequence
+from dataclasses import replace
+
+from dask_vitals.common.text import count, printable, size, span
+from dask_vitals.display import jobs
+from dask_vitals.model import Incident, JobReport, Kind, Reason
+
+_MOST_LINES, _MOST_SAID = 5, 3
+
+
+def _how(status: int) -> str:
+    if status < 0:
+        return f"was ended by {signal.Signals(-status).name}"
+    return f"exited with {status}" if status else "finished"
+
+
+def lines(
+    script: str, status: int, seconds: float, accounts: Sequence[JobReport], sent: Sequence[Incident]
+) -> list[str]:
+    said = [
+        f"dask-vitals: {printable(script)} {_how(status)} after {span(seconds)}, with {count(len(accounts), 'job')}."
+    ]
+    troubles: list[Reason | Incident] = [account.reason for account in accounts if account.reason]
+    troubles = (
+        troubles[-_MOST_SAID:] + [incident for incident in sent if incident.kind != Kind.JOB_FAILURE][:_MOST_SAID]
+    )
+    for trouble in troubles:
+        said += ["", trouble.summary, f"Fix: {trouble.advice}"]
+    totals: dict[tuple[str, str], float] = {}
+    latest = {(line.site, line.function): line for account in accounts for line in account.job.lines}
+    for line in (line for account in accounts for line in account.job.lines):
+        totals[line.site, line.function] = totals.get((line.site, line.function), 0.0) + line.seconds
+    said += ["", "The costliest lines:"] * bool(totals)
+    for key in sorted(totals, key=lambda key: -totals[key])[:_MOST_LINES]:
+        said.append(f"  {jobs.task_line(replace(latest[key], seconds=totals[key]))}")
+        said += [f"      {text}"] if (text := jobs.code_at(key[0])) else []
+    if accounts:
+        used = sum(account.job.cost.core_hours for account in accounts)
+        wasted = sum(account.job.cost.wasted_core_hours for account in accounts) / max(used, 1e-9)
+        peak = max(account.job.worker_peak for account in accounts)
+        memory = f" Memory peaked at {size(peak)}." if peak else ""
+        said += [
+            "",
+            f"It took {used:,.4f} core-hours, of which {wasted:.0%} were wasted.{memory}",
+        ]
+    found = sorted(((f, account.job) for account in accounts for f in account.findings), key=lambda pair: pair[0].saves)
+    for finding, job in list({(f.cause, job.site): (f, job) for f, job in found}.values())[::-1][:_MOST_SAID]:
+        said += ["", f"{jobs.name(job)}: {finding.summary}", f"Fix: {finding.advice}"]
+    return said

@@ -1,0 +1,1 @@
+"""Watches Dask's threaded, synchronous and multiprocessing schedulers, inside the user's own process."""

@@ -1,0 +1,38 @@
+"""What ``dask-vitals run`` does inside the script: it watches every client, and every computation that has none."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from distributed import Client
+
+from dask_vitals.client import names, watching
+from dask_vitals.client.news import warn
+from dask_vitals.client.origins import ORIGINS
+from dask_vitals.local import recorder
+from dask_vitals.model import VitalsError
+from dask_vitals.scheduler.core.owners import WORKER_CLIENT
+
+
+def watch(runs_file: str) -> None:
+    with open(runs_file, "w") as file:
+        file.write(names.launch())
+    recorder.start()
+    original = Client._start
+
+    @functools.wraps(original)
+    async def start(client: Any, *args: Any, **kwargs: Any) -> Any:
+        started = await original(client, *args, **kwargs)
+        if not client.id.startswith(WORKER_CLIENT):
+            try:
+                await watching.watch(client, None)
+            except (VitalsError, OSError) as error:
+                warn(f"This client is not watched. {error}")
+        return started
+
+    Client._start = start
+
+
+def notice_imports() -> None:
+    ORIGINS.look_for_libraries()

@@ -1,0 +1,149 @@
+"""``dask-vitals run`` and ``compare``, on scripts that know nothing of them."""
+
+import json
+import signal
+import subprocess
+import sys
+
+import dask
+import psutil
+import pytest
+
+import dask_vitals
+from dask_vitals.reader.observe.survey import survey
+from tests.harness.cluster import clean_env
+from tests.harness.waiting import wait_for
+
+
+@pytest.fixture
+def start(tmp_path):
+    env = clean_env(DASK_VITALS__DIRECTORY=tmp_path / "recordings", DASK_VITALS__SPAWN_EXPORTER="false")
+
+    def start(*arguments, script=None, watched=True, **more):
+        if script:
+            (tmp_path / "etl.py").write_text(script)
+        command = [sys.executable, *(["-m", "dask_vitals"] if watched else []), *arguments]
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        return subprocess.Popen(command, cwd=tmp_path, env=env | more, text=True, start_new_session=True, **pipes)
+
+    return start
+
+
+def ended(process, typed=""):
+    out, err = process.communicate(typed, timeout=200)
+    return process.returncode, out, err
+
+
+PLAIN = """
+import os, sys
+os.environ["DASK_ARRAY__CHUNK_SIZE"] = "1MiB"
+import dask
+print(__name__, sys.argv, sys.path[0], os.environ["PYTHONPATH"], dask.config.get("array.chunk-size"), input())
+def load(day):
+    return 1 / day
+dask.compute(*map(dask.delayed(load), range(4)))
+"""
+
+
+def test_a_script_cannot_tell_and_its_failure_is_explained(start, tmp_path):
+    bare = ended(start("etl.py", "--html", "-m", script=PLAIN, watched=False), "typed")
+    status, out, err = ended(start("run", "etl.py", "--html", "-m"), "typed")
+    assert (status, out) == bare[:2] and status == 1 and err.startswith(bare[2])
+    assert "exited with 1" in err and "raised `ZeroDivisionError`. That was at `etl.py:7`" in err
+    assert [(i.kind, i.cause, i.outcome) for i in survey(tmp_path / "recordings").incidents] == [
+        ("job_failure", "task_error", "sent")
+    ]
+
+
+def test_a_module_without_dask_keeps_its_status_and_a_missing_script_is_named(start):
+    assert ended(start("run", "-m", "etl", script="raise SystemExit(7)"))[0] == 7
+    status, _, err = ended(start("run", "elt.py"))
+    assert status == 2 and "There is no elt.py" in err
+
+
+def test_a_signal_reaches_the_script(start):
+    script = "import signal, sys\nsignal.signal(15, lambda *_: sys.exit(9))\nprint(flush=True)\nsignal.pause()"
+    process = start("run", "etl.py", script=script)
+    process.stdout.readline()
+    process.send_signal(signal.SIGTERM)
+    assert ended(process)[0] == 9
+
+
+SLOW_STEP = """
+import sys, time
+import dask.array as da
+if __name__ == "__main__":
+    if sys.argv[1] == "cluster":
+        import distributed
+        client = distributed.Client(n_workers=1, threads_per_worker=2, dashboard_address=None, host="127.0.0.1")
+    field = da.ones(8, chunks=1)
+    smooth = field.map_blocks(lambda block: time.sleep(0.4) or block, meta=field)
+    print(smooth.sum().compute(**{} if sys.argv[1] == "cluster" else {"scheduler": sys.argv[1], "num_workers": 2}))
+"""
+
+
+@pytest.mark.parametrize("scheduler", ["threads", "cluster", "processes"])
+def test_each_scheduler_gives_its_job(start, tmp_path, scheduler):
+    status, out, err = ended(start("run", "--html", "report.html", "etl.py", scheduler, script=SLOW_STEP))
+    assert (status, out) == (0, "8.0\n") and "with 1 job." in err, err
+    (account,) = survey(tmp_path / "recordings", jobs=True).accounts
+    assert account.job.site == "etl.py:10" and account.job.busy_seconds > 3
+    if scheduler != "processes":
+        assert "at etl.py:9" in err.partition("The costliest lines:\n")[2].splitlines()[0]
+    page = (tmp_path / "report.html").read_text()
+    assert "etl.py:10" in page and "smooth.sum" not in page
+
+
+FILLS = """
+import threading, dask
+def fill(day):
+    return [b"x" * 2**24 for _ in range(24)], threading.Event().wait()
+dask.delayed(fill)(1).compute()
+"""
+
+
+def test_a_process_that_is_killed_for_its_memory_is_explained(start, tmp_path):
+    process = start("run", "etl.py", script=FILLS, DASK_VITALS__MEMORY_LIMIT="500MiB")
+
+    def is_full():
+        found = survey(tmp_path / "recordings", jobs=True).accounts if (tmp_path / "recordings").is_dir() else []
+        return any(a.job.memory and a.job.memory.tasks and a.job.memory.tasks[0].held > 350 * 2**20 for a in found)
+
+    wait_for(is_full)
+    psutil.Process(process.pid).children()[0].kill()
+    status, _, err = ended(process)
+    assert status == 137 and "A `fill` task ran the process out of memory" in err and "etl.py:4" in err, err
+    assert [(i.kind, i.cause) for i in survey(tmp_path / "recordings").incidents] == [("job_failure", "out_of_memory")]
+
+
+GROWS = """
+import sys
+import dask.array as da
+field = da.ones(int(sys.argv[1]), chunks=1)
+(field + 1).sum().compute()
+"""
+
+
+def test_the_gate_fails_on_a_regression_and_not_on_a_moved_line(start):
+    gated = "run", "--fail-on", "regression", "etl.py"
+    assert ended(start(*gated, "20", script=GROWS))[0] == 0
+    status, _, err = ended(start(*gated, "20", script=f"# A comment.\n{GROWS}"))
+    assert status == 0 and "No job got worse." in err
+    status, _, err = ended(start(*gated, "45"))
+    assert status == 3 and "Most of that is at `etl.py:5`" in err, err
+    (job,) = json.loads(ended(start("compare", "--json"))[1])["jobs"]
+    assert "tasks" in job["worse"] and job["now"]["tasks"] > 2 * job["usual"]["tasks"]
+    assert "| etl.py:6 |" in ended(start("compare", "--markdown"))[1]
+
+
+def test_watch_and_report_need_no_client(tmp_path):
+    with dask.config.set({"vitals.directory": str(tmp_path)}):
+        dask_vitals.watch()
+        try:
+            with dask_vitals.job("nightly sum"):
+                dask.delayed(sum)([1, 2]).compute(scheduler="synchronous")
+            (job,) = dask_vitals.report().jobs
+        finally:
+            assert dask_vitals.unwatch()
+    assert (job["name"], job["state"], job["tasks"]) == ("nightly sum", "finished", 1)
+    assert survey(tmp_path).runs[0][0].closed
