@@ -38,6 +38,7 @@ def build() -> Json:
         | {
             "tasks": "Tasks",
             "operation": "Main operation",
+            "line": "Costliest line",
             "reason": "Reason",
             "findings": "Findings",
             "advice": "Fix",

@@ -41,26 +41,30 @@ class Origin(NamedTuple):
     cut_call: str | None = None
 
 
-def _call_in(frame: FrameType) -> str:
-    name = frame.f_code.co_name.strip("_").removeprefix("array_")
+@lru_cache(1024)
+def _call_named(function: str) -> str:
+    """A library's decorators have no name worth giving."""
+    name = function.strip("_").removeprefix("array_")
+    if name in ("call", "wrapper", "wrapped", "inner", "f", "meth", "method"):
+        return ""
     return "operator" if name.endswith("_op") else "getitem" if name == "getattr" else name
 
 
 def _users_line(frame: FrameType) -> tuple[str, str] | None:
-    """With the name of what it called. A library's decorators have no name worth giving."""
+    """With the name of what it called."""
     call = ""
     while (caller := frame.f_back) is not None:
-        if (name := _call_in(frame)) not in ("call", "wrapper", "wrapped", "inner", "f", "meth", "method"):
-            call = name
-        if owner_of_file(caller.f_code.co_filename) == USER:
-            return calls.place(caller.f_code.co_filename, caller.f_lineno), call
+        call = _call_named(frame.f_code.co_name) or call
+        if owner_of_file(file := caller.f_code.co_filename) == USER:
+            in_a_script = _in_a_script(file, line := caller.f_lineno)
+            return in_a_script.site if in_a_script else calls.place(file, line), call
         frame = caller
     return None
 
 
 @lru_cache(1024)
-def _of_a_delayed_call(file: str, line: int) -> Origin | None:
-    """Its call is the name of its task."""
+def _in_a_script(file: str, line: int) -> Origin | None:
+    """With no call, as for a delayed one, whose task has its name. A cell gets a new number each time it runs."""
     return Origin(calls.place(file, line), "") if owner_of_file(file) == USER and file not in calls.cells() else None
 
 
@@ -112,7 +116,7 @@ class Origins:
         def from_collections(cls: type, name: str, layer: Any, dependencies: Any = ()) -> Any:
             try:  # A loop can make a million delayed calls, so theirs is the short way.
                 caller = sys._getframe(3)
-                origin = sys._getframe(1).f_code.co_name == "call_function" and _of_a_delayed_call(
+                origin = sys._getframe(1).f_code.co_name == "call_function" and _in_a_script(
                     caller.f_code.co_filename, caller.f_lineno
                 )
             except ValueError:

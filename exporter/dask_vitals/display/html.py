@@ -71,7 +71,8 @@ def _render(runs: Runs, found: list[JobReport], share: float) -> bytes:
 
 
 def write(path: Path, runs: Runs) -> None:
-    found = accounts((recording.run.id, recording.run.cluster, job) for recording, _ in runs for job in recording.jobs)
+    every_job = ((recording.run.id, recording.run.cluster, job) for recording, _ in runs for job in recording.jobs)
+    found = accounts(every_job, (incident for _, incidents in runs for incident in incidents))
     share = 1.0
     while len(page := _render(runs, found, share)) > MOST_BYTES and share > 0.01:
         share /= 2

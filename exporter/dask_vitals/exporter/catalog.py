@@ -19,7 +19,7 @@ FOR_ALERTS = (
     *("event_loop_cpu_seconds_total", "workers", "workers_requested", "workers_paused", "worker_spilled_bytes_total"),
     "recording_errors_total",
 )
-JOB_LABELS = ("job_id", "client", "site", "state", "tasks", "operation", "findings", "advice", "reason")
+JOB_LABELS = ("job_id", "client", "site", "state", "tasks", "operation", "findings", "advice", "reason", "line")
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,7 @@ def job_numbers(logs: Sequence[JobLog], incidents: Iterable[Incident] = ()) -> N
             *(printable(job.state), str(job.tasks), task_name(job.operations[0].name) if job.operations else ""),
             *(" ".join(finding.summary for finding in found), " ".join(dict.fromkeys(advice))),
             account.reason.summary if account.reason else "",
+            printable(f"{job.lines[0].site} {job.lines[0].function}", 100) if job.lines else "",
         )
         numbers["job_start_timestamp_seconds"][labels] = job.started
         numbers["job_duration_seconds"][labels] = job.duration
