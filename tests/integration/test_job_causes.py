@@ -9,6 +9,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from distributed import futures_of
 
 import dask_vitals
 from dask_vitals.model import RESTRICTION
@@ -172,8 +173,8 @@ def test_a_librarys_tasks_count_under_the_line_that_built_them(cluster):
     sales = dd.from_map(lambda part: pd.DataFrame({"store": np.arange(20_000) % 50, "amount": 1.0}), range(8))
     priced = sales.merge(pd.DataFrame({"store": np.arange(10_000) % 50, "rate": 2.0}), on="store")
     kept = client.persist(priced.map_partitions(len))
-    wait(kept)
+    wait(futures_of(kept))
     job = max(filed(cluster, client), key=lambda job: job.busy_seconds)
     assert (job.lines[0].site, job.lines[0].function) == (f"test_job_causes.py:{line + 2}", "merge")
-    wait(kept := client.persist(sales[sales.store < 5]))
+    wait(futures_of(kept := client.persist(sales[sales.store < 5])))
     wait_for(lambda: any(op.rows == 8 * 2000 for job in filed(cluster, client, 2) for op in job.operations))

@@ -147,6 +147,7 @@ def test_a_sample_goes_to_the_turn_that_ran_before_the_last_one_is_found_done():
 
 
 class Group:
+    name = "group"
     prefix, start, stop, nbytes_total, dependencies = SimpleNamespace(name="clean"), 0.0, 0.0, 0, ()
 
     def __init__(self):

@@ -16,6 +16,7 @@ HEARTBEAT = 0.5
 
 
 class Group:
+    name = "group"
     prefix, start, stop = SimpleNamespace(name="burn"), 0.0, 0.0
     nbytes_total = 0
 

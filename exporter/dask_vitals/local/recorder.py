@@ -39,6 +39,7 @@ from dask_vitals.model import (
     Status,
     TimelinePoint,
 )
+from dask_vitals.scheduler.core.bus import Bus
 from dask_vitals.scheduler.core.hooks import Hook
 from dask_vitals.scheduler.core.writer_thread import file_job
 from dask_vitals.scheduler.jobs.samples import TaskSamples
@@ -58,7 +59,7 @@ class Recorder:
         self._settings, self._hook = settings.load()[0], Hook("local", "computations that have no cluster")
         name = printable(cluster or self._settings.cluster or calls.who()["script"], 60)
         self.run: Run = replace(describe_run(LOCAL, self._settings, ""), cluster=name, is_unnamed=False)
-        self._sites = TaskSites(SimpleNamespace(watched={}))  # type: ignore[arg-type]
+        self._sites = TaskSites(SimpleNamespace(watched={}), Bus())  # type: ignore[arg-type]
         self._samples, self._new_id = TaskSamples(self._sites), itertools.count(1).__next__
         self._lock, self._woken, self._closing = threading.RLock(), threading.Event(), False
         self._worker: LocalWorker | None = None
@@ -102,7 +103,7 @@ class Recorder:
 
     def _before(self, key: Any, graph: Any, state: Any) -> None:
         """Another process runs its tasks, so these two time them from outside."""
-        if self._worker is not None and not self._worker.is_wanted:
+        if self._present is not None and self._present.scheduler == "processes":
             self._began[key] = monotonic()
 
     def _after(self, key: Any, result: Any, graph: Any, state: Any, worker: Any) -> None:
@@ -146,7 +147,7 @@ class Recorder:
         with contextlib.suppress(OSError):
             folder.expire(self._settings.directory, self._settings.keep_runs, self._settings.keep_age)
         while True:
-            is_last, is_urgent = self._closing, self._woken.is_set()
+            is_last, is_urgent = self._closing, self._woken.is_set() or bool(self._unfiled)
             self._woken.clear()
             with self._lock:
                 self._hook.safe(self._look)()
@@ -158,7 +159,9 @@ class Recorder:
                 written = monotonic()
             if is_last:
                 return writer.close()
-            self._woken.wait(_BUSY_SECONDS / (4 if is_short else 1) if self._present else _WRITE_SECONDS)
+            self._woken.wait(
+                _BUSY_SECONDS / (4 if is_short else 1) if self._present or self._unfiled else _WRITE_SECONDS
+            )
 
     def _failure(self, job: Job, ongoing: bool) -> JobFailure:
         facts = JobFacts(job.id, job.site, job.library, state=job.state)

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
-from dask.utils import key_split
-
 from dask_vitals.common.capped import CappedDict
 from dask_vitals.common.text import shorten
 from dask_vitals.model import Built
+from dask_vitals.scheduler.core.internals import key_split
 from dask_vitals.worker.tokens import name_of, token_of
 
 _MOST_CLIENTS, _MOST_TASKS, _MOST_AT_ONCE = 20, 5000, 2500

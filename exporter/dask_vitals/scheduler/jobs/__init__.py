@@ -107,7 +107,6 @@ class Jobs(Signal):
         self.ended: deque[Job] = deque(maxlen=_MOST_REMEMBERED)
         self._scheduler, self._callers, self._writer_thread = scheduler, episodes.callers, writer_thread
         self._steps, self._tasks, self._workers, self._bus = steps, tasks, workers, bus
-        self._sites = sites
         self._new_id = itertools.count(1).__next__
         self._latest: dict[Line, JobTotals] = {}
         self._groups = Groups(scheduler)
@@ -142,8 +141,6 @@ class Jobs(Signal):
     def _submitted(self, submission: Submission) -> None:
         if not self._steps.hook.active:  # Then nothing is known of its tasks.
             return
-        if submission.built_lines:
-            self._sites.built.add(submission.client, submission.built_lines)
         line: Line = submission.client, submission.site
         if line not in self._latest and len(self._latest) >= _MOST_OPEN:
             line = None, None

@@ -11,8 +11,10 @@ from dask_vitals.common.capped import CappedDict
 from dask_vitals.common.text import printable
 from dask_vitals.model import CLIENT_TOPIC, TaskPlace
 from dask_vitals.scheduler.core.built import BuiltLines
+from dask_vitals.scheduler.core.bus import Bus
 from dask_vitals.scheduler.core.signal import Signal
 from dask_vitals.scheduler.taps.callers import Callers
+from dask_vitals.scheduler.taps.submissions import Submission
 
 _NO_REAL_FILE = re.compile(r"<|.*ipykernel_\d+[/\\]")
 _FRESH_SECONDS = 10.0  # A cell can be run again, under a new number.
@@ -20,14 +22,18 @@ _MOST_KNOWN = 200
 
 
 class TaskSites(Signal):
-    name, provides = "task_sites", "the cells that tasks' lines are in"
+    name, provides = "task_sites", "the lines that built tasks, and the cells that their own lines are in"
 
-    def __init__(self, callers: Callers) -> None:
+    def __init__(self, callers: Callers, bus: Bus) -> None:
         super().__init__()
-        self.built, self._callers = BuiltLines(), callers
+        self.built, self._callers, self._bus = BuiltLines(), callers, bus
         self._known: dict[tuple[str, str, int], tuple[float, str | None]] = CappedDict(
             _MOST_KNOWN
         )  # With when the client was asked.
+
+    def install(self) -> None:
+        add = self.hook.safe(self.built.add)
+        self._bus.listen(Submission, lambda graph: graph.built_lines and add(graph.client, graph.built_lines))
 
     def place(self, frames: dict[str, Any] | None, client: str | None, near: str | None) -> TaskPlace | None:
         """The client is asked if need be, and its answer counts in a later call. ``near`` submitted the task."""
