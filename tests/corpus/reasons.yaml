@@ -3,3 +3,4 @@ every-ending:
   [task_error, killed_worker, input_too_large, shuffle_failed, graph_rejected, client_error, lost_data, cancelled, client_left]
 graph-never-builds: [scheduler_ended]
 workers-with-an-older-dask: [version_mismatch]
+whole-series-in-one-chunk: [input_too_large]

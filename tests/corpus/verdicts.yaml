@@ -103,3 +103,5 @@ stopped-scheduler: {stall/not_running: "stopped or suspended"}
 all-workers-leave: {worker_loss/many_at_once: "3 of 3"}
 graph-never-builds:
   stuck/graph_build: __getitem__
+forgotten-join-key:
+  worker_loss/memory_all_tasks: That is the `merge` at

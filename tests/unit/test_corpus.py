@@ -61,3 +61,17 @@ def test_the_findings_are_right(name, tmp_path):
 def test_the_reasons_are_right(name, tmp_path):
     found = survey(unpack(CORPUS / f"{name}.vitals.gz", tmp_path), jobs=True)
     assert {account.reason.cause for account in found.accounts if account.reason} == set(REASONS[name])
+
+
+@pytest.mark.parametrize(
+    ("name", "line", "advice"),
+    [
+        ("forgotten-join-key", "whole_jobs.py:222", "A merge multiplies rows"),
+        ("whole-series-in-one-chunk", "whole_jobs.py:232", "Make that chunk"),
+        ("chunks-for-point-lookups", "whole_jobs.py:242", "Remove that call"),
+    ],
+)
+def test_advice_goes_to_the_line_that_built_the_trouble(name, line, advice, tmp_path):
+    account = survey(unpack(CORPUS / f"{name}.vitals.gz", tmp_path), jobs=True).accounts[-1]
+    blamed = account.reason or account.findings[0]
+    assert blamed.built_at == line and blamed.advice.startswith(advice)
