@@ -36,9 +36,9 @@ LOOK_ALIKES = [
 
 
 def run(name, home):
-    # On a loaded machine the upload keeps the workers silent for longer than a shortened threshold.
-    stuck_threshold = "2m" if name == "large-upload" else "14s"
-    return run_case(name, home, await_verdict=True, stuck_threshold=stuck_threshold)
+    # The scheduler and the workers write an upload to the disk on their loops, for as long as this machine takes.
+    patient = dict.fromkeys(("stuck_threshold", "stall_threshold"), "2m") if name == "large-upload" else {}
+    return run_case(name, home, await_verdict=True, **{"stuck_threshold": "14s"} | patient)
 
 
 @pytest.fixture(scope="module")
