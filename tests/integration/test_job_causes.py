@@ -154,7 +154,7 @@ def test_tasks_that_are_pinned_to_one_worker_are_no_narrow_graph(make_cluster):
     client = cluster.client("pinned")
     client.gather(client.map(time.sleep, [0.6] * 16, workers=min(client.nthreads()), pure=False))
     (job,) = filed(cluster, client)
-    assert job.held_by == RESTRICTION and job.idle["misplaced"] > 2 * job.idle.get("narrow", 0)
+    assert job.held_by == RESTRICTION and job.idle["misplaced"] > 2 * job.idle.get("narrow", 0), job.idle
 
 
 @pytest.mark.costly

@@ -50,8 +50,12 @@ class Idleness:
 
     def take(self, jobs: Sequence[JobTotals], since: float, queued: float, unrunnable: float) -> Walk:
         if active := [job for job in jobs if job.computed is None]:
-            yield from self._survey(queued, unrunnable)
+            # A survey holds until the next. The last comes after the job's end, and finds every thread free.
+            if is_first := self._last is None:
+                yield from self._survey(queued, unrunnable)
             self._pass_time(active, since)
+            if not is_first:
+                yield from self._survey(queued, unrunnable)
         else:
             self._last = None
         for _ in range(len(self._reports)):
