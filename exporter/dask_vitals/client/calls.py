@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from types import FrameType
+from typing import Any
 
 from dask_vitals.client import names
 from dask_vitals.common.host.owner import user_id
@@ -28,10 +29,14 @@ def is_the_users(filename: str) -> bool:
     return owner_of_file(filename) == USER
 
 
+def shell() -> Any:
+    """IPython's, if this program runs in one."""
+    return getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+
+
 def cells() -> dict[str, int]:
     """In IPython, a cell's code has a made-up file name, which the shell maps to its number."""
-    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
-    return getattr(getattr(shell, "compile", None), "_filename_map", {})
+    return getattr(getattr(shell(), "compile", None), "_filename_map", {})
 
 
 def place(filename: str, line: int) -> str:

@@ -38,7 +38,7 @@ _LACKED = (
 
 def is_attended() -> bool:
     """Whether a person sees this program's errors as they happen."""
-    has_a_shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)() is not None
+    has_a_shell = calls.shell() is not None
     return has_a_shell or hasattr(sys, "ps1") or (sys.stderr is not None and sys.stderr.isatty())
 
 

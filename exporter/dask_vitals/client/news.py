@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import sys
 import threading
 import warnings
 from collections import deque
@@ -40,7 +39,7 @@ class News:
         self._unread: deque[Incident] = deque(maxlen=20)
         self._judging = threading.Lock()
         # A notebook would file another thread's output under the cell that started that thread.
-        self._shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+        self._shell = calls.shell()
         if self._shell is not None:
             self._shell.events.register("post_run_cell", self._warn)
 

@@ -64,7 +64,7 @@ class Reporter:
         self._to_locate: deque[tuple[str, int, str | None]] = deque(maxlen=20)
         client._event_handlers[NEWS_TOPIC] = self._hook.safe(self._hear)
         self.wrappers = Wrappers(client, self._hook, self._send, self._flush)
-        self._shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+        self._shell = calls.shell()
         if self._shell is not None:
             self._shell.events.register("post_run_cell", self._after_a_cell)
         self.greet()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import traceback
 from dataclasses import replace
-from numbers import Integral
 from time import monotonic
 from types import SimpleNamespace
 from typing import Any
@@ -30,7 +29,7 @@ from dask_vitals.model import (
 )
 from dask_vitals.scheduler.core.built import steps_of
 from dask_vitals.scheduler.core.bus import ErrorFacts, TaskPeaked
-from dask_vitals.scheduler.core.inputs import files_of
+from dask_vitals.scheduler.core.inputs import files_of, index_of
 from dask_vitals.scheduler.jobs.peaks import TaskPeaks
 from dask_vitals.scheduler.jobs.samples import TaskSamples
 from dask_vitals.scheduler.jobs.summary import summarise
@@ -140,13 +139,13 @@ class Computation:
         place, key = self._sites.place(said, CLIENT, None), self._failed_key
         # The synchronous scheduler lets the exception pass, so nothing reports its task.
         key = next(iter(running)) if key is None and len(running := self._state.get("running", ())) == 1 else key
-        index, spec = key[1:9] if type(key) is tuple else (), self._graph.get(key)
+        spec = self._graph.get(key)
         return Failure(
             Raiser.TASK,
             type(error).__name__[:60],
             printable(masked_text(str(error)), 200) if keeps_text else None,
             prefix=shorten(key_split(key), 60) if key else None,
-            index=tuple(map(int, index)) if all(isinstance(part, Integral) for part in index) else (),
+            index=index_of(key),
             files=files_of(SimpleNamespace(run_spec=spec, dependencies=())),
             place=place,
             built=self._sites.built.of_a_task(CLIENT, steps_of(spec), place.function if place else None),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import re
+from numbers import Integral
 from pathlib import PurePath
 from types import FunctionType
 from typing import Any
@@ -46,3 +47,9 @@ def files_of(task: Any) -> tuple[str, ...]:
             break
         (task,) = task.dependencies
     return ()
+
+
+def index_of(key: Any) -> tuple[int, ...]:
+    """Of the task's partition or chunk. Anything else in a key may be data."""
+    index = key[1:9] if type(key) is tuple else ()
+    return tuple(map(int, index)) if all(isinstance(part, Integral) for part in index) else ()

@@ -6,7 +6,6 @@ import functools
 import re
 from dataclasses import replace
 from itertools import islice
-from numbers import Integral
 from typing import Any
 
 from dask_vitals.common.masking import masked_text
@@ -16,7 +15,7 @@ from dask_vitals.model import Failure, Raiser
 from dask_vitals.scheduler.core import internals
 from dask_vitals.scheduler.core.built import steps_of
 from dask_vitals.scheduler.core.bus import Bus, ClientClosing, ErrorFacts, KeysCancelled, TaskErred
-from dask_vitals.scheduler.core.inputs import files_of
+from dask_vitals.scheduler.core.inputs import files_of, index_of
 from dask_vitals.scheduler.core.signal import Signal
 from dask_vitals.worker.frames import in_traceback
 from dask_vitals.worker.owners import DASK
@@ -66,12 +65,11 @@ class Endings(Signal):
         return self._describe(blamed, said)
 
     def _describe(self, task: Any, said: dict[str, Any]) -> ErrorFacts:
-        index = task.key[1:9] if type(task.key) is tuple else ()
         worker = self._scheduler.workers.get(said.get("worker"))
         failure = Failure(
             Raiser.TASK,
             prefix=shorten(task.prefix.name, 60),
-            index=tuple(map(int, index)) if all(isinstance(part, Integral) for part in index) else (),
+            index=index_of(task.key),
             files=files_of(task),
             worker_limit=(worker.memory_limit or 0) if worker else 0,
         )
