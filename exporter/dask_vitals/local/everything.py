@@ -11,7 +11,6 @@ from dask_vitals.client import names, watching
 from dask_vitals.client.news import warn
 from dask_vitals.client.origins import ORIGINS
 from dask_vitals.local import recorder
-from dask_vitals.model import VitalsError
 from dask_vitals.scheduler.core.owners import WORKER_CLIENT
 
 
@@ -27,7 +26,7 @@ def watch(runs_file: str) -> None:
         if not client.id.startswith(WORKER_CLIENT):
             try:
                 await watching.watch(client, None)
-            except (VitalsError, OSError) as error:
+            except Exception as error:  # The script did not ask to be watched, so it must not fail for that.
                 warn(f"This client is not watched. {error}")
         return started
 
