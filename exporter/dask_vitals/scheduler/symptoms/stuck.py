@@ -70,7 +70,8 @@ class StuckDetector(Signal):
         present = sorted(
             (watch.pending_work for watch in self._watches.values() if watch.seen >= began), key=lambda h: -h.seconds
         )
-        shown = [pending_work for pending_work in present if pending_work.seconds >= _SHOWN_FROM_SECONDS][:_MOST_SHOWN]
+        least = min(_SHOWN_FROM_SECONDS, self._threshold)  # Whatever is reported as stuck is listed.
+        shown = [pending_work for pending_work in present if pending_work.seconds >= least][:_MOST_SHOWN]
         self.pending = {str(rank): pending_work for rank, pending_work in enumerate(shown)}
         self._longest = dict.fromkeys(Shape, 0.0) | {
             pending_work.shape: pending_work.seconds for pending_work in reversed(present)
