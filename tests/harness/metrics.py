@@ -1,3 +1,4 @@
+import re
 import urllib.error
 import urllib.request
 
@@ -34,6 +35,13 @@ class Metrics:
 
     def all(self, name, **labels):
         return [s for s in self.samples if s.name == f"dask_vitals_{name}" and labels.items() <= s.labels.items()]
+
+    @property
+    def about_events(self):
+        """The series that come from runs, jobs and incidents, and not from the probe's status."""
+        return [
+            s for s in self.samples if re.match("dask_vitals_(run_up|exporter_errors|job|(last_)?incident)", s.name)
+        ]
 
     def __call__(self, name, **labels):
         """The sum of the matching series. There must be one."""

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from dask_vitals.exporter.collector import INCIDENT_SERIES
+from dask_vitals.exporter.collector import EVENT_SERIES
 from tests import mischief
 from tests.harness.cluster import MiB, end
 from tests.harness.waiting import wait, wait_for
@@ -149,10 +149,10 @@ asyncio.run(main())
 
 
 def test_series_stay_bounded_with_5000_prefixes_and_200_workers(make_cluster):
-    cluster = make_cluster().start(workers=0)
+    cluster = make_cluster(gc_relief="true", guard__max_graph_size="1GiB", expected_workers=1).start(workers=0)
     futures = cluster.client().map(mischief.nothing, range(5000), key=mischief.names(5000), resources={"none": 1})
     cluster.run_script(COMING_AND_GOING)
     scrape = cluster.wait_for_metric("worker_removals_total", lambda count: count == 200)
     assert scrape("task_prefixes") == scrape("prefix_tasks") == len(futures)
-    assert len(scrape.samples) + INCIDENT_SERIES <= 500
+    assert len(scrape.samples) - len(scrape.about_events) + EVENT_SERIES <= 500
     assert cluster.complaints() == []

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
 from dask_vitals.common.recording import layout
-from dask_vitals.exporter.collector import INCIDENT_SERIES, FleetCollector
+from dask_vitals.exporter.collector import EVENT_SERIES, FleetCollector
 from dask_vitals.model import Incident, Status
 from dask_vitals.reader.observe.board import Board
 from dask_vitals.reader.observe.fleet import Fleet
@@ -150,6 +150,5 @@ def test_series_stay_bounded_in_a_storm_of_clients_and_runs(tmp_path):
         run.writer.write(layout.STATUS, Status(time.time(), closed=True))
         run.writer.close()
     metrics = metrics_of(FleetCollector(Fleet(lambda: [tmp_path])))
-    about_incidents = [s for s in metrics.samples if "incident_" in s.name or s.name.endswith("run_up")]
-    assert 60 < len(about_incidents) <= INCIDENT_SERIES
+    assert len(metrics.all("incident_message")) > 40 and len(metrics.about_events) <= EVENT_SERIES
     assert metrics("incidents_total") == 1200

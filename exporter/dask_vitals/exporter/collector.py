@@ -16,7 +16,7 @@ from prometheus_client.registry import Collector
 from dask_vitals.common.text import printable, who
 from dask_vitals.exporter import catalog, exposition
 from dask_vitals.exporter.catalog import CATALOG, CLUSTER_LABEL, PREFIX
-from dask_vitals.exporter.jobs import JOB_SERIES, job_numbers
+from dask_vitals.exporter.jobs import job_numbers
 from dask_vitals.exporter.readings import Labels, Numbers, Readings
 from dask_vitals.model import DEATHS, Cause, Histogram, Incident, Kind
 from dask_vitals.reader.diagnosis.kinds import KINDS
@@ -24,9 +24,8 @@ from dask_vitals.reader.observe.board import Board, Notice
 from dask_vitals.reader.observe.fleet import Fleet, Member
 from dask_vitals.reader.observe.outbox import Offer
 
-# With these, a cluster stays under 500 series in any storm.
 _MOST_LATEST, _MOST_DESCRIBED, _MOST_MESSAGES, _MOST_RUNS = 8, 30, 60, 12
-INCIDENT_SERIES = 4 * _MOST_LATEST + _MOST_DESCRIBED + _MOST_MESSAGES + _MOST_RUNS + JOB_SERIES
+EVENT_SERIES = 195  # About runs, jobs and incidents. The probe's own numbers take the rest of a cluster's 500.
 _NOTHING: tuple[Any, str, list[str]] = None, "", []
 _WITH_MANY_CAUSES = (*DEATHS, Kind.SILENCE, Kind.JOB_FAILURE)
 # Counters start at zero, so that a rate sees the first incident.
@@ -84,7 +83,7 @@ def _view_of_events(name: str, runs: list[Member]) -> ClusterView:
         offers=tuple((m.observed.run.id, offer) for m in runs for offer in m.board.outbox.offers.values()),
         owners={printable(member.observed.run.id): member.owner for member in runs},
     )
-    view.numbers.update(_incident_numbers(view))
+    view.numbers.update(_incident_numbers(view, EVENT_SERIES - sum(map(len, view.numbers.values()))))
     return view
 
 
@@ -221,29 +220,38 @@ def _histogram_samples(metric: catalog.Metric, view: ClusterView) -> Iterator[Sa
         yield Sample(f"{name}_sum", labels, next(values))
 
 
-def _incident_numbers(view: ClusterView) -> Numbers:
+def _incident_numbers(view: ClusterView, room: int) -> Numbers:
+    """In at most ``room`` series. The messages come before what only dashboards show."""
     counts = Counter(_NO_INCIDENTS)
     for of_one_run in view.counts:
         counts.update(of_one_run)
     numbers: Numbers = defaultdict(dict)
     numbers["incidents_total"].update(counts.items())
-    latest: dict[tuple[str, ...], Notice] = {}
-    ranked = sorted(view.notices, key=lambda notice: (not notice.incident.is_serious, -notice.timestamp))
-    for notice in ranked[:_MOST_DESCRIBED]:
-        incident = notice.incident
-        latest.setdefault(labels := (incident.kind, incident.cause, incident.severity, notice.part_of), notice)
-        described = (*labels, str(notice.number), *_text(incident))
-        numbers["last_incident_description"][described] = (notice.number + notice.revision) / 1000
-    for sort, notice in list(latest.items())[:_MOST_LATEST]:
-        numbers["last_incident_timestamp_seconds"][sort] = notice.timestamp
-        numbers["last_incident_peak_bytes"][sort] = notice.incident.peak_bytes or 0
-        numbers["last_incident_payload_bytes"][sort] = notice.incident.payload_bytes or 0
-        numbers["last_incident_duration_seconds"][sort] = notice.incident.duration_seconds
+    room -= len(counts)
     # Prometheus remembers those that it has seen, so the oldest can make room.
-    for run, offer in sorted(view.offers, key=lambda item: -item[1].since)[:_MOST_MESSAGES]:
+    for run, offer in sorted(view.offers, key=lambda item: -item[1].since)[: min(_MOST_MESSAGES, room)]:
         incident = offer.message.incident
         identity = offer.message.id, printable(run), incident.kind, incident.cause, incident.severity
         numbers["incident_message"][(*identity, *_text(incident))] = offer.since
+        room -= 1
+    ranked = sorted(view.notices, key=lambda notice: (not notice.incident.is_serious, -notice.timestamp))
+    for notice in ranked[:_MOST_DESCRIBED]:
+        incident, latest = notice.incident, numbers["last_incident_timestamp_seconds"]
+        sort = incident.kind, incident.cause, incident.severity, notice.part_of
+        figures: dict[str, float] = {}
+        if sort not in latest and len(latest) < _MOST_LATEST:
+            figures = {
+                "last_incident_timestamp_seconds": notice.timestamp,
+                "last_incident_peak_bytes": incident.peak_bytes or 0,
+                "last_incident_payload_bytes": incident.payload_bytes or 0,
+                "last_incident_duration_seconds": incident.duration_seconds,
+            }
+        if (room := room - 1 - len(figures)) < 0:
+            break
+        described = (*sort, str(notice.number), *_text(incident))
+        numbers["last_incident_description"][described] = (notice.number + notice.revision) / 1000
+        for name, figure in figures.items():
+            numbers[name][sort] = figure
     return numbers
 
 

@@ -10,7 +10,6 @@ from dask_vitals.model import Cause, Finding, Incident, Outcome, Part, Use
 from dask_vitals.reader.diagnosis.jobs.history import with_incidents
 from dask_vitals.reader.observe.joblog import MOST_LISTED, JobLog
 
-JOB_SERIES = 2 * MOST_LISTED
 _STATES = tuple(outcome for outcome in Outcome if outcome != Outcome.RUNNING)
 
 
