@@ -30,7 +30,6 @@ from dask_vitals.model import (
     LOCAL,
     LONG_JOB_SECONDS,
     Job,
-    JobFacts,
     JobFailure,
     LiveState,
     OpenEpisodes,
@@ -163,19 +162,16 @@ class Recorder:
                 _BUSY_SECONDS / (4 if is_short else 1) if self._present or self._unfiled else _WRITE_SECONDS
             )
 
-    def _failure(self, job: Job, ongoing: bool) -> JobFailure:
-        facts = JobFacts(job.id, job.site, job.library, state=job.state)
-        slim = replace(job, lines=job.lines[:1], at_once={})
-        return JobFailure(job.id, job.started + job.duration, 0.0, ongoing, slim, job.client, job=facts)
-
     def _write(self, writer: Writer, running: Job | None, is_last: bool) -> None:
         """A running job is also written as a failure, which counts only if this process is found dead."""
         while self._unfiled:
             file_job(writer, self._unfiled.popleft())
             self._filed += 1
         while self._failures:
-            self._episodes += writer.write(layout.EPISODES, self._failure(self._failures.popleft(), False))
-        writer.write(layout.OPEN, OpenEpisodes((self._failure(running, True),) if running else (), self._episodes))
+            job = self._failures.popleft()
+            self._episodes += writer.write(layout.EPISODES, JobFailure.of(job.id, job))
+        failing = (JobFailure.of(running.id, running, ongoing=True),) if running else ()
+        writer.write(layout.OPEN, OpenEpisodes(failing, self._episodes))
         writer.write(layout.OPEN_JOBS, OpenJobs((running,) if running else (), self._filed))
         writer.write(layout.TIMELINE, TimelinePoint(time.time(), self._rss, "compute" if running else "idle", 0, 0.0))
         writer.write(layout.LIVE_STATE, LiveState(time.time(), self._rss))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 from dask_vitals.model.jobs import Job
@@ -269,6 +269,11 @@ class JobFailure(Episode, tag="JobFailure"):
 
     record: Job
     client: str | None = None
+
+    @classmethod
+    def of(cls, number: int, job: Job, ongoing: bool = False) -> JobFailure:
+        facts, slim = JobFacts(job.id, job.site, job.library, state=job.state), replace(job, lines=(), at_once={})
+        return cls(number, job.started + job.duration, 0.0, ongoing, slim, job.client, job=facts)
 
 
 @dataclass(frozen=True)

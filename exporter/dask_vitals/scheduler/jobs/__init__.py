@@ -56,6 +56,7 @@ from dask_vitals.scheduler.core.slicing import Walk
 from dask_vitals.scheduler.core.writer_thread import WriterThread
 from dask_vitals.scheduler.jobs.calls import EarlyCalls
 from dask_vitals.scheduler.jobs.endings import JobEndings
+from dask_vitals.scheduler.jobs.filing import MOST_REMEMBERED, Filing
 from dask_vitals.scheduler.jobs.groups import Groups
 from dask_vitals.scheduler.jobs.heartbeats import WorkerHeartbeats
 from dask_vitals.scheduler.jobs.idleness import Idleness
@@ -63,6 +64,7 @@ from dask_vitals.scheduler.jobs.peaks import TaskPeaks
 from dask_vitals.scheduler.jobs.repeats import RepeatedData
 from dask_vitals.scheduler.jobs.samples import TaskSamples
 from dask_vitals.scheduler.jobs.summary import outcome_of, summarise
+from dask_vitals.scheduler.jobs.table import BURST_PAUSE_SECONDS, JobTable
 from dask_vitals.scheduler.jobs.totals import JobTotals
 from dask_vitals.scheduler.tables.tasks import Tasks
 from dask_vitals.scheduler.tables.workers import Workers
@@ -72,15 +74,8 @@ from dask_vitals.scheduler.taps.graph_steps import GraphSteps
 from dask_vitals.scheduler.taps.submissions import Submission
 from dask_vitals.scheduler.taps.task_sites import TaskSites
 
-_MOST_OPEN = 24  # Further clients and lines share one job that names no one.
-_MOST_REMEMBERED = 100
-_RAPID_SECONDS = 0.5
-_RAPID_JOBS = 10  # From an unknown line, this many in a row make a burst.
-_BURST_PAUSE_SECONDS = 2.0
-_LONGEST_BURST_SECONDS = 600.0
 _PENDING = frozenset(("waiting", "queued", "no-worker", "processing"))
 _WITHOUT_A_GRAPH = (Raiser.CLIENT_BUILD, Raiser.CLIENT_SEND, Raiser.CLIENT_FETCH, Raiser.LOCAL, "interrupted")
-Line = tuple[str | None, str | None]  # client, site
 
 
 class Jobs(Signal):
@@ -103,24 +98,21 @@ class Jobs(Signal):
         bus: Bus,
     ) -> None:
         super().__init__()
-        self.jobs: list[JobTotals] = []
-        self.ended: deque[Job] = deque(maxlen=_MOST_REMEMBERED)
-        self._scheduler, self._callers, self._writer_thread = scheduler, episodes.callers, writer_thread
+        early = EarlyCalls(ledger, itertools.count(1).__next__)
+        self._table, self._early = JobTable(early), early
+        self.jobs = self._table.jobs
+        self._scheduler, self._callers = scheduler, episodes.callers
         self._steps, self._tasks, self._workers, self._bus = steps, tasks, workers, bus
-        self._new_id = itertools.count(1).__next__
-        self._latest: dict[Line, JobTotals] = {}
         self._groups = Groups(scheduler)
         self._idleness = Idleness(scheduler)
         self._heartbeats = WorkerHeartbeats(scheduler, self._groups)
-        self.episodes: dict[int, Episode] = CappedDict(_MOST_REMEMBERED)  # The latest that struck a job.
+        self.episodes: dict[int, Episode] = CappedDict(MOST_REMEMBERED)  # The latest that struck a job.
         self._peaks, self._samples, self._sent = TaskPeaks(), TaskSamples(sites), RepeatedData()
         self._downloads: deque[DownloadStarted] = deque(maxlen=5000)
         self._highs: deque[tuple[float, int]] = deque(maxlen=1000)  # Each is higher than all after it.
         self._surveyed = monotonic()
         self._endings = JobEndings(scheduler, endings, callers, sites, settings.error_text)
-        self._early, self._episodes = EarlyCalls(ledger, self._new_id), episodes
-        self._last_acts: dict[str | None, tuple[Job, float]] = CappedDict(_MOST_REMEMBERED)  # Unfinished, by client.
-        self._filed = 0
+        self._filing = Filing(writer_thread, episodes, self._endings, early, bus)
         self._posted = self._current_as_of = self._cpu = 0.0
 
     def install(self) -> None:
@@ -141,42 +133,20 @@ class Jobs(Signal):
     def _submitted(self, submission: Submission) -> None:
         if not self._steps.hook.active:  # Then nothing is known of its tasks.
             return
-        line: Line = submission.client, submission.site
-        if line not in self._latest and len(self._latest) >= _MOST_OPEN:
-            line = None, None
-        job = self._latest.get(line)
-        if job is None or not self._joins(job, submission):
-            if not self.jobs:
-                self._surveyed = submission.built
-            rapid = job is not None and submission.started - job.last_built < _RAPID_SECONDS
-            streak = job.streak + 1 if job and rapid else 0
-            self._latest[line] = job = JobTotals(self._early.id_for(submission.client), *line, submission, streak)
-            self.jobs.append(job)
-            self._heartbeats.wanted = True
+        if not self.jobs:
+            self._surveyed = submission.built
+        job, self._heartbeats.wanted = self._table.job_for(submission), True
         if job.computed is not None:  # A burst goes on.
             self._bus.emit(JobEnded(job.id, Outcome.RUNNING))
         job.add(submission)
         self._sent.charge(job, submission)
         self._groups.adopt(job, submission)
         self._endings.submitted(job, submission)
-        self._early.by_client.pop(submission.client, None)
-        self._last_acts.pop(submission.client, None)
-
-    def _joins(self, job: JobTotals, submission: Submission) -> bool:
-        if len(self.jobs) >= 2 * _MOST_OPEN:
-            return True
-        if submission.started - job.started > _LONGEST_BURST_SECONDS:
-            return False
-        if job.client is None:
-            return True
-        if job.single and submission.single:
-            return job.computed is None or submission.started - job.ended < _BURST_PAUSE_SECONDS
-        rapid = submission.started - job.last_built < _RAPID_SECONDS
-        return rapid and (job.site is not None or job.streak >= _RAPID_JOBS)
+        self._filing.last_acts.pop(submission.client, None)
 
     def walk(self) -> Walk:
-        self._follow_early_calls()
-        self._report_last_acts()
+        self._filing.follow_early_calls(bool(self.jobs))
+        self._filing.report_last_acts()
         if not self.jobs:
             self._downloads.clear()
             self._peaks.clear()
@@ -219,7 +189,7 @@ class Jobs(Signal):
         elif action == "update-graph" and event.get("status") == "error" and (work := current_work.get()):
             self._endings.graph_erred(work.client)
         elif action == "could-not-load" or (action == "closing-worker" and "error" in str(event.get("reason"))):
-            self._endings.worker_could_not_load(event.get("worker", topic), self._running())
+            self._endings.worker_could_not_load(event.get("worker", topic), self._table.running())
         elif action == "add-worker" and topic == "all":
             # Dask logs this just before it knows the worker.
             asyncio.get_running_loop().call_soon(self.hook.safe(self._endings.worker_came), event.get("worker"))
@@ -227,11 +197,11 @@ class Jobs(Signal):
             self._worker_left(event)
 
     def _worker_left(self, event: dict[str, Any]) -> None:
-        for job in self._running():
+        for job in self._table.running():
             job.end.lost_scattered_data |= bool(event.get("lost-scattered-tasks"))
         if event.get("processing-tasks") or event.get("lost-computed-tasks"):
             self._samples.steps.note_loss(monotonic())
-            for job in self._running():
+            for job in self._table.running():
                 job.disturbed, job.lost_workers = True, job.lost_workers + 1
                 job.end.lost_unasked |= not event.get("expected")
 
@@ -257,7 +227,7 @@ class Jobs(Signal):
         """The client's running job, unless it has several."""
         if call := self._early.by_client.get(client):
             return JobFacts(call.id, call.site, state=Outcome.RUNNING)
-        own = self._running(client) if client else []
+        own = self._table.running(client) if client else []
         return self._facts(own[0]) if len(own) == 1 else None
 
     def _note_episode(self, changed: EpisodeChanged) -> None:
@@ -285,56 +255,34 @@ class Jobs(Signal):
         job.finish(since, monotonic())
         self._bus.emit(JobEnded(job.id, outcome_of(job, Outcome.RUNNING)))
 
-    def _running(self, client: str | None = None) -> list[JobTotals]:
-        return [job for job in self.jobs if job.computed is None and client in (None, job.client)]
-
     def _task_erred(self, erred: TaskErred) -> None:
-        job = self._job_with(erred.task.key) or self._groups.job_of(erred.task)
-        if job is None and len(own := self._running(owner_of(self._scheduler, erred.task))) == 1:
+        job = self._table.with_key(erred.task.key) or self._groups.job_of(erred.task)
+        if job is None and len(own := self._table.running(owner_of(self._scheduler, erred.task))) == 1:
             job = own[0]
         self._endings.task_erred(erred, job)
 
     def _cancelled(self, cancelled: KeysCancelled) -> None:
         for key in islice(cancelled.keys, 16):
             task = self._scheduler.tasks.get(key)
-            if task is not None and task.state in _PENDING and (job := self._job_with(key) or self.job_of(task)):
+            if task is not None and task.state in _PENDING and (job := self._table.with_key(key) or self.job_of(task)):
                 job.end.given_up, job.end.dropped_tasks = GivenUp.CANCEL, len(task.who_wants or ()) <= 1
 
     def _raised_in_client(self, client: str, event: dict[str, Any]) -> None:
         keys = event["keys"] if type(event.get("keys")) is tuple else ()
-        job = next(filter(None, (self._job_with(key, client) for key in keys)), None)
-        if job is None and keys:  # Only a sample of a large job's keys is kept.
-            job = next((job for job in reversed(self.jobs) if job.client == client and job.has_more_keys), None)
+        job = next(filter(None, (self._table.with_key(key, client) for key in keys)), None)
+        if job is None and keys:
+            job = self._table.with_unknown_keys(client)
         if job is None and event.get("how") in _WITHOUT_A_GRAPH:
-            job = self._job_without_a_graph(client, event)
+            job = self._table.job_without_a_graph(client, event)
         self._endings.of_client(client).last_raised = job.id if job else None
         if job is not None:
             self._endings.raised_in_client(job, event)
-
-    def _job_without_a_graph(self, client: str, event: dict[str, Any]) -> JobTotals | None:
-        metadata = {SITE_FIELD: event.get("site"), BUILD_FIELD: event.get("seconds")}
-        call = Submission({"client": client, "keys": (), "span_metadata": metadata}, 0)
-        is_a_repeat = any(job.failed and (job.client, job.site) == (client, call.site) for job in self.jobs)
-        if is_a_repeat or len(self.jobs) >= 2 * _MOST_OPEN:
-            return None
-        job = JobTotals(self._early.id_for(client), client, call.site, call, 0)
-        job.add(call)
-        job.computed, job.end.was_cancelled_under_it = call.built, event.get("how") == "interrupted"
-        self.jobs.append(job)
-        return job
-
-    def _job_with(self, key: Any, client: str | None = None) -> JobTotals | None:
-        for job in reversed(self.jobs):
-            if (key in job.keys[0] or key in job.keys[1]) and client in (None, job.client):
-                return job
-        return None
 
     def _note_downloads(self) -> Walk:
         for _ in range(len(self._downloads)):
             download = self._downloads.popleft()
             key, work = download.first_key, download.work
-            sampled = (b for b in reversed(self.jobs) if b.has_more_keys and work.client in (None, b.client))
-            if job := self._job_with(key, work.client) or next(sampled, None):
+            if job := self._table.with_key(key, work.client) or self._table.with_unknown_keys(work.client):
                 if work.ended is None:
                     self._downloads.append(download)
                 job.note_download(work.started, work.ended, work.nbytes or work.small_bytes, monotonic())
@@ -343,12 +291,10 @@ class Jobs(Signal):
     def _file(self, now: float) -> Walk:
         settled = [job for job in self.jobs if self._is_settled(job, now)]
         for job in settled:
-            self.jobs.remove(job)
+            self._table.remove(job)
             self._groups.release(job)
-            self._end(self._record(job))
+            self._filing.end(self._record(job))
             yield
-        if settled:
-            self._latest = {line: job for line, job in self._latest.items() if job in self.jobs}
         if not self.jobs:
             self._heartbeats.rest()
         if settled or now - self._posted >= 1:
@@ -356,10 +302,10 @@ class Jobs(Signal):
             for job in list(self.jobs):
                 records.append(self._record(job))
                 yield
-            self._writer_thread.post(layout.OPEN_JOBS, OpenJobs((*records, *self._early_records()), self._filed))
+            self._filing.post_open(records)
 
     def _is_settled(self, job: JobTotals, now: float) -> bool:
-        if job.computed is None or now - job.ended < _BURST_PAUSE_SECONDS:
+        if job.computed is None or now - job.ended < BURST_PAUSE_SECONDS:
             return False
         return not self._awaits_heartbeats(job, now)
 
@@ -367,40 +313,6 @@ class Jobs(Signal):
         return now - job.ended < self._heartbeats.patience() and (
             job.unexplained_seconds > 0.02 * job.busy_seconds or self._peaks.is_due_for(job)
         )
-
-    def _end(self, job: Job) -> None:
-        self.ended.append(job)
-        self._writer_thread.post_job(job)
-        self._filed += 1
-        self._bus.emit(JobEnded(job.id, job.state))
-        if job.end is not None and job.state != Outcome.INTERRUPTED:
-            if job.duration >= LONG_JOB_SECONDS or job.end.lost_a_worker:
-                self._put_failure(job)
-            elif self._endings.of_client(job.client).last_raised in (None, job.id):
-                self._last_acts[job.client] = job, monotonic() - (time.time() - job.started - job.duration)
-
-    def _report_last_acts(self) -> None:
-        for client, (job, ended) in list(self._last_acts.items()):
-            if job.end and self._endings.ended_its_program(job, ended):
-                del self._last_acts[client]
-                self._put_failure(replace(job, end=replace(job.end, ended_program=True)))
-
-    def _put_failure(self, job: Job) -> None:
-        facts, slim = JobFacts(job.id, job.site, job.library, state=job.state), replace(job, lines=(), at_once={})
-        ended = job.started + job.duration
-        self._episodes.put(JobFailure(self._episodes.new_id(), ended, 0.0, False, slim, job.client, job=facts))
-
-    def _early_records(self) -> list[Job]:
-        calls = islice(self._early.by_client.values(), _MOST_OPEN)
-        return [replace(call.record(), caller=self._callers.get(call.client or "")) for call in calls]
-
-    def _follow_early_calls(self) -> None:
-        now, had_any = monotonic(), bool(self._early.by_client)
-        for call in self._early.look(now):
-            if left := self._endings.of_client(call.client).left:  # Otherwise it needed no cluster.
-                self._end(replace(call.record(Outcome.CANCELLED), end=JobEnd(given_up=left[0])))
-        if not self.jobs and (had_any or self._early.by_client):
-            self._writer_thread.post(layout.OPEN_JOBS, OpenJobs(tuple(self._early_records()), self._filed))
 
     def _record(self, job: JobTotals, unfinished: Outcome = Outcome.RUNNING) -> Job:
         peak = next((high for when, high in list(self._highs) if when >= job.started), 0)
@@ -415,7 +327,7 @@ class Jobs(Signal):
         )
 
     def records(self) -> list[Job]:
-        return [*self.ended, *map(self._record, self.jobs), *self._early_records()]
+        return [*self._filing.ended, *map(self._record, self.jobs), *self._filing.early_records()]
 
     def on_tick(self, tick: Tick) -> None:
         while self._highs and self._highs[-1][1] <= tick.memory.high:
@@ -437,11 +349,8 @@ class Jobs(Signal):
         for _ in self._note_downloads():
             pass
         for job in jobs:
-            self._end(self._record(job, Outcome.INTERRUPTED))
-        for call in self._early.by_client.values():
-            self._end(call.record(Outcome.INTERRUPTED))
-        self._report_last_acts()
-        self._writer_thread.post(layout.OPEN_JOBS, OpenJobs((), self._filed))
+            self._filing.end(self._record(job, Outcome.INTERRUPTED))
+        self._filing.close()
 
     @property
     def busy_share(self) -> float:
