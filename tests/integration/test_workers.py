@@ -38,12 +38,13 @@ def test_many_workers_at_once(make_cluster):
     cluster = make_cluster().start(workers=3)
     client = cluster.client()
     futures = client.map(time.sleep, [600] * 6, pure=False)
-    cluster.wait_for_metric("tasks", lambda tasks: tasks == len(futures))
+    cluster.wait_for_metric("worker_threads_busy", lambda busy: busy == len(futures) / 2)
     for worker in cluster.workers:
         end(worker)
     (loss,) = cluster.wait_for_incidents("worker_loss")
     assert (loss.cause, loss.severity) == ("many_at_once", "warning")
-    assert loss.headline.partition(";")[0] == "3 of 3 workers left at once"
+    outcome = "the job goes on so far" if loss.ongoing else "the job went on"
+    assert loss.headline == f"3 of 3 workers left at once; {outcome}"
     assert all(word in loss.advice for word in ("walltime", "preemption", "network", "cannot tell which"))
 
 

@@ -19,10 +19,10 @@ from dask.callbacks import Callback
 from distributed import default_client, futures_of
 
 from dask_vitals.client import calls
-from dask_vitals.common.masking import masked_text
+from dask_vitals.common.text import error_text
 from dask_vitals.model import Raiser
 from dask_vitals.scheduler.core.hooks import Hook
-from dask_vitals.worker.frames import read
+from dask_vitals.worker.frames import in_error
 from dask_vitals.worker.owners import PYTHON, USER, owner_of_file
 
 _MOST_KEYS, _MOST_FRAMES = 8, 60
@@ -124,15 +124,14 @@ class Errors:
         if (sort := (type(error), how, site)) == self._last[0] and monotonic() - self._last[1] < 0.2:
             return
         self._last = sort, monotonic()
-        frames = [(read(frame), line or 0) for frame, line in traceback.walk_tb(error.__traceback__)]
         self._send(
             action="raised",
             how="interrupted" if isinstance(error, KeyboardInterrupt) else str(how),
             exception=type(error).__name__,
             site=site,
-            frames=[(file, line, function) for (file, _, function), line in reversed(frames[-_MOST_FRAMES:])],
+            frames=in_error(error)[:_MOST_FRAMES],
             module=error.name if isinstance(error, ModuleNotFoundError) else None,
-            text=masked_text(str(error)) if self.keeps_text else None,
+            text=error_text(error) if self.keeps_text else None,
             known=_known_here(error) if how == Raiser.TASK else None,
             **more,
         )

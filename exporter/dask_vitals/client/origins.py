@@ -182,12 +182,16 @@ class Origins:
         source = None if cuts else self._known.get(inputs[0]._name)
         self._note(expression._name, Origin(*line, *(line if cuts else source[0][2:] if source else ())))
 
+    def _name_lsdb_operations(self) -> None:
+        if self._lsdb is not None:
+            for name, line in self._lsdb.named():
+                if name not in self._known:  # LSDB builds an operation again to select its columns.
+                    self._note(name, Origin(*line))
+
     def take(self, reader: Any) -> dict[str, Any] | None:
         """In plain types. With too many to send, a name stands for all tasks of that name, if one line built them."""
         with self._lock:
-            for name, line in self._lsdb.named() if self._lsdb else ():
-                if name not in self._known:  # LSDB builds an operation again to select its columns.
-                    self._note(name, Origin(*line))
+            self._name_lsdb_operations()
             fresh = [self.fresh.popleft() for _ in range(len(self.fresh))]
             for unread in self._unread.values():
                 if len(unread) > _MOST_KEPT:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from datetime import datetime, timezone
 
-from dask_vitals.common.masking import masked
+from dask_vitals.common.masking import masked, masked_text
 
 _CLIENT_ID = re.compile(r"Client-(?:(.+)-)?([0-9a-f]{8})(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.DOTALL)
 
@@ -31,6 +31,11 @@ def printable(text: str, limit: int = 60) -> str:
 
 def code(name: str, limit: int = 60) -> str:
     return f"`{printable(masked(name), limit)}`"
+
+
+def error_text(text: object) -> str:
+    """What may be recorded of an exception's text, if its owner has asked for that."""
+    return printable(masked_text(str(text)), 200)
 
 
 def client_name(client_id: str) -> str:

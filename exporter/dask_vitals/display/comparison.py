@@ -48,7 +48,9 @@ def verdicts(found: Comparison) -> list[str]:
         for name, (old, new) in found.packages.items()
     ]
     worse = [f"The job at {printable(job.site or job.name, 60)} got worse. {job.summary}" for job in found.regressions]
-    return [*(worse or ["No job got worse."] * bool(found.earlier_runs)), *changed]
+    if found.earlier_runs and not worse:
+        return ["No job got worse.", *changed]
+    return worse + changed
 
 
 def as_text(found: Comparison) -> str:

@@ -35,10 +35,12 @@ def lines(
     latest = {(line.site, line.function): line for account in accounts for line in account.job.lines}
     for line in (line for account in accounts for line in account.job.lines):
         totals[line.site, line.function] = totals.get((line.site, line.function), 0.0) + line.seconds
-    said += ["", "The costliest lines:"] * bool(totals)
+    if totals:
+        said += ["", "The costliest lines:"]
     for key in sorted(totals, key=lambda key: -totals[key])[:_MOST_LINES]:
         said.append(f"  {jobs.task_line(replace(latest[key], seconds=totals[key]))}")
-        said += [f"      {text}"] if (text := jobs.code_at(key[0])) else []
+        if text := jobs.code_at(key[0]):
+            said.append(f"      {text}")
     if accounts:
         used = sum(account.job.cost.core_hours for account in accounts)
         wasted = sum(account.job.cost.wasted_core_hours for account in accounts) / max(used, 1e-9)

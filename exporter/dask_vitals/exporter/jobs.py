@@ -27,7 +27,7 @@ def job_numbers(logs: Sequence[JobLog], incidents: Iterable[Incident] = ()) -> N
         "job_duration_seconds": {},
     }
     latest = sorted((account for log in logs for account in log.latest), key=lambda a: -a.job.started - a.job.duration)
-    for account in with_incidents(latest[:MOST_LISTED], incidents if latest else ()):
+    for account in with_incidents(latest[:MOST_LISTED], incidents):
         job = account.job
         found: list[Finding | Incident] = [*account.findings, *account.incidents[:1]]
         advice = [one.advice for one in (account.reason, *found) if one]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import traceback
 from dataclasses import replace
 from time import monotonic
 from types import SimpleNamespace
@@ -12,8 +11,7 @@ from typing import Any
 from dask.utils import key_split
 
 from dask_vitals.client import calls, errors, names
-from dask_vitals.common.masking import masked_text
-from dask_vitals.common.text import printable, shorten
+from dask_vitals.common.text import error_text, shorten
 from dask_vitals.model import (
     BUILD_FIELD,
     Failure,
@@ -134,8 +132,7 @@ class Computation:
         self._graph, self._state, self.memory = {}, {}, None
 
     def _failure(self, error: BaseException, keeps_text: bool) -> Failure:
-        stack = [(frames.read(frame), line or 0) for frame, line in traceback.walk_tb(error.__traceback__)]
-        said = frames.of_an_error([(file, line, function) for (file, _, function), line in reversed(stack)])
+        said = frames.of_an_error(frames.in_error(error))
         place, key = self._sites.place(said, CLIENT, None), self._failed_key
         # The synchronous scheduler lets the exception pass, so nothing reports its task.
         key = next(iter(running)) if key is None and len(running := self._state.get("running", ())) == 1 else key
@@ -143,7 +140,7 @@ class Computation:
         return Failure(
             Raiser.TASK,
             type(error).__name__[:60],
-            printable(masked_text(str(error)), 200) if keeps_text else None,
+            error_text(error) if keeps_text else None,
             prefix=shorten(key_split(key), 60) if key else None,
             index=index_of(key),
             files=files_of(SimpleNamespace(run_spec=spec, dependencies=())),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 import re
+import traceback
 from collections.abc import Container, Iterable
 from types import FrameType
 from typing import Any
@@ -76,6 +77,12 @@ def in_dump(text: str) -> list[dict[str, Any]]:
 def in_traceback(text: str) -> dict[str, Any]:
     found = _TRACEBACK_FRAME.findall(text)
     return of_an_error([(file, int(line), function) for file, line, function in reversed(found)])
+
+
+def in_error(error: BaseException) -> list[Frame]:
+    """The innermost first."""
+    stack = [(read(frame), line or 0) for frame, line in traceback.walk_tb(error.__traceback__)]
+    return [(file, line, function) for (file, _, function), line in reversed(stack)]
 
 
 def of_an_error(innermost_first: list[Frame]) -> dict[str, Any]:

@@ -56,8 +56,8 @@ def _launches(place: Path, since: float = float("-inf")) -> list[Launch]:
     from dask_vitals.reader.observe.survey import Choice, survey
 
     found = survey(place, jobs=True, choice=Choice(since=since))
-    for problem in found.problems if place.is_file() else ():
-        click.echo(problem, err=True)
+    if place.is_file() and found.problems:
+        click.echo("\n".join(found.problems), err=True)
     return launches(job for recording, _ in found.runs for job in recording.jobs)
 
 
@@ -78,12 +78,14 @@ def _results(directory: Path, launch: str, started: float, timeline: bool) -> An
 
     from dask_vitals.reader.observe.survey import Choice, SurveyResult, survey
 
+    if not directory.is_dir():
+        return SurveyResult([])
     deadline = time.monotonic() + _FILING_SECONDS
     while True:
-        found = survey(directory, timeline, jobs=True, choice=Choice(since=started)) if directory.is_dir() else None
+        found = survey(directory, timeline, jobs=True, choice=Choice(since=started))
         runs = [
             (replace(recording, jobs=own), incidents)
-            for recording, incidents in (found.runs if found else ())
+            for recording, incidents in found.runs
             if (own := tuple(job for job in recording.jobs if job.program and job.program.launch == launch))
         ]
         if all(job.state != "running" for run, _ in runs for job in run.jobs) or time.monotonic() > deadline:
@@ -148,7 +150,8 @@ def _report(
         click.echo(
             "\n".join(["", *(comparison.verdicts(compared) or ["There is no earlier run to compare with."])]), err=True
         )
-        found.update(["regression"] if compared.regressions else [])
+        if compared.regressions:
+            found.add("regression")
     return found
 
 

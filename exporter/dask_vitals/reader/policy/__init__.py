@@ -135,7 +135,9 @@ def _may_yet_be_covered(candidate: Candidate, incidents: Sequence[Incident], now
 
 
 def _covered_by(incident: Incident, incidents: Sequence[Incident]) -> str:
-    others = (other for other in incidents if other is not incident and other.is_serious) if incident.is_serious else ()
+    if not incident.is_serious:
+        return ""
+    others = (other for other in incidents if other is not incident and other.is_serious)
     leaders = [other.kind for other in others if covers(other, incident)]
     return Kind.DEATH if set(leaders) & set(DEATHS) else next(iter(leaders), "")
 

@@ -15,20 +15,14 @@ from time import monotonic
 from typing import Any
 
 from dask_vitals.common.capped import CappedDict
-from dask_vitals.common.recording import layout
 from dask_vitals.common.settings import Settings
 from dask_vitals.model import (
-    BUILD_FIELD,
     CLIENT_TOPIC,
     LONG_JOB_SECONDS,
-    SITE_FIELD,
     Episode,
     GivenUp,
     Job,
-    JobEnd,
     JobFacts,
-    JobFailure,
-    OpenJobs,
     Outcome,
     Raiser,
     Status,

@@ -11,8 +11,7 @@ from time import monotonic
 from typing import Any
 
 from dask_vitals.common.capped import CappedDict
-from dask_vitals.common.masking import masked_text
-from dask_vitals.common.text import printable, shorten
+from dask_vitals.common.text import error_text, printable, shorten
 from dask_vitals.model import GUARD, Failure, GivenUp, Job, JobEnd, Library, Outcome, Program, Raiser
 from dask_vitals.scheduler.core.asking import Questions
 from dask_vitals.scheduler.core.bus import ErrorFacts, TaskErred
@@ -125,7 +124,7 @@ class JobEndings:
             failure = Failure(
                 Raiser.GRAPH,
                 exception=type(error).__name__[:60],
-                error_text=printable(masked_text(str(error)), 200) if self._keeps_text else None,
+                error_text=error_text(error) if self._keeps_text else None,
                 module=_text(error.name, 80) if isinstance(error, ImportError) else None,
             )
             self.of_client(client).early_error = monotonic(), ErrorFacts(failure)
@@ -179,9 +178,7 @@ class JobEndings:
             failure = Failure(
                 how if how in tuple(Raiser) else Raiser.TASK,
                 exception,
-                error_text=printable(masked_text(str(event.get("text"))), 200)
-                if self._keeps_text and event.get("text")
-                else None,
+                error_text=error_text(event["text"]) if self._keeps_text and event.get("text") else None,
                 raised_in=frames["innermost"] if frames else None,
                 module=_text(event.get("module"), 80),
             )

@@ -61,8 +61,8 @@ class Queue(Signal):
 
     def walk(self) -> Walk:
         found, scheduler = None, self._scheduler
-        for batch in batches(list(dict.values(scheduler.workers)) if scheduler.queued else [], 10):
-            if found := self._shut_out(batch):
+        for batch in batches(list(dict.values(scheduler.workers)), 10):
+            if not scheduler.queued or (found := self._shut_out(batch)):
                 break
             yield
         now = monotonic()

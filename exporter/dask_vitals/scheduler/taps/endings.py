@@ -8,9 +8,8 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from dask_vitals.common.masking import masked_text
 from dask_vitals.common.settings import Settings
-from dask_vitals.common.text import printable, shorten
+from dask_vitals.common.text import error_text, shorten
 from dask_vitals.model import Failure, Raiser
 from dask_vitals.scheduler.core import internals
 from dask_vitals.scheduler.core.built import steps_of
@@ -89,7 +88,7 @@ class Endings(Signal):
         failure = replace(
             failure,
             exception=named[1] if named else None,
-            error_text=printable(masked_text(named[2] if named else text), 200) if self._keeps_text else None,
+            error_text=error_text(named[2] if named else text) if self._keeps_text else None,
             raised_in=frames["innermost"],
             module=lacked[1] if lacked else None,
             is_in_shuffle="P2P" in text[:40] and frames["innermost"] == DASK,
