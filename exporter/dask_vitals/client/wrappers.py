@@ -14,6 +14,7 @@ from dask_vitals.client import calls, limits
 from dask_vitals.client.errors import Errors
 from dask_vitals.client.news import warn
 from dask_vitals.client.origins import ORIGINS
+from dask_vitals.client.streaks import Streak
 from dask_vitals.client.transfers import TransferLines
 from dask_vitals.common.recording import codec
 from dask_vitals.model import BUILD_FIELD, BUILT_FIELD, Raiser, Source
@@ -46,7 +47,7 @@ class Wrappers:
         self._entries: dict[int, float] = {}  # When each thread entered compute, persist or map.
         self._client, self._hook, self._send = weakref.ref(client), hook, send
         self._lines, self.errors = TransferLines(send, client.loop), Errors(client, hook, send)
-        self._flush = flush
+        self._flush, self._streak = flush, Streak()
         ORIGINS.add_reader(self)
         self._makers: dict[str, Callable[[Method], Method]] = {
             "_graph_to_futures": self._submit,
@@ -68,11 +69,24 @@ class Wrappers:
 
     def _submit(self, method: Method) -> Method:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
+            streak = self._streak
+            if streak.unfollowed and streak.is_at(sys._getframe(1).f_back):
+                streak.unfollowed = max(0, streak.unfollowed - 1)
+                try:
+                    kwargs["span_metadata"].update(streak.fields)
+                    return method(self._client(), *args, **kwargs)
+                except BaseException as error:
+                    _hide_wrapper(error)
+                    self._hook.safe(self.errors.report)(error, Raiser.CLIENT_SEND)
+                    raise
             thread, started = get_ident(), monotonic()
             self.submitting[thread] = args[0] if args else kwargs.get("expr"), started
             if self._hook.active:
                 try:
-                    kwargs["span_metadata"] = kwargs["span_metadata"] | calls.fields_for(sys._getframe(1))
+                    fields = calls.fields_for(sys._getframe(1))
+                    kwargs["span_metadata"] = kwargs["span_metadata"] | fields
+                    if not self.allowance:  # The guard must see each call.
+                        self._streak = streak.after(sys._getframe(1), fields, started, self.serialised)
                     if ORIGINS.has_news_for(self):
                         kwargs["span_metadata"][BUILT_FIELD] = ORIGINS.take(self)
                 except Exception as error:

@@ -167,14 +167,14 @@ class Ledger:
         if not clock.depth:
             clock.total += now - clock.since
         if work.tasks:
-            self._tally(work)
+            self.tally(work)
 
-    def _tally(self, graph: Work) -> None:
+    def tally(self, graph: Work) -> None:
         """Very many small graphs can fill the memory too."""
         if (tally := self._tallies.setdefault((graph.client, graph.site), graph)) is not graph:
             tally.nbytes += graph.nbytes
             tally.tasks = (tally.tasks or 0) + (graph.tasks or 0)
-            tally.messages += 1
+            tally.messages += graph.messages
 
     def advance(self, work: Work, step: str) -> None:
         self._enter(work, step, monotonic())

@@ -65,6 +65,7 @@ from dask_vitals.scheduler.tables.workers import Workers
 from dask_vitals.scheduler.taps.callers import Callers
 from dask_vitals.scheduler.taps.endings import Endings
 from dask_vitals.scheduler.taps.graph_steps import GraphSteps
+from dask_vitals.scheduler.taps.graphs import Graphs
 from dask_vitals.scheduler.taps.submissions import Submission
 from dask_vitals.scheduler.taps.task_sites import TaskSites
 
@@ -79,6 +80,7 @@ class Jobs(Signal):
     def __init__(
         self,
         scheduler: Any,
+        graphs: Graphs,
         steps: GraphSteps,
         tasks: Tasks,
         workers: Workers,
@@ -95,7 +97,7 @@ class Jobs(Signal):
         early = EarlyCalls(ledger, itertools.count(1).__next__)
         self._table, self._early = JobTable(early), early
         self.jobs = self._table.jobs
-        self._scheduler, self._callers = scheduler, episodes.callers
+        self._scheduler, self._callers, self._bursts = scheduler, episodes.callers, graphs.bursts
         self._steps, self._tasks, self._workers, self._bus = steps, tasks, workers, bus
         self._groups = Groups(scheduler)
         self._idleness = Idleness(scheduler)
@@ -139,6 +141,10 @@ class Jobs(Signal):
         self._filing.last_acts.pop(submission.client, None)
 
     def walk(self) -> Walk:
+        with self._bursts.paused():
+            yield from self._survey()
+
+    def _survey(self) -> Walk:
         self._filing.follow_early_calls(bool(self.jobs))
         self._filing.report_last_acts()
         if not self.jobs:

@@ -58,7 +58,8 @@ class Groups:
             job.open_groups += 1
         else:
             for group in fresh:
-                claims[group] = GroupTotals(group, job, True)
+                if group not in claims:  # Another client's call may have come to it before a burst was counted.
+                    claims[group] = GroupTotals(group, job, True)
         if submission.new_tasks > len(fresh) or not fresh:
             self._adopt_older(job, submission)
 

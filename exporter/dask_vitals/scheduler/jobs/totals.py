@@ -136,7 +136,7 @@ class JobTotals:
         self.cut_short = 0.0  # What its tasks had run for when their workers left.
 
     def add(self, submission: Submission) -> None:
-        self.submissions += 1
+        self.submissions += submission.calls
         self.tasks += submission.new_tasks
         self.bytes_in += submission.nbytes
         self.client_build += submission.client_seconds or 0.0

@@ -89,9 +89,13 @@ class GraphSteps(Signal):
 
     def __init__(self, scheduler: Any, ledger: Ledger, graphs: Graphs, contents: GraphContents, bus: Bus) -> None:
         super().__init__()
-        self.tasks = self._last_tasks = 0
+        self._tasks = self._last_tasks = 0
         self._scheduler, self._ledger, self._contents, self._bus = scheduler, ledger, contents, bus
-        self._submissions = graphs.submissions
+        self._graphs, self._submissions = graphs, graphs.submissions
+
+    @property
+    def tasks(self) -> int:
+        return self._tasks + self._graphs.tasks_in_bulk
 
     def install(self) -> None:
         hook, scheduler = self.hook, self._scheduler
@@ -105,7 +109,7 @@ class GraphSteps(Signal):
                 return original(*args, **kwargs)
             if work.light:
                 work.step, work.step_started = Stage.TASK_STATES, monotonic()
-                self.tasks, self._last_tasks = self.tasks + 1, 1
+                self._tasks, self._last_tasks = self._tasks + 1, 1
             elif refusal := creating(work, kwargs):
                 raise MemoryError(refusal)
             before = len(scheduler.tasks), len(scheduler.task_groups)
@@ -133,7 +137,7 @@ class GraphSteps(Signal):
     def _creating(self, work: Work, arguments: dict[str, Any]) -> str | None:
         self._bus.emit(GraphOrdered())
         self._last_tasks = len(arguments["dsk"])
-        self.tasks += self._last_tasks
+        self._tasks += self._last_tasks
         return self._counted(work, self._last_tasks, Stage.TASK_STATES)
 
     def _counted(self, work: Work, tasks: int, step: str) -> str | None:

@@ -8,21 +8,27 @@ from time import monotonic
 from typing import Any
 
 from dask_vitals.common.settings import Settings
-from dask_vitals.model import Contents, KiB, Phase, Source, Stage, Status
+from dask_vitals.model import BUILT_FIELD, SITE_FIELD, Contents, KiB, Phase, Source, Stage, Status
 from dask_vitals.model.costs import LARGE_MESSAGE
 from dask_vitals.scheduler.core import internals
 from dask_vitals.scheduler.core.built import built_from
-from dask_vitals.scheduler.core.bus import Bus, GraphArrived, GraphCounted
+from dask_vitals.scheduler.core.bus import Bus, GraphArrived, GraphCounted, KeysCancelled, TaskErred
 from dask_vitals.scheduler.core.fingerprints import fingerprints
 from dask_vitals.scheduler.core.ledger import Ledger, Work, current_work
 from dask_vitals.scheduler.core.origins import origin_of
 from dask_vitals.scheduler.core.signal import Signal
 from dask_vitals.scheduler.core.sizes import frame_bytes
-from dask_vitals.scheduler.taps.submissions import Submission
+from dask_vitals.scheduler.core.slicing import Walk
+from dask_vitals.scheduler.taps.bursts import Burst, Bursts
+from dask_vitals.scheduler.taps.submissions import OF_FUTURES, Submission
 
 HEAVY_BYTES = 256 * KiB
 _ONE_TASK = Source.GRAPH, Stage.DESERIALIZE, Phase.GRAPH_BUILD
 _HANDOVER_SECONDS = 3.0
+
+
+def _frames(message: dict[str, Any]) -> Any:
+    return message["expr_ser"].frames if "expr_ser" in message else message["graph_frames"]
 
 
 class Graphs(Signal):
@@ -30,9 +36,10 @@ class Graphs(Signal):
 
     def __init__(self, scheduler: Any, ledger: Ledger, settings: Settings, bus: Bus) -> None:
         super().__init__()
-        self.count = self.nbytes = self.last_bytes = 0
+        self.count = self.nbytes = self.last_bytes = self.tasks_in_bulk = 0
         self.building = 0  # Graphs that are more than one small task.
         self.submissions: dict[Work, Submission] = {}  # The graph of each that is being built.
+        self.bursts = Bursts(self._counted_in_bulk)
         self._scheduler, self._ledger, self._bus = scheduler, ledger, bus
         limit = settings.guard_max_graph_size
         self._light_bytes = min(HEAVY_BYTES, limit) if isinstance(limit, int) else HEAVY_BYTES  # No guard refuses it.
@@ -40,9 +47,17 @@ class Graphs(Signal):
     def install(self) -> None:
         hook, original = self.hook, self._scheduler.stream_handlers["update-graph"]
         entered, left = hook.safe(self._entered), hook.always(self._left)
+        takes, took = hook.safe(self._burst_that_takes), hook.always(self._took)
+        for event in (TaskErred, KeysCancelled):  # Their listeners look for the job that has a key.
+            self._bus.listen(event, hook.safe(lambda _: self.bursts.end_all()))
 
         @functools.wraps(original)
         async def update_graph(*args: Any, **kwargs: Any) -> Any:
+            if burst := takes(kwargs):
+                try:
+                    return await original(*args, **kwargs)
+                finally:
+                    took(burst, *kwargs["keys"])
             state = entered(kwargs)
             try:
                 if state and state[0].refusal and hook.safe(self._refuse)(kwargs, state[0].refusal):
@@ -56,8 +71,59 @@ class Graphs(Signal):
 
         hook.put(self._scheduler.stream_handlers, "update-graph", update_graph)
 
+    def _burst_that_takes(self, message: dict[str, Any]) -> Burst | None:
+        if (burst := self.bursts.by_client.get(message["client"])) is None:
+            return None
+        said = message["span_metadata"]
+        if (
+            burst.room
+            and current_work.get() is None  # The wire would have begun a large one.
+            and type(said) is dict
+            and said.get(SITE_FIELD) == burst.followed.site
+            and said.get("collections") in OF_FUTURES
+            and len(message["keys"]) == 1
+            and self._scheduler.tasks.keys().isdisjoint(message["keys"])
+            and BUILT_FIELD not in said
+            and (nbytes := frame_bytes(_frames(message))) < self._light_bytes
+        ):
+            message["span_metadata"] = {"collections": said["collections"]}
+            burst.nbytes += nbytes
+            burst.room -= 1
+            current_work.set(burst.work)
+            return burst
+        self.bursts.end(burst)
+        return None
+
+    def _took(self, burst: Burst, key: Any) -> None:
+        current_work.set(None)
+        task, burst.last = self._scheduler.tasks.get(key), monotonic()
+        if task is None or task.state == "erred":
+            self.bursts.end(burst)
+            burst.keys.append(key)
+            failed, burst.keys = burst.as_one(), []
+            failed.rejected, failed.new_tasks, failed.entered = task is None, task is not None, failed.started
+            self._counted_in_bulk(failed)
+            return
+        burst.keys.append(key)
+        if (group := task.group) in burst.sample or len(group) > 1:
+            burst.sample[group] = key
+        else:
+            burst.new_groups.append(group)
+        if not burst.room:
+            self.bursts.end(burst)
+
+    def _counted_in_bulk(self, calls: Submission) -> None:
+        self.count += calls.calls
+        self.nbytes += calls.nbytes
+        self.tasks_in_bulk += calls.new_tasks
+        work = Work(Source.GRAPH, calls.started)
+        work.client, work.site, work.step, work.ended = calls.client, calls.site, Stage.TASK_STATES, calls.built
+        work.nbytes, work.tasks, work.messages = calls.nbytes, calls.new_tasks, calls.calls
+        self._ledger.tally(work)
+        self._bus.emit(calls)
+
     def _entered(self, message: dict[str, Any]) -> tuple[Work, bool]:
-        nbytes = frame_bytes(frames := message["expr_ser"].frames if "expr_ser" in message else message["graph_frames"])
+        nbytes = frame_bytes(frames := _frames(message))
         work, submission = current_work.get(), Submission(message, nbytes)
         self.count += 1
         self.nbytes += nbytes
@@ -122,6 +188,7 @@ class Graphs(Signal):
             work.tasks = 1
             self._ledger.end_light(work)
             current_work.set(None)
+            self.bursts.note_followed(submission)
             return
         self.building -= 1
         if work.notable and work.client in self._ledger.waits:
@@ -131,6 +198,14 @@ class Graphs(Signal):
             current_work.set(None)  # A task that Dask starts when this client leaves would keep it for an hour.
         elif work.ended is None:
             self._ledger.advance(work, Stage.TASK_STATES)
+
+    def walk(self) -> Walk:
+        self.bursts.end_all()
+        self.bursts.forget_before(monotonic() - self.period)
+        return iter(())
+
+    def on_close(self) -> None:
+        self.bursts.end_all()
 
     def report(self, status: Status) -> None:
         status.values.update(graphs_total=self.count, graph_last_bytes=self.last_bytes)

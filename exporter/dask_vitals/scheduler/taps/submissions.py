@@ -12,7 +12,7 @@ from dask_vitals.scheduler.core.ledger import brief
 
 _SAMPLED_KEYS = 8
 _LONGEST_BUILD_SECONDS = 86400.0
-_OF_FUTURES = (({"type": "Future"},), [{"type": "Future"}])  # Over a network, a list arrives as a tuple.
+OF_FUTURES = (({"type": "Future"},), [{"type": "Future"}])  # Over a network, a list arrives as a tuple.
 
 
 class Submission:
@@ -25,6 +25,7 @@ class Submission:
     name: str | None = None
     built_lines: Any = None
     persists = False
+    calls = 1  # It stands for that many, if they were counted in bulk.
     rejected = True  # Until its tasks exist.
     was_refused = False  # By the guard.
     earlier_tasks = 0  # Of the graphs before it in the same message: a client sends its graphs in batches.
@@ -51,7 +52,7 @@ class Submission:
                 if type(seconds) is float and 0 <= seconds < _LONGEST_BUILD_SECONDS:
                     self.client_seconds = seconds
                     self.started -= seconds
-        self.single = len(self.keys) == 1 and self.collections in _OF_FUTURES
+        self.single = len(self.keys) == 1 and self.collections in OF_FUTURES
 
     def began_arriving(self, when: float) -> None:
         self.started -= self.arriving - when
