@@ -9,7 +9,9 @@ from dask_vitals.common.text import count, size
 from dask_vitals.model import Change, Library
 from dask_vitals.reader.diagnosis import fixes
 
-PAUSE_SHARE = 0.8
+PAUSE_SHARE = 0.8  # Dask pauses a worker at this share of its limit.
+USABLE_SHARE = 0.9  # Of a machine's memory. Its system needs the rest.
+_LEAST_RAISE = 1.25  # Times the present limit. A smaller step is within what two runs differ by.
 _SMALLER: dict[str | None, str] = {
     Library.ARRAY: "Make each chunk at most {} of its size, with `chunks=` where you create the array",
     Library.XARRAY: "Make each chunk at most {} of its size, with `chunks=` where you open the data",
@@ -64,8 +66,8 @@ def fewer_threads(worker: WorkerShape, wanted: float) -> Way | None:
 
 def more_memory(worker: WorkerShape, wanted: float, least: float, at_once: int, all_workers: bool = True) -> Way | None:
     """For ``at_once`` tasks. Unless ``all_workers`` need it at the same time, they may promise more than there is."""
-    limit = fixes.round_up(max((worker.baseline + wanted * at_once) / PAUSE_SHARE, 1.25 * worker.limit))
-    usable = int(0.9 * worker.machine)
+    limit = fixes.round_up(max((worker.baseline + wanted * at_once) / PAUSE_SHARE, _LEAST_RAISE * worker.limit))
+    usable = int(USABLE_SHARE * worker.machine)
     if 0 < usable < limit:
         if worker.baseline + least * at_once > PAUSE_SHARE * usable:
             return Way(f"Move to machines with more than their {size(worker.machine)}, at least {size(limit)}")

@@ -20,6 +20,7 @@ _GOOD_CHUNK = 128 * MiB  # Dask's own default.
 _HEAVY_TASK = 256 * 1024  # A function and its arguments take about 1 KiB.
 _BUSY_SCHEDULER = 0.6  # Of the time. Messages queue from about there.
 _TASKS_A_SECOND = 1000  # About the most that a scheduler manages.
+_HEADROOM = 1.25  # Threads beyond the mean at work, since tasks do not come evenly.
 _CUTTERS = ("chunk", "rechunk", "repartition")
 _LARGE_CLUSTER_THREADS = 64  # It would wait for the scheduler even if its tasks were not tiny.
 
@@ -100,7 +101,7 @@ def scheduler_bound(job: Job) -> Finding | None:
     if rate * _LONGEST_HANDLING < 1 or job.others_seconds > job.busy_seconds:
         advice = "It was busy with something other than these tasks. `dask-vitals explain` says with what."
         return Finding(FindingCause.SCHEDULER_BOUND, summary, advice, saves=waited)
-    enough = max(1, math.ceil(1.25 * job.busy_seconds / job.compute_seconds / job.threads_each))
+    enough = max(1, math.ceil(_HEADROOM * job.busy_seconds / job.compute_seconds / job.threads_each))
     fewer = f"More workers cannot help, and {count(enough, 'worker')} would do as well."
     found = _fewer_tasks(job, FindingCause.SCHEDULER_BOUND, f"{summary} {fewer}", gain)
     return found or Finding(

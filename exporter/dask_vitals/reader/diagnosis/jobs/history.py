@@ -31,6 +31,9 @@ from dask_vitals.reader.diagnosis.memory_advice import settings
 from dask_vitals.reader.diagnosis.reasons import reason_of
 
 _RUNS_COMPARED = 10
+_SLOWER, _SLOWER_THAN_ONE_RUN = 1.5, 1.7  # Times the median. One earlier run may have been a lucky one.
+_BEYOND_THE_SLOW_RUNS = 1.2  # Times their upper quartile, for a job whose time varies.
+_MUCH_LESS, _MUCH_MORE = 0.75, 1.3  # Times the usual count. Inputs and adaptive clusters vary by less.
 _MOST_LINES = 2000
 _MOST_REPEATS, _REPEAT_SECONDS = 200, 3600.0
 _ADVICE: dict[str, str] = {
@@ -54,10 +57,10 @@ def _usual_shape(usual: Job) -> Change:
 
 
 def _why_computing(job: Job, usual: Job) -> tuple[str, str]:
-    if job.threads <= usual.threads * 0.75:
+    if job.threads <= usual.threads * _MUCH_LESS:
         had = f"It had {count(job.threads, 'thread')}, and usually {usual.threads:,}."
         return had, f"Set {settings(_usual_shape(usual))} again."
-    if job.tasks >= usual.tasks * 1.3:
+    if job.tasks >= usual.tasks * _MUCH_MORE:
         return f"It had {count(job.tasks, 'task')}, and usually {usual.tasks:,}.", "Raise `n_workers` with the input."
     if job.others_seconds - usual.others_seconds > job.busy_seconds / 3:
         return "Other jobs were using the workers.", "Add workers, or give this job a higher `priority=`."
@@ -76,16 +79,15 @@ def _why_computing(job: Job, usual: Job) -> tuple[str, str]:
 
 def _slower(job: Job, earlier: Sequence[Job]) -> Finding | None:
     middle = median(run.duration for run in earlier)
-    least = max(middle * (1.5 if len(earlier) > 1 else 1.7), middle + LEAST_GAIN_SECONDS)
-    if job.duration - lost_to_others(job) < max(
-        least, 1.2 * sorted(run.duration for run in earlier)[len(earlier) * 3 // 4]
-    ):
+    least = max(middle * (_SLOWER if len(earlier) > 1 else _SLOWER_THAN_ONE_RUN), middle + LEAST_GAIN_SECONDS)
+    slow_run = sorted(run.duration for run in earlier)[len(earlier) * 3 // 4]
+    if job.duration - lost_to_others(job) < max(least, _BEYOND_THE_SLOW_RUNS * slow_run):
         return None
     usual = min(earlier, key=lambda run: abs(run.duration - middle))
-    if job.submissions > 1.3 * usual.submissions:  # A longer burst is more work, not slower work.
+    if job.submissions > _MUCH_MORE * usual.submissions:  # A longer burst is more work, not slower work.
         return None
-    if job.site is None and not 0.75 < job.tasks / max(1, usual.tasks) < 1.3:  # It may be another job altogether.
-        return None
+    if job.site is None and not _MUCH_LESS < job.tasks / max(1, usual.tasks) < _MUCH_MORE:
+        return None  # It may be another job altogether.
     part = max(PART_WORDS, key=lambda part: job.parts.get(part, 0.0) - usual.parts.get(part, 0.0))
     why, advice = _why_computing(job, usual) if part == Part.COMPUTE else ("", _ADVICE[part])
     same = "from this line" if job.site else "of the same operations"
@@ -95,7 +97,7 @@ def _slower(job: Job, earlier: Sequence[Job]) -> Finding | None:
         f"What grew is {PART_WORDS[part]}, from {span(usual.parts.get(part, 0.0))} to "
         f"{span(job.parts.get(part, 0.0))}. {why}".strip(),
         advice,
-        (_usual_shape(usual),) if part == Part.COMPUTE and job.threads <= usual.threads * 0.75 else (),
+        (_usual_shape(usual),) if part == Part.COMPUTE and job.threads <= usual.threads * _MUCH_LESS else (),
     )
 
 

@@ -60,7 +60,7 @@ def near_limit(job: Job, spilled: Finding | None) -> Finding | None:
     threads, baseline = job.threads_each, max(0, job.near_peak - added * job.threads_each)
     worker = memory_advice.WorkerShape(job.worker_limit or job.near_fatal, threads, baseline, job.machine_bytes)
     pieces = memory_advice.smaller_pieces(worker, worker.room / threads, job.library)
-    memory = memory_advice.more_memory(worker, added * 1.1, added, threads)
+    memory = memory_advice.more_memory(worker, added / _NEAR, added, threads)
     if spilled and spilled.changes and "memory_limit" in (change := spilled.changes[0]):  # One limit must cure both.
         memory = memory_advice.Way(f"Give each worker {memory_advice.settings(change)}", change)
     advice, changes = memory_advice.advice(*((pieces, memory) if pieces.change else (memory, pieces)))

@@ -164,7 +164,7 @@ def narrow(job: Job, may_use_memory: bool) -> Finding | None:
         f"On average {mean:.1f} of {round(job.mean_threads):,} threads had a task, so the graph is too narrow for them."
     )
     longest = job.duration + (AS_FAST - 1) * job.compute_seconds
-    counts = [n for n in counts_up_to(job.workers) if n < job.workers and n * job.threads_each >= 0.95 * mean]
+    counts = [n for n in counts_up_to(job.workers) if n < job.workers and n * job.threads_each >= mean / AS_FAST]
     shapes = (reshaped(job, n, job.threads_each) for n in counts if may_use_memory)
     shape = next((shape for shape in shapes if fits(job, shape) and predict(job, shape).seconds < longest), None)
     if shape is None:

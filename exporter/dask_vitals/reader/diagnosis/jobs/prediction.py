@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 
 from dask_vitals.model import Change, GiB, Idle, Job, MiB, Use
 from dask_vitals.reader.diagnosis import fixes
-from dask_vitals.reader.diagnosis.memory_advice import PAUSE_SHARE
+from dask_vitals.reader.diagnosis.memory_advice import PAUSE_SHARE, USABLE_SHARE
 
 SPILL_SHARE = 0.6  # Dask spills from this share of a worker's limit.
 GIL_BOUND = 0.3  # Of the tasks' time. Two threads that take turns wait for half of it.
 AS_FAST = 1.15  # Two runs of a job differ by about this much.
+_AS_GOOD = 1.05  # A smaller predicted gain does not pay for a larger cluster.
 _BARE_WORKER = 200 * MiB  # With NumPy and pandas imported.
-_USABLE = 0.9  # Of a machine's memory.
 _ORDINARY_MACHINE = 16 * GiB  # Where an older record does not say.
 
 
@@ -109,7 +109,7 @@ def hosts_of(job: Job) -> int:
 def fits(job: Job, shape: Shape) -> bool:
     """Its machines must hold it. A cluster of several machines can get more of the same."""
     beside = math.ceil(job.workers / hosts_of(job))
-    usable = max(_USABLE * job.machine_bytes or _ORDINARY_MACHINE, job.worker_limit * beside)
+    usable = max(USABLE_SHARE * job.machine_bytes or _ORDINARY_MACHINE, job.worker_limit * beside)
     if hosts_of(job) == 1 and job.machine_bytes:
         return shape.workers * shape.memory_limit <= usable
     return shape.memory_limit <= usable
@@ -141,7 +141,7 @@ def change_to(job: Job, shape: Shape) -> Change:
     return {name: new for name, new, present in pairs if new != present}
 
 
-def best(job: Job, shapes: Iterable[Shape], slack: float = 1.05) -> Shape | None:
+def best(job: Job, shapes: Iterable[Shape], slack: float = _AS_GOOD) -> Shape | None:
     """Of those that fit and change something, the first that is about as fast as any. Give the cheapest first."""
     timed = [(shape, predict(job, shape).seconds) for shape in shapes if change_to(job, shape) and fits(job, shape)]
     fastest = min((seconds for _, seconds in timed), default=0.0)

@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from dask_vitals.common.text import code, count, size, span
 from dask_vitals.model import Finding, FindingCause, Job, Library, MiB
 from dask_vitals.reader.diagnosis.jobs.prediction import SPILL_SHARE
-from dask_vitals.reader.diagnosis.jobs.worth import LEAST_GAIN_SECONDS, matters
+from dask_vitals.reader.diagnosis.jobs.worth import LEAST_GAIN_SECONDS, LEAST_GAIN_SHARE, matters
 
-_MUCH_DATA = 512 * MiB
+_MUCH_DATA = 512 * MiB  # It burdens the scheduler's memory, however quickly it is sent.
+_MUCH_REPEATED = 0.4  # Of its tasks' time. A cheap read before costly new work is not worth keeping.
+_MUCH_SENDING = 0.1  # Of its time. Unlike a result that is kept, sending once costs nothing.
 _JOINT = "build all the results first, and pass them to one `dask.compute(*results)`"
 
 
@@ -28,10 +30,11 @@ def _way_to_keep(job: Job, nbytes: int, may_use_memory: bool) -> str:
 
 
 def recomputed(job: Job, earlier: Sequence[Job], may_use_memory: bool) -> Finding | None:
-    if (again := job.recomputed) is None or again.seconds < 0.4 * job.busy_seconds:
+    if (again := job.recomputed) is None or again.seconds < _MUCH_REPEATED * job.busy_seconds:
         return None
     before = [one.recomputed.seconds for one in earlier if one.recomputed and one.recomputed.step == again.step]
-    if (total := again.seconds + sum(before)) / job.threads < LEAST_GAIN_SECONDS or again.seconds < job.duration / 4:
+    total = again.seconds + sum(before)
+    if total / job.threads < LEAST_GAIN_SECONDS or again.seconds < LEAST_GAIN_SHARE * job.duration:
         return None
     first = "this line" if again.first_site == job.site else code(again.first_site or "", 100)
     summary = (
@@ -58,7 +61,7 @@ def redone(job: Job) -> Finding | None:
 
 
 def resent(job: Job, earlier: Sequence[Job]) -> Finding | None:
-    if (again := job.resent) is None or again.seconds < 0.1 * job.duration:
+    if (again := job.resent) is None or again.seconds < _MUCH_SENDING * job.duration:
         return None
     every = [again, *(one.resent for one in earlier if one.resent and one.resent.site == again.site)]
     times, nbytes = sum(one.times for one in every), sum(one.nbytes for one in every)

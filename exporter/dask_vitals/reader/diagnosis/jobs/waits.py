@@ -21,7 +21,10 @@ from dask_vitals.reader.diagnosis.memory_advice import settings
 _MOST_TIMES_THE_THREADS = 8  # What they wait for was not tried with more.
 _THROTTLED_SHARE = 0.2  # A quota is also hit briefly as a worker starts.
 _LEADING = 0.3  # Of the tasks' time. Two threads that take turns wait for half of it.
-_MOSTLY = 0.6
+_MOSTLY = 0.6  # Clearly over half, since the samples are good to about a tenth.
+_SPARE_THREAD = 0.25  # Less of a thread than this is not worth a whole one.
+_ABOUT_ONE_CORE = 0.6, 1.2  # What a process uses whose threads take turns.
+_HARDLY_COMPUTING, _NEARLY_IDLE_CORE = 0.15, 0.4  # Of the tasks' time, and of a core: twice the threads still fit.
 _FULL_CORES = 0.7  # Of their time. The workers' loops and the scheduler need the rest.
 _CROWDED, _CROWDED_BY_LIBRARIES = 1.6, 1.4  # Threads for each core. Up to there, they fill one another's gaps.
 
@@ -74,7 +77,7 @@ def _too_many_threads(job: Job, waits: Waits) -> Finding | None:
     if waits.cpu + queued < _CROWDED * waits.cores * job.compute_seconds or not matters(job, queued / job.threads):
         return None
     # Threads that also wait for I/O must outnumber the cores to fill them.
-    enough = math.ceil(waits.cores * job.busy_seconds / (waits.cpu + queued) - 0.25)
+    enough = math.ceil(waits.cores * job.busy_seconds / (waits.cpu + queued) - _SPARE_THREAD)
     workers = min(job.workers, enough)
     threads = math.ceil(enough / workers)
     if threads * workers >= job.threads or (shape := best(job, [reshaped(job, workers, threads)])) is None:
@@ -157,13 +160,13 @@ def _unmeasured(job: Job) -> Finding | None:
         return None
     share, per_worker = cpu / (cpu + waiting), cpu / seconds / job.workers
     summary = f"Its tasks were on a CPU for {_share(job, cpu)}. Why is unknown, since the workers did not measure it."
-    if job.threads_each >= 2 and 0.6 <= per_worker <= 1.2 and share < 0.6:
+    if job.threads_each >= 2 and _ABOUT_ONE_CORE[0] <= per_worker <= _ABOUT_ONE_CORE[1] and share < _MOSTLY:
         advice = (
             f"Each worker used {per_worker:.1f} of a core, as when threads take turns at the GIL or at a lock. Try "
             f"`n_workers={min(job.threads, job.cores or job.threads)}, threads_per_worker=1`."
         )
-    elif share < 0.15 and per_worker < 0.4:
-        most = int(0.8 / max(per_worker, 0.01))
+    elif share < _HARDLY_COMPUTING and per_worker < _NEARLY_IDLE_CORE:
+        most = int(2 * _NEARLY_IDLE_CORE / max(per_worker, 0.01))
         factor = min(_MOST_TIMES_THE_THREADS, math.ceil(job.finished_tasks / job.threads), most)
         advice = f"If they wait for a disk or a network, try `threads_per_worker={job.threads_each * factor}`."
     else:

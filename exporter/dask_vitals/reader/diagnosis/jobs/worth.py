@@ -5,12 +5,12 @@ from __future__ import annotations
 from dask_vitals.model import Job, Use
 
 LEAST_GAIN_SECONDS = 1.5  # Two runs of a job differ by about a second.
-_LEAST_GAIN_SHARE = 0.25  # Predictions are good to a fifth, so a smaller gain may be none.
+LEAST_GAIN_SHARE = 0.25  # Predictions are good to a fifth, so a smaller gain may be none.
 SHARED = 0.1  # If other jobs took more of the threads' time, the idle time is not this job's to explain.
 
 
 def matters(job: Job, gain: float) -> bool:
-    return gain >= max(LEAST_GAIN_SECONDS, _LEAST_GAIN_SHARE * job.duration)
+    return gain >= max(LEAST_GAIN_SECONDS, LEAST_GAIN_SHARE * job.duration)
 
 
 def gain_from(job: Job, idle_seconds: float) -> float:
