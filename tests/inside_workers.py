@@ -243,6 +243,34 @@ def one_large_file(client: Client) -> None:
     dask.compute(*map(dask.delayed(upsample), signals))
 
 
+@case("worker_loss/memory_skewed_task", "square of their input", change="memory_limit", worker_memory="700MiB")
+def pairs_in_the_largest_field(client: Client) -> None:
+    """A function pairs all rows of a partition, one allocation after another. One partition is far larger."""
+
+    def read_field(rows: int) -> pd.DataFrame:
+        return pd.DataFrame({"ra": np.random.default_rng(rows).random(rows)})
+
+    def neighbours(field: pd.DataFrame) -> pd.Series:
+        gaps = [np.subtract.outer(field.ra.values + shift, field.ra.values) for shift in range(6)]  # culprit
+        time.sleep(0.4)
+        return pd.Series([sum(gap[0, -1] for gap in gaps)])
+
+    fields = dd.from_map(read_field, [*range(1000, 2600, 100), 8000][::-1], meta=read_field(1))
+    fields.map_partitions(neighbours, meta=(None, float)).sum().compute()
+
+
+@case(finding="skew", names="commonest value of `user` has about")
+def one_user_has_most_rows(client: Client) -> None:
+    """Three fifths of the rows share a key, and the work for a group grows with its rows."""
+
+    def profile(group: pd.DataFrame) -> float:
+        time.sleep(len(group) / 50_000)
+        return float(group.amount.mean())
+
+    events = dd.from_map(read_events, range(12), rows=50_000, anonymous=0.6)
+    events.groupby("user").apply(profile, meta=("mean", "f8")).compute()
+
+
 @case("worker_loss/memory_too_many_threads", "stack_frames", change="threads_per_worker", workers=1, threads=3)
 def frames_pile_up_on_three_threads(client: Client) -> None:
     """Each task grows in small steps to two fifths of a worker, and they start one after another."""

@@ -4,10 +4,13 @@ import json
 import signal
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import dask
 import psutil
 import pytest
+from dask.callbacks import Callback
 
 import dask_vitals
 from dask_vitals.reader.observe.survey import survey
@@ -147,3 +150,44 @@ def test_watch_and_report_need_no_client(tmp_path):
             assert dask_vitals.unwatch()
     assert (job["name"], job["state"], job["tasks"]) == ("nightly sum", "finished", 1)
     assert survey(tmp_path).runs[0][0].closed
+
+
+@pytest.fixture
+def watched_here(tmp_path):
+    with dask.config.set({"vitals.directory": str(tmp_path)}):
+        dask_vitals.watch()
+        yield
+        dask_vitals.unwatch()
+
+
+def test_computations_of_two_threads_each_get_their_job(watched_here):
+    both_run = threading.Barrier(2, timeout=60)
+
+    def compute(name):
+        with dask_vitals.job(name):
+            dask.delayed(lambda: both_run.wait(), name=name, pure=False)().compute(scheduler="synchronous")
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(compute, ["load", "clean"]))
+    found = dask_vitals.report().jobs
+    assert sorted((job["name"], job["state"], job["tasks"]) for job in found) == [
+        ("clean", "finished", 1),
+        ("load", "finished", 1),
+    ]
+
+
+def test_a_loop_of_many_computations_is_counted_whole_and_what_a_task_computes_is_not(watched_here):
+    def nested():
+        return dask.delayed(abs)(-1).compute(scheduler="synchronous")
+
+    for _ in range(300):
+        dask.delayed(nested)().compute(scheduler="synchronous")
+    found = dask_vitals.report(last=100).jobs
+    assert sum(job["submissions"] for job in found) == sum(job["tasks"] for job in found) == 300
+
+
+def test_a_users_own_callbacks_still_run(watched_here):
+    seen = []
+    with Callback(pretask=lambda key, *_: seen.append(key)):
+        dask.delayed(abs)(-1, dask_key_name="mine").compute(scheduler="synchronous")
+    assert "mine" in seen and len(dask_vitals.report().jobs) == 1

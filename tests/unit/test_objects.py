@@ -52,7 +52,7 @@ def test_no_code_of_an_object_is_run(make):
     node = Task("work", id, 0)
     node.args = (make(),)
     ASKED.clear()
-    (thing,), _ = in_graph({"work": node}, heavy=True)
+    (thing,), *_ = in_graph({"work": node}, heavy=True)
     assert (len(ASKED), thing.bytes) == (0, pytest.approx(MiB, rel=0.01))
 
 
@@ -71,7 +71,7 @@ def test_one_heavy_task_is_found_among_many():
     graph = {("add-1", n): Task(("add-1", n), abs, n) for n in range(20_000)}
     graph["fit-1", 0] = Task(("fit-1", 0), abs, np.zeros(MiB))
     graph |= {("sum-1", n): Task(("sum-1", n), abs, n) for n in range(5000)}
-    (thing,), operations = in_graph(graph, heavy=True)
+    (thing,), operations, *_ = in_graph(graph, heavy=True)
     assert (thing.task, thing.count) == ("fit", 1)
     assert (operations["add"], operations["sum"]) == pytest.approx((20_000, 5000), rel=0.02)
 
@@ -95,5 +95,5 @@ def test_serialising_a_heavy_graph_is_no_slow_client(graph, told):
 
 def test_the_keys_of_a_dict_that_is_an_argument_stay_in_the_process():
     graph = {"total-1": Task("total-1", len, {("first-last@example.com", 2024): np.zeros(MiB)})}
-    ((thing,), _) = in_graph(graph, heavy=True)
+    (thing,), *_ = in_graph(graph, heavy=True)
     assert (thing.task, thing.role) == ("total", "argument")

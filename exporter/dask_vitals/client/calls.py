@@ -19,6 +19,7 @@ from dask_vitals.scheduler.core.origins import library_of
 from dask_vitals.scheduler.core.stacks import Stack, stacks
 from dask_vitals.scheduler.core.weighing import module_of
 from dask_vitals.worker.owners import DASK, PYTHON, USER, is_a_library, owner_of_file
+from dask_vitals.worker.tokens import token_of
 
 _ENTRIES = ("compute", "persist", "optimize")
 # In these, the graph has been handed over, to a cluster or a local scheduler, or its results are being joined.
@@ -150,7 +151,7 @@ def _collection(frame: FrameType | None) -> tuple[str | None, str | None]:
             if module_of(kind) == "xarray.core.dataarray" and type(first.name) is str:  # type: ignore[union-attr]
                 name = first.name  # type: ignore[union-attr]
         frame = frame.f_back
-    return library, name
+    return library, None if name and token_of(name) else name  # An array that has no name takes its graph's.
 
 
 def who() -> dict[str, str]:

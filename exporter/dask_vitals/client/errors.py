@@ -34,6 +34,8 @@ _LACKED = (
     re.compile(r"No module named '(?P<owner>[\w.]+)\.(?P<name>\w+)'"),
     re.compile(r"(?:(?P<owner>\w+)\.)?(?P<name>\w+)\(\) got an unexpected keyword argument '(?P<keyword>\w+)'"),
 )
+# The ids of errors that a local scheduler's own account has. An exception itself would keep its frames alive.
+explained_elsewhere: deque[int] = deque(maxlen=1)
 
 
 def is_attended() -> bool:
@@ -109,7 +111,10 @@ class Errors:
 
     def _local_scheduler_ended(self, graph: Any, state: Any, failed: bool) -> None:
         if failed and (error := sys.exc_info()[1]) is not None and self._is_the_default():
-            self.report(error, Raiser.LOCAL)
+            if id(error) in explained_elsewhere:
+                explained_elsewhere.clear()
+            else:
+                self.report(error, Raiser.LOCAL)
 
     def _is_the_default(self) -> bool:
         try:

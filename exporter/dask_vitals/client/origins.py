@@ -16,9 +16,11 @@ from typing import Any, NamedTuple
 from dask.highlevelgraph import HighLevelGraph
 from dask.utils import key_split
 
-from dask_vitals.client import calls
+from dask_vitals.client import calls, expressions
 from dask_vitals.client.lsdb import LsdbOperations
 from dask_vitals.common.capped import CappedDict
+from dask_vitals.model import CUTTERS
+from dask_vitals.scheduler.core.built import is_resized
 from dask_vitals.scheduler.core.hooks import Hook
 from dask_vitals.worker.owners import USER, owner_of_file
 from dask_vitals.worker.tokens import token_of
@@ -34,11 +36,18 @@ _REWRITES = frozenset(
 _REPLACED = ("expr", "out", "self", "parent")  # What Dask's optimiser calls the expressions that it rebuilds.
 
 
+Line = tuple[str, str]  # site, call
+
+
 class Origin(NamedTuple):
+    """``scheduler/core/built.py`` reads it as a plain tuple."""
+
     site: str
     call: str
-    cut_site: str | None = None  # The line that set how many tasks it has.
-    cut_call: str | None = None
+    cut: Line | None = None  # The line that set how many tasks it has.
+    sized: Line | None = None  # The line that set how large it is, or for an array, how large its input is.
+    input_bytes: int = 0  # Of that input. An array's own size is known only to whoever uses it next.
+    by: str | None = None  # The columns by which its rows were last divided.
 
 
 @lru_cache(1024)
@@ -82,12 +91,12 @@ class Origins:
     def add_reader(self, reader: Any) -> None:
         with self._lock:
             self._unread[reader] = {}
-            expressions = sys.modules.get("dask._expr")
+            module = sys.modules.get("dask._expr")
             # Before this class came, the steps of a fused task had no names.
-            if not self._is_installed and expressions is not None and hasattr(expressions, "HLGExpr"):
+            if not self._is_installed and module is not None and hasattr(module, "HLGExpr"):
                 self._is_installed, self._hook = True, Hook("origins", "the lines that built tasks")
                 self._watch_layers()
-                self._watch_expressions(expressions.Expr)
+                self._watch_expressions(module.Expr)
                 self._lsdb = LsdbOperations(self._hook, _users_line)
             self.look_for_libraries()
 
@@ -147,13 +156,19 @@ class Origins:
     def _note_layer(self, name: Any, layer: Any, dependencies: Any, frame: FrameType) -> None:
         if type(name) is not str or (line := _users_line(frame)) is None:
             return
-        names = (one.name for one in dependencies if type(one).__name__ in ("Array", "Bag"))
-        inputs = [self._known[known] for known in names if type(known) is str and known in self._known]
         # The length of any other layer may take its materialising.
         tasks = len(layer) if type(layer).__name__ in ("dict", "Blockwise", "MaterializedLayer") else 0
-        widest, most = max(inputs, key=lambda known: known[1], default=(None, 0))
-        cuts = not dependencies or (widest is not None and tasks >= _CUTS * most > 0)
-        self._note(name, Origin(*line, *(line if cuts else widest[2:] if widest else ())), tasks)
+        cut, sized, most_tasks, most_bytes = (None, None, 0, 0) if dependencies else (line, line, 0, 0)
+        for one in dependencies:
+            if (kind := type(one).__name__) in ("Array", "Bag") and (known := self._known.get(one.name)):
+                source, nbytes = known[0], one.nbytes if kind == "Array" else 0
+                if known[1] >= most_tasks:
+                    cut, most_tasks = source.cut, known[1]
+                if nbytes > most_bytes:  # It is NaN where the chunks are unknown.
+                    sized, most_bytes = source[:2] if is_resized(source.input_bytes, nbytes) else source.sized, nbytes
+        if line[1] in CUTTERS or tasks >= _CUTS * most_tasks > 0:
+            cut = line
+        self._note(name, Origin(*line, cut, sized, int(most_bytes)), tasks)
 
     def _note_expression(self, expression: Any, base: type, frame: FrameType) -> None:
         if type(expression).__module__ == base.__module__:  # It only wraps a graph.
@@ -177,16 +192,17 @@ class Origins:
     def _note_as_built(self, expression: Any, base: type, frame: FrameType) -> None:
         if (line := _users_line(frame)) is None:
             return
-        inputs: list[Any] = [operand for operand in expression.operands if isinstance(operand, base)]
-        cuts = not inputs or line[1] == "repartition"
-        source = None if cuts else self._known.get(inputs[0]._name)
-        self._note(expression._name, Origin(*line, *(line if cuts else source[0][2:] if source else ())))
+        first: Any = next((operand for operand in expression.operands if isinstance(operand, base)), None)
+        source = Origin(*line, line, line) if first is None else self._known.get(first._name, (Origin(*line),))[0]
+        cut = line if line[1] in CUTTERS else source.cut
+        sized = source.sized if expressions.keeps_the_size(expression) or line[1] == "compute" else line
+        self._note(expression._name, Origin(*line, cut, sized, 0, expressions.key_columns(expression) or source.by))
 
     def _name_lsdb_operations(self) -> None:
         if self._lsdb is not None:
             for name, line in self._lsdb.named():
                 if name not in self._known:  # LSDB builds an operation again to select its columns.
-                    self._note(name, Origin(*line))
+                    self._note(name, Origin(*line, sized=line))
 
     def take(self, reader: Any) -> dict[str, Any] | None:
         """In plain types. With too many to send, a name stands for all tasks of that name, if one line built them."""
@@ -210,7 +226,7 @@ class Origins:
                 by_name.setdefault(name.partition("-")[0], set()).add(origin)
             alone = [(key_split(name), lines) for name, lines in by_name.items() if len(lines) == 1]
             found |= {name: plain[lines.pop()] for name, lines in alone[:_MOST_NAMES]}
-        return {"tasks": found, "most": tuple(largest[0][2:]) if largest and largest[1] else None}
+        return {"tasks": found, "most": largest[0].cut if largest and largest[1] else None}
 
     def has_news_for(self, reader: Any) -> bool:
         return bool(self.fresh or self._unread.get(reader) or "lsdb" in sys.modules)

@@ -46,7 +46,7 @@ def _of_this_process(last: int) -> RecentJobs:
     if (watcher := recorder.present) is None:
         raise VitalsError("Nothing is watched here. Call dask_vitals.watch(), or give report() a client.")
     run = watcher.run
-    found = accounts([*_earlier_runs(run.id), *((run.id, run.cluster, job) for job in list(watcher.ended))])
+    found = accounts([*_earlier_runs(run.id), *((run.id, run.cluster, job) for job in watcher.ended())])
     return RecentJobs(tuple(account for account in found if account.run == run.id)[-last:])
 
 

@@ -1,22 +1,14 @@
-"""Follows the computations of this process that have no cluster, and keeps their recording."""
+"""Keeps the recording of the computations of this process that have no cluster."""
 
 from __future__ import annotations
 
 import atexit
 import contextlib
-import itertools
 import os
-import sys
 import threading
 import time
-from collections import deque
 from dataclasses import replace
 from time import monotonic
-from types import SimpleNamespace
-from typing import Any
-
-import dask.local
-from dask.callbacks import Callback
 
 from dask_vitals.client import calls
 from dask_vitals.client.origins import ORIGINS
@@ -24,170 +16,107 @@ from dask_vitals.common import settings
 from dask_vitals.common.recording import folder, layout
 from dask_vitals.common.recording.writer import Writer
 from dask_vitals.common.text import printable
-from dask_vitals.local.computation import CLIENT, Computation
-from dask_vitals.local.tasks import LocalWorker
+from dask_vitals.local import callbacks
+from dask_vitals.local.jobs import LocalJobs
 from dask_vitals.model import (
     LOCAL,
-    LONG_JOB_SECONDS,
     Job,
     JobFailure,
     LiveState,
     OpenEpisodes,
     OpenJobs,
+    Outcome,
     Run,
     Status,
     TimelinePoint,
 )
-from dask_vitals.scheduler.core.bus import Bus
 from dask_vitals.scheduler.core.hooks import Hook
 from dask_vitals.scheduler.core.writer_thread import file_job
-from dask_vitals.scheduler.jobs.samples import TaskSamples
 from dask_vitals.scheduler.lifecycle import describe_run
-from dask_vitals.scheduler.taps.task_sites import TaskSites
 
-_BUSY_SECONDS, _WRITE_SECONDS, _FAREWELL_SECONDS = 0.1, 1.0, 2.0
-_SHORT_OF_MEMORY = 0.5  # Of the limit.
-_MOST_REMEMBERED = 100
+_SHORT_SECONDS, _BUSY_SECONDS, _WRITE_SECONDS = 0.025, 0.1, 1.0  # Between two looks: short of memory, at work, idle.
+_FAREWELL_SECONDS = 2.0
 
 
 class Recorder:
-    """Only its own thread touches the disk. Dask's callbacks cover one computation at a time."""
+    """Only its own thread touches the disk. Nothing starts before the first computation."""
 
     def __init__(self, cluster: str | None) -> None:
-        self.ended: deque[Job] = deque(maxlen=_MOST_REMEMBERED)
         self._settings, self._hook = settings.load()[0], Hook("local", "computations that have no cluster")
         name = printable(cluster or self._settings.cluster or calls.who()["script"], 60)
         self.run: Run = replace(describe_run(LOCAL, self._settings, ""), cluster=name, is_unnamed=False)
-        self._sites = TaskSites(SimpleNamespace(watched={}), Bus())  # type: ignore[arg-type]
-        self._samples, self._new_id = TaskSamples(self._sites), itertools.count(1).__next__
-        self._lock, self._woken, self._closing = threading.RLock(), threading.Event(), False
-        self._worker: LocalWorker | None = None
-        self._present: Computation | None = None
-        self._unfiled: deque[Job] = deque(maxlen=layout.JOBS.cell_count)
-        self._failures: deque[Job] = deque(maxlen=_MOST_REMEMBERED)
-        self._last_error: tuple[int, Job] | None = None
-        self._began: dict[Any, float] = {}
-        self._filed = self._episodes = self._rss = 0
-        self._thread = threading.Thread(target=self._hook.safe(self._keep), name="dask-vitals-local", daemon=True)
-        safe = self._hook.safe
-        self._callback = (safe(self._start), safe(self._begin), self._before, self._after, safe(self._finish))
-        Callback.active.add(self._callback)
+        self._jobs: LocalJobs | None = None
+        self._starting, self._woken, self._closing = threading.Lock(), threading.Event(), False
+        self._filed = self._episodes = 0
+        self._thread: threading.Thread | None = None
+        callbacks.install(self._hook, self._callbacks_for)
         ORIGINS.add_reader(self)
         atexit.register(self.close)
 
-    def _start(self, graph: Any) -> None:
-        if os.getpid() != self.run.pid or self._present is not None:
-            return
-        frame: Any = sys._getframe()
-        while frame.f_code is not dask.local.get_async.__code__:
-            frame = frame.f_back
-        scope = frame.f_locals
-        scheduler = "threads" if scope["dumps"] is dask.local.identity else "processes"
-        scheduler = "synchronous" if frame.f_back.f_code.co_name == "get_sync" else scheduler
-        if self._worker is None:
-            self._worker = LocalWorker(self.run.memory_limit, self._on_short_memory, self._hook)
-            self._thread.start()
-        with self._lock:
-            self._sites.built.add(CLIENT, ORIGINS.take(self))
-            self._worker.ended.clear()
-            self._worker.heartbeat()
-            self._worker.is_wanted = scheduler != "processes"
-            self._present = Computation(self._new_id(), scheduler, scope["num_workers"], self._sites, self._samples)
+    def ended(self) -> list[Job]:
+        return self._jobs.ended() if self._jobs else []
 
-    def _begin(self, graph: Any, state: dict[str, Any]) -> None:
-        if self._present is not None:
-            with self._lock:
-                self._present.begin(graph, state)
-            self._woken.set()
+    def _callbacks_for(self, scheduler: str, threads: int) -> callbacks.Callbacks | None:
+        if os.getpid() != self.run.pid:
+            return None
+        with self._starting:
+            if (jobs := self._jobs) is None:
+                jobs = LocalJobs(self.run.memory_limit, self._settings.error_text, self._hook, self._woken.set)
+                keep = self._hook.safe(self._keep)
+                self._jobs = jobs
+                self._thread = threading.Thread(target=keep, args=(jobs,), name="dask-vitals-local", daemon=True)
+                self._thread.start()
+        return jobs.callbacks_for(scheduler, threads, self)
 
-    def _before(self, key: Any, graph: Any, state: Any) -> None:
-        """Another process runs its tasks, so these two time them from outside."""
-        if self._present is not None and self._present.scheduler == "processes":
-            self._began[key] = monotonic()
-
-    def _after(self, key: Any, result: Any, graph: Any, state: Any, worker: Any) -> None:
-        if self._began and self._worker is not None and (began := self._began.pop(key, None)):
-            self._worker.ended.append((key, monotonic() - began, None, 0, False))  # type: ignore[arg-type]
-
-    def _finish(self, graph: Any, state: Any, failed: bool) -> None:
-        if (present := self._present) is None or self._worker is None:
-            return
-        error = sys.exc_info()[1] if failed else None
-        with self._lock:
-            try:
-                self._look()
-            finally:
-                self._present, self._worker.is_wanted = None, False
-                self._began.clear()
-            present.finish(error, self._settings.error_text)
-            self.ended.append(job := present.record())
-            self._unfiled.append(job)
-            if job.end and job.duration >= LONG_JOB_SECONDS:
-                self._failures.append(job)
-            elif job.end:
-                self._last_error = id(error), job
-
-    def _look(self) -> None:
-        if (present := self._present) is None or (worker := self._worker) is None:
-            return
-        for _ in range(len(worker.ended)):
-            present.task_ended(*worker.ended.popleft())
-        worker.state.nbytes = present.held_bytes
-        present.look(report := worker.heartbeat(), self.run.memory_limit)
-        self._rss, present.memory = report.get("rss", 0), None
-        if self._rss > _SHORT_OF_MEMORY * self.run.memory_limit:
-            present.note_memory(report)
-
-    def _on_short_memory(self, report: dict[str, Any]) -> None:
-        self._woken.set()
-
-    def _keep(self) -> None:
-        writer, written = Writer(self._settings.directory, self.run, self._hook.fail), 0.0
+    def _keep(self, jobs: LocalJobs) -> None:
+        writer, written, is_news = Writer(self._settings.directory, self.run, self._hook.fail), 0.0, False
         with contextlib.suppress(OSError):
             folder.expire(self._settings.directory, self._settings.keep_runs, self._settings.keep_age)
+        was_running = False
         while True:
-            is_last, is_urgent = self._closing, self._woken.is_set() or bool(self._unfiled)
+            is_last, is_news = self._closing, is_news or self._woken.is_set()
             self._woken.clear()
-            with self._lock:
-                self._hook.safe(self._look)()
-                is_short = self._present is not None and self._present.memory is not None
-                is_due = is_last or is_short or monotonic() - written > (_BUSY_SECONDS if is_urgent else _WRITE_SECONDS)
-                running = self._hook.safe(self._present.record)() if self._present and is_due else None
-            if is_due:
-                self._write(writer, running, is_last)
-                written = monotonic()
+            self._hook.safe(jobs.look)()
+            is_news = is_news or bool(jobs.unfiled) or was_running != jobs.are_running
+            if (
+                is_last
+                or jobs.is_short_of_memory
+                or monotonic() - written > (_BUSY_SECONDS if is_news else _WRITE_SECONDS)
+            ):
+                was_running = jobs.are_running
+                self._hook.safe(self._write)(writer, jobs, is_last)
+                written, is_news = monotonic(), False
             if is_last:
                 return writer.close()
-            self._woken.wait(
-                _BUSY_SECONDS / (4 if is_short else 1) if self._present or self._unfiled else _WRITE_SECONDS
-            )
+            if jobs.is_short_of_memory:
+                self._woken.wait(_SHORT_SECONDS)
+            else:
+                self._woken.wait(_BUSY_SECONDS if jobs.are_open or is_news else _WRITE_SECONDS)
 
-    def _write(self, writer: Writer, running: Job | None, is_last: bool) -> None:
+    def _write(self, writer: Writer, jobs: LocalJobs, is_last: bool) -> None:
         """A running job is also written as a failure, which counts only if this process is found dead."""
-        while self._unfiled:
-            file_job(writer, self._unfiled.popleft())
+        still_open, now = jobs.open_records(), time.time()
+        while jobs.unfiled:
+            file_job(writer, jobs.unfiled.popleft())
             self._filed += 1
-        while self._failures:
-            job = self._failures.popleft()
+        while jobs.failures:
+            job = jobs.failures.popleft()
             self._episodes += writer.write(layout.EPISODES, JobFailure.of(job.id, job))
-        failing = (JobFailure.of(running.id, running, ongoing=True),) if running else ()
+        failing = tuple(JobFailure.of(job.id, job, ongoing=True) for job in still_open if job.state == Outcome.RUNNING)
         writer.write(layout.OPEN, OpenEpisodes(failing, self._episodes))
-        writer.write(layout.OPEN_JOBS, OpenJobs((running,) if running else (), self._filed))
-        writer.write(layout.TIMELINE, TimelinePoint(time.time(), self._rss, "compute" if running else "idle", 0, 0.0))
-        writer.write(layout.LIVE_STATE, LiveState(time.time(), self._rss))
-        writer.write(layout.STATUS, Status(time.time(), closed=is_last, shared_process=True))
+        writer.write(layout.OPEN_JOBS, OpenJobs(still_open, self._filed))
+        writer.write(layout.TIMELINE, TimelinePoint(now, jobs.rss, "compute" if failing else "idle", 0, 0.0))
+        writer.write(layout.LIVE_STATE, LiveState(now, jobs.rss))
+        writer.write(layout.STATUS, Status(now, closed=is_last, shared_process=True))
 
     def close(self) -> None:
         atexit.unregister(self.close)
-        if self._last_error and self._last_error[0] == id(getattr(sys, "last_value", None)):
-            job = self._last_error[1]
-            self._failures.append(replace(job, end=job.end and replace(job.end, ended_program=True)))
-        self._closing = True
-        self._woken.set()
-        if self._thread.is_alive():
+        if self._jobs is not None and self._thread is not None and os.getpid() == self.run.pid:
+            self._hook.safe(self._jobs.close)()
+            self._closing = True
+            self._woken.set()
             self._thread.join(_FAREWELL_SECONDS)
         self._hook.remove()
-        Callback.active.discard(self._callback)
         ORIGINS.remove_reader(self)
 
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import threading
 from collections import deque
 from collections.abc import Callable
 from threading import get_ident
 from time import monotonic, thread_time
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask.local
 import distributed.worker
@@ -18,52 +17,62 @@ from dask_vitals.worker import NAME
 from dask_vitals.worker.plugin import WorkerProbe
 
 _BRIEF_SECONDS = 0.0001  # A shorter task's result is not measured.
+_BRIEF_IN_A_ROW = 64  # After so many, one brief task stands for several.
+_STANDS_FOR = 16
+
+
+class EndedTask(NamedTuple):
+    key: Any
+    started: float
+    seconds: float
+    cpu: float | None = None
+    nbytes: int = 0
+    failed: bool = False
+    stands_for: int = 1
 
 
 class LocalWorker:
     """Its attributes are those of a worker that ``worker/internals.py`` reads."""
 
-    def __init__(self, limit: int, on_short_memory: Callable[[dict[str, Any]], None], hook: Hook) -> None:
-        self.ended: deque[tuple[Any, float, float, int, bool]] = deque()  # key, seconds, CPU, bytes, whether it failed
+    def __init__(self, limit: int, on_short_memory: Callable[[], object], hook: Hook) -> None:
+        self.ended: deque[EndedTask] = deque()
         self.is_wanted = False
         self.active_threads: dict[int, Any] = {}
-        self.active_threads_lock: Any = threading.Lock()
+        self.active_threads_lock = None  # Nothing iterates over those.
         self.memory_manager = SimpleNamespace(memory_limit=limit)
         # It is "not running", since it has no event loop to sample.
         self.state = SimpleNamespace(nbytes=0, transfer_incoming_bytes=0, nthreads=0, running=False, executing=True)
         self.data = self.plugins = self.metrics = dict[str, Any]()
         self.nanny, self.contact_address, self.transfer_outgoing_bytes = None, "", 0
-        self.log_event = lambda topic, event: on_short_memory(event["report"])
+        self.log_event = lambda topic, event: on_short_memory()
         self._probe = WorkerProbe(self, leaves_last_words=False)
         hook.on_removal(self._probe.remove)
         hook.put(vars(dask.local), "execute_task", self._measured(dask.local.execute_task))
 
     def _measured(self, original: Callable[..., Any]) -> Callable[..., Any]:
-        running, lock, note = self.active_threads, self.active_threads_lock, self.ended.append
+        running, on_edge, note, brief = self.active_threads, self._probe.on_task_edge, self.ended.append, 0
 
         def execute_task(key: Any, *args: Any) -> Any:
+            nonlocal brief
             if not self.is_wanted or (thread := get_ident()) in running:  # A task may compute too.
                 return original(key, *args)
-            with lock:
-                running[thread] = key
-            started, cpu = monotonic(), thread_time()
+            running[thread] = key
+            on_edge()
+            is_in_a_row = brief >= _BRIEF_IN_A_ROW
+            cpu, started = None if is_in_a_row else thread_time(), monotonic()
             try:
                 outcome = original(key, *args)
-                seconds, (_, result, failed) = monotonic() - started, outcome
-                is_measured = seconds > _BRIEF_SECONDS and not failed and type(result) is tuple
-                note(
-                    (
-                        key,
-                        seconds,
-                        thread_time() - cpu,
-                        distributed.worker.sizeof(result[0]) if is_measured else 0,
-                        failed,
-                    )
-                )
+                seconds, failed = monotonic() - started, outcome[2]
+                if seconds > _BRIEF_SECONDS or failed:
+                    brief = 0
+                    nbytes = distributed.worker.sizeof(outcome[1][0]) if type(outcome[1]) is tuple and not failed else 0
+                    note(EndedTask(key, started, seconds, cpu and thread_time() - cpu, nbytes, failed))
+                elif (brief := brief + 1) % _STANDS_FOR == 0 or not is_in_a_row:
+                    note(EndedTask(key, started, seconds, seconds, 0, False, _STANDS_FOR if is_in_a_row else 1))
                 return outcome
             finally:
-                with lock:
-                    del running[thread]
+                del running[thread]
+                on_edge()
 
         return execute_task
 

@@ -11,6 +11,14 @@ from dask_vitals.model.worker_memory import Built, MemorySplit
 
 
 @dataclass(frozen=True)
+class Inputs:
+    nbytes: int
+    peer_bytes: int  # What other tasks of its operation take in.
+    are_shuffled: bool = False
+    pieces: int = 0  # The tasks of its step.
+
+
+@dataclass(frozen=True)
 class Operation:
     """A job's finished tasks of one prefix."""
 
@@ -22,6 +30,9 @@ class Operation:
     result: int = 0  # The mean size of its results.
     built: Built | None = None  # Of the step that took the most time.
     rows: int | None = None  # Of all its results, if they are tables.
+    first: float | None = None  # When its tasks began and ended, in seconds from its job's start.
+    last: float | None = None
+    inputs: Inputs | None = None  # Of its longest task.
 
 
 @dataclass(frozen=True)
@@ -98,6 +109,7 @@ class Program:
     script: str
     launch: str  # Its jobs from one process share this.
     packages: dict[str, str] = field(default_factory=dict)
+    is_attended: bool = True  # A person sits at it.
 
 
 @dataclass(frozen=True)

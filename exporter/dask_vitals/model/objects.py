@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from dask_vitals.model.worker_memory import Built
+
 
 @dataclass(frozen=True)
 class ObjectSummary:
@@ -27,6 +29,6 @@ class Contents:
     operations: dict[str, int] = field(default_factory=dict)  # The task names that make most of a graph.
     library: str | None = None
     collection: str | None = None  # Its own name, such as a DataArray's.
-    cut_at: str | None = None  # The line that made most of its tasks, and the call there.
-    cut_by: str | None = None
+    cut: Built | None = None  # The line that made most of its tasks.
+    made: Built | None = None  # The line that put a graph's data in, or made a result so large.
     client_seconds: float = 0.0  # That the client took to build and serialise it.

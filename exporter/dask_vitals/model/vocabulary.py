@@ -193,6 +193,7 @@ class Library(Word):
     DELAYED = "dask.delayed"
     FUTURES = auto()
     JOBLIB = auto()
+    LSDB = auto()
 
 
 class Outcome(Word):
@@ -375,6 +376,7 @@ SERIALISATION = "message serialisation"  # The subject of a stall in Dask's prot
 FOREIGN_CODE = "foreign"  # Among samples of the loop: code that is neither Dask's nor Python's.
 RUN_ON_SCHEDULER = "run_on_scheduler"  # The subject of a user's own call.
 GUARD = "<guard>"  # In place of the package that raised.
+CUTTERS = ("chunk", "rechunk", "repartition")  # Calls that do nothing but set the size of the pieces.
 PICKLING_PACKAGES = ("python", "dask", "distributed", "cloudpickle")
 BUILT_FIELD = "dask_vitals_built"  # The same: the lines that built its tasks.
 NAME_FIELD = "dask_vitals_name"  # The same.

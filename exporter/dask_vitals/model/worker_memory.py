@@ -13,6 +13,7 @@ class Built:
 
     site: str
     call: str
+    by: str | None = None  # The columns by which its rows were last divided.
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class TaskPlace:
     site: str | None = None  # Its file is not always known.
     call: str | None = None
     built: Built | None = None  # Of the step that was running.
+    cut: Built | None = None  # What set the size of its piece.
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class TaskMemory:
     peer_inputs: int = 0  # What other tasks of its operation take in.
     inputs_on_disk: bool = False
     place: TaskPlace | None = None
+    step_inputs: int = 0  # The arrays and tables that its first step was called with, also where it made them itself.
+    is_shuffled: bool = False  # Its input is one output of a shuffle.
 
     @property
     def needed(self) -> int:
@@ -73,6 +77,7 @@ class JobFacts:
     state: str | None = None  # As of the episode's last record.
     lost_workers: int = 0
     is_attended: bool = False  # A person sits at its client, and it has run only briefly.
+    peaks: tuple[tuple[int, ...], ...] = ()  # Of finished tasks of that operation: each one's input, and what it added.
 
 
 PART_OF_MEMORY_WORDS: dict[str, str] = {

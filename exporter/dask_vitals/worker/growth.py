@@ -34,6 +34,7 @@ class RunningTask:
     seen = 0.0  # What it held when its stack was last read.
     places: tuple[tuple[float, dict[str, Any]], ...] = ()  # With the growth at each. The latest is last.
     partition: tuple[int, int] | None = None
+    inputs = 0  # The bytes that the first step which it was found in was called with.
     step: str | None = None  # The name of the step that it was last found in.
 
     def __init__(self, key: Any, thread: int, started: float) -> None:

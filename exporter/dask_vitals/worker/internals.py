@@ -15,14 +15,15 @@ import dask.system
 import distributed
 from distributed.system import MEMORY_LIMIT
 
+from .sizes import is_a_table
+
 key_split = dask.utils.key_split
 CPU_COUNT = dask.system.CPU_COUNT
 UNPICKLING_LOG, UNPICKLING_FAILED = logging.getLogger("distributed.protocol.core"), "Failed to deserialize"
-# Its ``self`` is a task, or one of those that were fused into it.
+# Its ``self`` is a task, or one of those that were fused into it, and STEP_ARGUMENTS is what that is called with.
+STEP_ARGUMENTS = "new_argspec"
 RUNS_A_STEP = getattr(getattr(getattr(dask, "_task_spec", None), "Task", object).__call__, "__code__", None)
 _LOG_ENTRIES = 1000
-_TABLES = frozenset(("DataFrame", "Series", "GeoDataFrame", "NestedFrame"))
-_TABLE_MODULES = ("pandas", "geopandas", "nested_pandas")
 
 
 def has_its_process_to_itself(worker: Any) -> bool:
@@ -162,7 +163,7 @@ def watch_tables(on_table: Callable[[int], None]) -> Callable[[], None]:
     original = distributed.worker.sizeof
 
     def sizeof(result: Any, *args: Any, **kwargs: Any) -> Any:
-        if type(result).__name__ in _TABLES and type(result).__module__.startswith(_TABLE_MODULES):
+        if is_a_table(result):
             with contextlib.suppress(Exception):
                 on_table(len(result))
         return original(result, *args, **kwargs)

@@ -11,6 +11,7 @@ Longer tasks are also measured as they begin and end.
 from __future__ import annotations
 
 import sys
+from heapq import nlargest
 from time import monotonic, sleep
 from typing import Any
 
@@ -23,7 +24,7 @@ _GLANCE_SECONDS = 0.0005
 _BLIND_SECONDS = 0.15  # No two samples of a running task are this far apart, unless one call held the GIL.
 _SHUFFLE_RESTART_SECONDS = 30.0  # It starts again when another worker dies, and its leftovers stay meanwhile.
 _MOST_TASKS = 8
-_MOST_PEAKS = 50
+_MOST_PEAKS, _MOST_POINTS = 50, 6
 
 
 class Meter:
@@ -155,11 +156,13 @@ class Meter:
         prefix, peaks = internals.key_split(task.key), self._peaks
         if (place := task.place()) and place["own"]:  # What stays of it may be a leak, and is no shuffle's.
             self._left_by_users += int(task.held)
-        known = peaks.get(prefix, {"added": -1, "worker_peak": 0, "worker_ceiling": 0})
+        known = peaks.get(prefix, {"added": -1, "worker_peak": 0, "worker_ceiling": 0, "points": ()})
         if task.peak > known["added"]:
             midway = (task.started + monotonic()) / 2
             known = known | {"prefix": prefix, "key": task.key, "added": int(task.peak)}
             known |= {"is_estimated": task.is_estimated, "midway": midway}
+        if task.inputs:  # The largest show best how the peak grows with the input.
+            known = known | {"points": nlargest(_MOST_POINTS, (*known["points"], (task.inputs, int(task.peak))))}
         if prefix in peaks or len(peaks) < _MOST_PEAKS:
             peaks[prefix] = known | {
                 "worker_peak": max(known["worker_peak"], task.worker_peak),
@@ -208,6 +211,7 @@ class Meter:
                 "place": task.place(),
                 "partition": task.partition,
                 "step": task.step,
+                "inputs": task.inputs,
             }
             for task in tasks[:_MOST_TASKS]
         ]

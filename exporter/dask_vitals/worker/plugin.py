@@ -56,14 +56,14 @@ class WorkerProbe:
         self._errors: dict[str, str] = {}  # By part. A part that has one is off.
         if self._words is not None:  # Its first task may kill it before any heartbeat.
             self._words.write(self._state())
-        self._task_lock = internals.TaskLock(worker, self._on_task_edge)
+        self._task_lock = internals.TaskLock(worker, self.on_task_edge)
         self._stop_counting_rows = internals.watch_tables(self._timing.note_table)
         internals.set_metric(worker, NAME, self._report)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=partial(_forget_in_child, weakref.ref(self)))
         threading.Thread(target=self._watch, name="dask-vitals", daemon=True).start()
 
-    def _on_task_edge(self) -> None:
+    def on_task_edge(self) -> None:
         try:
             thread, now = get_ident(), monotonic()
             key, task = self._keys.get(thread), self._running.get(thread)

@@ -9,7 +9,7 @@ from functools import lru_cache
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-from . import frames, internals
+from . import frames, internals, sizes
 from .uncollected import next_uncollected, read_stacks
 
 _TOKEN = re.compile(r"[0-9a-f]{16}|[0-9a-f]{8}-[0-9a-f]{4}-")
@@ -24,6 +24,7 @@ class Position(NamedTuple):
     step: tuple[Any, ...] | None  # Its name and its index. None if Dask did not name it after its inputs.
     at_a_lock: bool
     is_waiting: bool  # For an event or a condition.
+    inputs: int  # The bytes that its step was called with.
 
 
 def of_threads(threads: Container[int]) -> dict[int, Position]:
@@ -36,18 +37,22 @@ def of_threads(threads: Container[int]) -> dict[int, Position]:
             for (file, _, function), *_ in stack[:_LOCKING_FRAMES]
         )
         waits = stack[0][0][2] == "wait" and stack[0][0][0].endswith("threading.py")
-        found[thread] = Position(
-            tuple(place["own"]), place["call"], step_of(keys), in_a_lock or _locks(*stack[0][2:]), waits
-        )
+        inputs = next((entry[4] for entry in stack if entry[2] is internals.RUNS_A_STEP), 0)
+        at_a_lock = in_a_lock or _locks(*stack[0][2:4])
+        found[thread] = Position(tuple(place["own"]), place["call"], step_of(keys), at_a_lock, waits, inputs)
     return found
 
 
-def _read(frame: FrameType) -> tuple[frames.Frame, Any, CodeType, int]:
-    key = None
+def _read(frame: FrameType) -> tuple[frames.Frame, Any, CodeType, int, int]:
+    key, inputs = None, 0
     if frame.f_code is internals.RUNS_A_STEP:
         # As with ``f_back``, a collection in the midst of this could free the frame.
-        key = getattr(next_uncollected(map(getattr, [frame], ["f_locals"])).get("self"), "key", None)
-    return frames.read(frame), key, frame.f_code, frame.f_lasti
+        scope = next_uncollected(map(getattr, [frame], ["f_locals"]))
+        key = getattr(scope.get("self"), "key", None)
+        arguments = scope.get(internals.STEP_ARGUMENTS) or (None,)
+        if type(arguments[0]) is not dict:  # That would be the steps of a fused task, between two of them.
+            inputs = sizes.of_arguments(arguments)
+    return frames.read(frame), key, frame.f_code, frame.f_lasti, inputs
 
 
 def step_of(keys: list[Any]) -> tuple[Any, ...] | None:

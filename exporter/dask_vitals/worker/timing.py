@@ -148,6 +148,7 @@ class TimeSampler:
                 totals.seconds[name] += amount
             if where and len(totals.places) < _MOST_KEPT:
                 task.step = where.step[0][-_STEP_CHARACTERS:] if where.step else task.step
+                task.inputs = task.inputs or where.inputs
                 # A call that holds the GIL is found only as it ends, so a sample stands for all since the last.
                 seconds = now - (self._sampled if thread in self._seen else max(self._sampled, task.started))
                 there = totals.places.setdefault((where.own, where.call, task.step), [0.0, 0.0])

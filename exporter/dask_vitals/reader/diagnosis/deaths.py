@@ -193,6 +193,7 @@ def diagnose(recording: Recording, liveness: Liveness) -> Incident:
         peak_bytes=peak or None,
         growth_bytes=peak - before if blamed else None,
         site=culprit.site if culprit else None,
+        built_at=spikes.built_at(cause, blamed.contents) if blamed else None,
         stack=frozen.stack if frozen else (),
     )
 

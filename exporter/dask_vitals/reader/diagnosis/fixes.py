@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from dask_vitals.common.text import size
-from dask_vitals.model import Contents, Library, MiB, Role
+from dask_vitals.model import CUTTERS, Contents, Library, MiB, Role
 
 GENERAL_DATA = (
     "Load the data on the workers, with `dd.read_parquet`, `da.from_zarr` or a task that reads it, "
@@ -33,12 +33,14 @@ _RESULTS: dict[str | None, str] = {
         "Reduce before `.compute()`, or write it with `.to_parquet()`. `.persist()` keeps it on the workers."
     ),
     Library.BAG: "Reduce before `.compute()`, with `.fold()` or `.take()`, or write it with `.to_textfiles()`.",
+    Library.LSDB: "Select rows and columns before `.compute()`, or write it with `.write_catalog()`.",
     Library.JOBLIB: "Return less from each job, or have the jobs write to storage.",
 }
 _FEWER_TASKS: dict[str | None, str] = {
     Library.XARRAY: "Make each chunk {0} times as large, with `chunks=` where you open the data.",
     Library.ARRAY: "Make each chunk {0} times as large, with `chunks=` where you create the array.",
-    Library.DATAFRAME: "Use {0} times fewer partitions, with `npartitions=` or `blocksize=` where you read the table.",
+    Library.DATAFRAME: "Use {0} times fewer partitions, with `.repartition(npartitions=...)` right after you read it.",
+    Library.LSDB: "An LSDB catalog keeps its partitions. Open only the region that you need, with `search_filter=`.",
     Library.BAG: "Use {0} times fewer partitions, with `npartitions=` or `partition_size=` where you create the bag.",
     Library.DELAYED: "Give each delayed call {0} times as much to do, by passing it a batch of items.",
     Library.FUTURES: (
@@ -97,13 +99,13 @@ def times_fewer(have: float, want: float) -> int:
 
 
 def for_tasks(contents: Contents | None, factor: int) -> str:
-    general = "Use chunks or partitions {0} times as large, so that there are fewer tasks."
-    return _FEWER_TASKS.get(contents.library if contents else None, general).format(factor)
-
-
-def for_source(call: str, factor: int) -> str:
     """Each reader has options of its own."""
-    return _FEWER_AT_THE_SOURCE.get(call, "").format(factor)
+    general = "Use chunks or partitions {0} times as large, so that there are fewer tasks."
+    contents = contents or Contents()
+    if (cut := contents.cut) and cut.call in CUTTERS:
+        return f"Remove that call, or let it make pieces at least {factor:,} times as large."
+    at_the_source = _FEWER_AT_THE_SOURCE.get(cut.call) if cut else None
+    return (at_the_source or _FEWER_TASKS.get(contents.library, general)).format(factor)
 
 
 def round_up(nbytes: float) -> int:

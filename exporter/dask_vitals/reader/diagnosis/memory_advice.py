@@ -6,18 +6,28 @@ import math
 from dataclasses import dataclass
 
 from dask_vitals.common.text import count, size
-from dask_vitals.model import Change, Library
-from dask_vitals.reader.diagnosis import fixes
+from dask_vitals.model import Change, Library, TaskPlace
+from dask_vitals.reader.diagnosis import fixes, phrases
 
 PAUSE_SHARE = 0.8  # Dask pauses a worker at this share of its limit.
 USABLE_SHARE = 0.9  # Of a machine's memory. Its system needs the rest.
 _LEAST_RAISE = 1.25  # Times the present limit. A smaller step is within what two runs differ by.
-_SMALLER: dict[str | None, str] = {
-    Library.ARRAY: "Make each chunk at most {} of its size, with `chunks=` where you create the array",
-    Library.XARRAY: "Make each chunk at most {} of its size, with `chunks=` where you open the data",
-    Library.DATAFRAME: "Make each partition at most {} of its size, with `blocksize=` or `npartitions=` where you read "
-    "the table",
-    Library.BAG: "Make each partition at most {} of its size, with `npartitions=` or `blocksize=`",
+_HOW_SMALLER: dict[str | None, str] = {
+    Library.ARRAY: "with `chunks=` where you create the array",
+    Library.XARRAY: "with `chunks=` where you open the data",
+    Library.DATAFRAME: "with `.repartition(npartitions=df.npartitions * {times})` right after {source}",
+    Library.BAG: "with `.repartition(npartitions=bag.npartitions * {times})` right after {source}",
+}
+_HOW_SMALLER_AT = {
+    **dict.fromkeys(("chunk", "rechunk"), "in {source}, and cut the other axes there if one must be whole"),
+    **dict.fromkeys(("repartition", "from_pandas", "from_sequence"), "with a higher `npartitions=` in {source}"),
+    **dict.fromkeys(
+        ("read_csv", "read_text"), "with a lower `blocksize=` in {source}, if its files are not compressed"
+    ),
+}
+_HOW_TO_READ_LESS = {
+    "read_parquet": "by passing `columns=` or `split_row_groups=True` to {source}, or by writing smaller row groups",
+    **dict.fromkeys(("from_map", "from_delayed"), "by giving {source} more and smaller inputs"),
 }
 _FRACTIONS = {2: "half", 5: "a fifth", 10: "a tenth", 20: "a twentieth"}
 _PIECES: dict[str | None, str] = {
@@ -49,12 +59,23 @@ def piece_of(library: str | None) -> str | None:
     return _PIECES.get(library)
 
 
-def smaller_pieces(worker: WorkerShape, wanted: float, library: str | None) -> Way:
-    times = fixes.times_fewer(wanted * worker.threads, worker.room)
+def smaller_pieces(
+    worker: WorkerShape, wanted: float, library: str | None, place: TaskPlace | None = None, power: int = 1
+) -> Way:
+    """For tasks whose peak grows with that ``power`` of their input. It names only what their source can do."""
+    times = fixes.times_fewer((wanted * worker.threads / worker.room) ** (1 / power), 1)
     fraction = _FRACTIONS.get(times, f"1/{times:,}")
-    if library not in _SMALLER:
+    if library == Library.LSDB:  # A catalog keeps the partitions that it was imported with.
+        return Way(f"Open fewer `columns=`, or let your function take {fraction} of a partition's rows at a time")
+    if library not in _HOW_SMALLER:
         return Way(f"Give each task at most {fraction} as much to do")
-    return Way(_SMALLER[library].format(fraction), {"chunk_factor": 1 / times})
+    how, source = _HOW_SMALLER[library], "you read it"
+    if place and (cut := place.cut):
+        how, source = _HOW_SMALLER_AT.get(cut.call, how), phrases.operation(cut)
+        if place.built and (place.built.site, place.built.call) == (cut.site, cut.call):  # Reading it takes too much.
+            how = _HOW_TO_READ_LESS.get(cut.call, how)
+    words = f"Make each {piece_of(library)} at most {fraction} of its size, {how.format(times=times, source=source)}"
+    return Way(words, {"chunk_factor": 1 / times})
 
 
 def fewer_threads(worker: WorkerShape, wanted: float) -> Way | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dask_vitals.common.text import code, printable, size
 from dask_vitals.model import Contents, Library, ObjectSummary, Role
+from dask_vitals.reader.diagnosis import phrases
 
 _KNOWN = {"numpy.ndarray": "NumPy array", "pandas.DataFrame": "pandas DataFrame", "pandas.Series": "pandas Series"}
 
@@ -55,20 +56,26 @@ def in_a_graph(contents: Contents | None) -> str:
     first, *rest = contents.things
     name = f" {code(contents.collection)}," if contents.collection and first.role == Role.INPUT else ""
     opening = " Its input is" if first.role == Role.INPUT else " It holds"
-    return f"{opening}{name} {_placed(first)}." + "".join(f" It also holds {_placed(thing)}." for thing in rest[:1])
+    made = f" It was put in by {phrases.operation(contents.made)}." if contents.made else ""
+    return f"{opening}{name} {_placed(first)}.{made}" + "".join(
+        f" It also holds {_placed(thing)}." for thing in rest[:1]
+    )
 
 
 def in_a_transfer(contents: Contents | None) -> str:
     if not contents or not contents.things or not (contents.things[0].type or contents.things[0].name):
         return ""
     name = f" {code(contents.collection)}:" if contents.collection else ""
-    return f" It is{name} {describe(contents.things[0])}."
+    made = f" Its size comes from {phrases.operation(contents.made)}." if contents.made else ""
+    return f" It is{name} {describe(contents.things[0])}.{made}"
 
 
 def operations(contents: Contents | None, tasks: int | None) -> str:
-    if contents and contents.cut_at and contents.cut_by:
-        return f" Most tasks come from the {code(contents.cut_by)} at {code(contents.cut_at, 100)}."
-    shares = [(name, total / tasks) for name, total in contents.operations.items()] if contents and tasks else []
+    if contents and contents.cut:
+        return f" Most tasks come from {phrases.operation(contents.cut)}."
+    if contents is None or not tasks:
+        return ""
+    shares = [(name, total / tasks) for name, total in contents.operations.items()]
     named = [f"{code(name)} ({min(1.0, share):.0%})" for name, share in shares if share >= 0.1]
     return f" Most tasks come from {', '.join(named)}." if named else ""
 

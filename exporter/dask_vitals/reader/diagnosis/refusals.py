@@ -54,7 +54,8 @@ def _data(run: Run, refusal: Refusal) -> Verdict | None:
 
 def diagnose(run: Run, refusal: Refusal) -> list[Incident]:
     objects = spikes.things_of(refusal.cause, refusal.contents, refusal.wanted)
-    return DIAGNOSER.diagnose(run, refusal, client=refusal.client, site=refusal.site, objects=objects)
+    lines = {"site": refusal.site, "built_at": spikes.built_at(refusal.cause, refusal.contents)}
+    return DIAGNOSER.diagnose(run, refusal, client=refusal.client, objects=objects, **lines)
 
 
 DIAGNOSER = Diagnoser(

@@ -200,7 +200,7 @@ def _incident(run: Run, spike: MemorySpike, suspect: Suspect | None, growth: int
         "payload_bytes": suspect.payload if suspect else None,
         "tasks": facts.tasks,
         "site": facts.site,
-        "built_at": facts.contents.cut_at if facts.contents and cause == Cause.GRAPH_TASKS else None,
+        "built_at": built_at(cause, facts.contents),
         "objects": things_of(cause, facts.contents, suspect.payload) if suspect else (),
     }
     advice = _advice(run, spike, suspect, growth) if suspect else spike_causes.unknown.advice
@@ -243,6 +243,14 @@ def particulars(cause: str, contents: Contents | None, tasks: int | None) -> str
         f" Building and serialising it took the client {span(contents.client_seconds)}." if contents and slow else ""
     )
     return objects.in_a_graph(contents) + waited
+
+
+def built_at(cause: str, contents: Contents | None) -> str | None:
+    """The line that made most of the tasks, put the data in, or made the result so large."""
+    if contents is None or cause == Cause.GRAPH_SHAPE:
+        return None
+    built = contents.cut if cause == Cause.GRAPH_TASKS else contents.made
+    return built.site if built else None
 
 
 def things_of(cause: str, contents: Contents | None, payload: int) -> tuple[ObjectSummary, ...]:

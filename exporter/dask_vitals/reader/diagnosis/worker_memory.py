@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dask_vitals.common.text import code, count, size, task_name
 from dask_vitals.model import Cause, Change, Departures, Library, MiB, Removal, Run, costs
-from dask_vitals.reader.diagnosis import fixes, footprints, memory_advice
+from dask_vitals.reader.diagnosis import fixes, footprints, memory_advice, skew
 from dask_vitals.reader.diagnosis.diagnoser import Verdict, cause, unless
 from dask_vitals.reader.diagnosis.losses import FEW, ONLY_ONCE, OUT_OF_MEMORY, deaths_in, lost_in, suspects_in
 from dask_vitals.reader.diagnosis.memory_advice import Way
@@ -16,6 +16,7 @@ _FETCH_ADVICE = (
 )
 _EVEN_OUT: dict[str | None, str] = {
     Library.DATAFRAME: "Split or drop the commonest key before you group or join, or even out the partitions",
+    Library.LSDB: "Let your function work through a large partition in slices of rows",
     Library.BAG: "Split the largest item, or use `.repartition(partition_size=...)`",
     **dict.fromkeys((Library.ARRAY, Library.XARRAY), "Make the chunks even, with `chunks=` where you create the array"),
 }
@@ -135,7 +136,7 @@ def too_many_threads(run: Run, loss: Departures) -> Verdict | None:
     advice, facts = need.facts(
         memory_advice.fewer_threads(need.worker, each * (2 if need.is_open else 1.1)),
         memory_advice.more_memory(need.worker, each * 1.25, each, need.worker.threads),
-        memory_advice.smaller_pieces(need.worker, each * 1.25, need.library),
+        memory_advice.smaller_pieces(need.worker, each * 1.25, need.library, need.task.place),
     )
     # Growth is divided less surely than it is measured, so the least of the large ones is the figure to give.
     least = min(task.needed for task in need.split.tasks if task.needed > need.task.needed / 2)
@@ -170,6 +171,12 @@ def _is_unlike_its_peers(need: Need) -> bool:
     return loss.tasks_done >= (1 if peak is not None else 3) * loss.tasks_involved and loss.tasks_done > 0
 
 
+def _even_out(need: Need) -> Way:
+    if column := skew.column_of(need.inputs, need.built):
+        return Way(skew.split_the_key(column))
+    return Way(_EVEN_OUT.get(need.library, "Split that task's input into several tasks"))
+
+
 @cause(
     Cause.MEMORY_SKEWED_TASK,
     "Raise the per-worker memory limit, even past each worker's share of the machine, since only one "
@@ -182,15 +189,14 @@ def one_task_is_too_large(run: Run, loss: Departures) -> Verdict | None:
     if (need := need_in(loss)) and need.is_alone and _is_unlike_its_peers(need):
         task, peak = need.task, loss.job.finished_peak if loss.job else None
         more = "" if need.built else "Its key is " + code(task.key.strip("'"), 80) + "."
-        if need.has_a_large_input:
-            more += (
-                f" Its input is {task.inputs / task.peer_inputs:,.0f} times the {size(task.peer_inputs)} of its peers."
-            )
+        more += skew.evidence(need.inputs, need.built)
         if loss.tasks_done:
             took = "" if peak is None else f", and the largest took {size(peak)}"
             more += f" Of {count(loss.tasks_total, 'such task')}, {loss.tasks_done:,} finished{took}."
-        even_out = Way(_EVEN_OUT.get(need.library, "Split that task's input into several tasks"))
-        return _measured(need, _needs(need, "one oversized"), more, need.more_memory(all_workers=False), even_out)
+        ways = [need.more_memory(all_workers=False), _even_out(need)]
+        if not need.predicted:  # No limit is known to be enough.
+            ways.reverse()
+        return _measured(need, _needs(need, "one oversized"), more.strip(), *ways)
     repeated = loss.most_deaths_of_one_task >= 2 or loss.killed_tasks > 0
     if _tasks_ran_out(loss) and repeated and loss.tasks_done >= 3 * loss.tasks_involved:
         headline = f"an oversized {suspects_in(loss)} task keeps killing workers"

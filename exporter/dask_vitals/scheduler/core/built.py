@@ -14,21 +14,41 @@ from dask_vitals.worker.tokens import name_of, token_of
 
 _MOST_CLIENTS, _MOST_TASKS, _MOST_AT_ONCE = 20, 5000, 2500
 _MOST_STEPS, _DEEPEST = 30, 3
+_CUT, _SIZED, _INPUT_BYTES, _BY = range(2, 6)  # The places in an origin, after its site and its call.
+_RESIZED = 2  # Times. Another dtype or a few more columns change less.
 
 
 def built_from(said: Any, name: str = "") -> Built | None:
     """Any client can say anything."""
     if type(said) not in (tuple, list) or len(said) < 2 or type(said[0]) is not str:
         return None
-    return Built(shorten(said[0], 60), shorten(str(said[1] or key_split(name)), 30))
+    by = shorten(said[_BY], 40) if len(said) > _BY and type(said[_BY]) is str else None
+    return Built(shorten(said[0], 60), shorten(str(said[1] or key_split(name)), 30), by)
+
+
+def is_resized(input_bytes: float, nbytes: float) -> bool:
+    """Whether a step, and not the one before it, has set the size of its result."""
+    return input_bytes > 0 and not input_bytes / _RESIZED < nbytes < input_bytes * _RESIZED
+
+
+def last_step_of(spec: Any) -> str:
+    """The name of the step whose result is the task's."""
+    for _ in range(_DEEPEST):
+        if _is_fused(spec):
+            spec = spec.args[0].get(spec.args[1], spec)
+    return name_of(getattr(spec, "key", None))
+
+
+def _is_fused(spec: Any) -> bool:
+    runs_steps = getattr(getattr(spec, "func", None), "__name__", "") == "_execute_subgraph"
+    return runs_steps and len(spec.args) > 1 and type(spec.args[0]) is dict
 
 
 def steps_of(spec: Any, depth: int = 0) -> list[str]:
     """The names of the steps that Dask fused into a task, with the one that takes the most inputs first."""
-    inner = next(iter(getattr(spec, "args", ())), None)
-    if getattr(getattr(spec, "func", None), "__name__", "") != "_execute_subgraph" or type(inner) is not dict:
+    if not _is_fused(spec):
         return [name_of(getattr(spec, "key", None))]
-    steps = sorted(islice(inner.values(), _MOST_STEPS), key=lambda step: -len(step.dependencies))
+    steps = sorted(islice(spec.args[0].values(), _MOST_STEPS), key=lambda step: -len(step.dependencies))
     return [name for step in steps for name in steps_of(step, depth + 1) if depth < _DEEPEST][:_MOST_STEPS]
 
 
@@ -46,14 +66,23 @@ class BuiltLines:
 
     def _said(self, client: str | None, name: str) -> Any:
         tables = self._clients.get(client, ())
-        return next((table[key] for key in (token_of(name), key_split(name)) for table in tables if key in table), None)
+        keys = token_of(name), key_split(name)
+        said: Any = next((table[key] for key in keys for table in tables if key in table), None)
+        return said if type(said) in (tuple, list) and len(said) > _BY else None
 
     def of(self, client: str | None, name: str | None) -> Built | None:
         return built_from(self._said(client, name), name) if name else None
 
-    def cut_of(self, client: str | None, name: str) -> Built | None:
-        said = self._said(client, name)
-        return built_from(said[2:], name) if type(said) in (tuple, list) else None
+    def cut_of(self, client: str | None, name: str | None) -> Built | None:
+        said = self._said(client, name) if name else None
+        return built_from(said[_CUT], name or "") if said else None
+
+    def size_of(self, client: str | None, name: str, nbytes: int) -> Built | None:
+        """The line that made the results of that name take ``nbytes`` in all."""
+        if not (said := self._said(client, name)) or type(said[_INPUT_BYTES]) is not int:
+            return None
+        is_its_own = is_resized(said[_INPUT_BYTES], nbytes) or not said[1]  # A delayed call has no name of its own.
+        return built_from(said if is_its_own else said[_SIZED], name)
 
     def of_a_task(self, client: str | None, steps: Sequence[str], function: str | None) -> Built | None:
         """Where it is not known which step ran: the one that is named after that function, or else the line of all."""

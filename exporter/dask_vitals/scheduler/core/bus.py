@@ -149,6 +149,7 @@ class TaskPeaked:
     worker_ceiling: int
     fatal: int
     midway: float  # When it was half done.
+    points: Sequence[Sequence[int]] = ()  # Of a few of those tasks: the input, and what it added.
 
 
 @dataclass(slots=True)

@@ -13,12 +13,13 @@ import types
 from collections import Counter
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from dask_vitals.common.text import shorten
 from dask_vitals.model import KiB, ObjectSummary, Role
 from dask_vitals.scheduler.core import internals
 from dask_vitals.scheduler.core.weighing import NOT_DATA, Weight, container_of, items_of, module_of, weigh
+from dask_vitals.worker.tokens import name_of
 
 _PLUMBING = ("dask", "dask_expr", "distributed", "xarray", "functools", "toolz", "cytoolz", "joblib")
 _SMALL = (str, int, float, bool, type(None))
@@ -36,6 +37,7 @@ _NAMED = 3
 @dataclass
 class _Sort:
     largest: Weight
+    name: str  # Of the first task that holds one, with its token.
     keyword: str | None = None
     count: int = 0
     nbytes: int = 0
@@ -129,11 +131,15 @@ class GraphInspector:
         task, keyword = (None, _name(key)) if type(key) is str and key in self.keywords else (_name(key), None)
         if role == Role.ARGUMENT and type(key) is tuple and (task or "").startswith(("frompandas", "from_pandas")):
             role = Role.INPUT
-        sort = self._sorts.setdefault((weight.type, weight.dtype, task, role), _Sort(weight, keyword))
+        sort = self._sorts.setdefault((weight.type, weight.dtype, task, role), _Sort(weight, name_of(key), keyword))
         # The first may be shared by all its tasks. A second shows that each has its own.
         times = stands_for if sort.count else 1
         sort.count, sort.nbytes = sort.count + times, sort.nbytes + times * weight.nbytes
         sort.largest = max(sort.largest, weight, key=lambda weight: weight.nbytes)
+
+    @property
+    def heaviest(self) -> str | None:
+        return max(self._sorts.values(), key=lambda sort: sort.nbytes).name if self._sorts else None
 
     def things(self) -> tuple[ObjectSummary, ...]:
         ranked = sorted(self._sorts.items(), key=lambda item: -item[1].nbytes)[:_NAMED]
@@ -148,12 +154,21 @@ def _is_long(value: Any) -> bool:
     return type(value) is str and len(value) >= _HEAVY
 
 
-def in_graph(graph: dict[Any, Any], heavy: bool) -> tuple[tuple[ObjectSummary, ...], dict[str, int]]:
+class Inspection(NamedTuple):
+    things: tuple[ObjectSummary, ...]
+    operations: dict[str, int]
+    heaviest: str | None  # These two are names of tasks, with their tokens.
+    commonest: str | None
+
+
+def in_graph(graph: dict[Any, Any], heavy: bool) -> Inspection:
     """Call it off the event loop. Unless the graph is ``heavy``, only its task names are looked at."""
     inspector, step, operations = GraphInspector(), len(graph) // _SAMPLED_TASKS + 1, Counter[str]()
+    examples: dict[str, str] = {}
     for key in islice(graph, 0, None, step):
         inspector.pause()
-        operations[_name(key) or "other"] += step
+        operations[operation := _name(key) or "other"] += step
+        examples[operation] = name_of(key)
     names: set[str] = set()
     for number, (key, node) in enumerate(graph.items() if heavy else ()):
         if (sampled := number % step == 0) or number % 200 == 0:
@@ -168,7 +183,8 @@ def in_graph(graph: dict[Any, Any], heavy: bool) -> tuple[tuple[ObjectSummary, .
         if sampled or lone:
             inspector.into(node, key, step if sampled and not lone else 1)
             names.update([name] if name and len(names) < _MOST_ITEMS else [])
-    return inspector.things(), {name: min(total, len(graph)) for name, total in operations.most_common(_NAMED)}
+    most = {name: min(total, len(graph)) for name, total in operations.most_common(_NAMED)}
+    return Inspection(inspector.things(), most, inspector.heaviest, examples.get(next(iter(most), "")))
 
 
 def in_expression(expression: Any) -> tuple[ObjectSummary, ...]:

@@ -1,15 +1,17 @@
-"""Finds the files that a task's piece of input is read from. It runs none of the user's code."""
+"""Finds a task's piece of input: its files, its number and its size. It runs none of the user's code."""
 
 from __future__ import annotations
 
 import gc
 import re
+from itertools import islice
 from numbers import Integral
 from pathlib import PurePath
 from types import FunctionType
 from typing import Any
 
 from dask_vitals.common.text import shorten
+from dask_vitals.model import Inputs
 from dask_vitals.scheduler.core.weighing import NOT_DATA, container_of, module_of
 
 # Only these count as files, since any other string in a task may be data.
@@ -19,7 +21,8 @@ _DATA_FILE = re.compile(
     re.IGNORECASE,
 )
 _MOST_VISITS, _MOST_PARTS = 400, 40
-_LONGEST_CHAIN, _MOST_FILES = 4, 3
+_LONGEST_CHAIN, _MOST_FILES, _MOST_INPUTS = 4, 3, 100
+_SHUFFLES = re.compile(r"shuffle|hash_?join")
 
 
 def _files_in(root: Any) -> set[str]:
@@ -53,3 +56,15 @@ def index_of(key: Any) -> tuple[int, ...]:
     """Of the task's partition or chunk. Anything else in a key may be data."""
     index = key[1:9] if type(key) is tuple else ()
     return tuple(map(int, index)) if all(isinstance(part, Integral) for part in index) else ()
+
+
+def inputs_of(task: Any) -> Inputs:
+    """Its peers' are the means of the groups that it depends on."""
+    inputs = list(islice(task.dependencies, _MOST_INPUTS))
+    scale, own, usual = len(task.dependencies) / max(1, len(inputs)), 0, 0.0
+    for dependency in inputs:
+        group, nbytes = dependency.group, max(0, dependency.nbytes)
+        made = group.states["memory"] + group.states["released"] + group.states["forgotten"]
+        own, usual = own + nbytes, usual + (max(0, group.nbytes_total - nbytes) / (made - 1) if made > 2 else nbytes)
+    are_shuffled = any(_SHUFFLES.search(one.prefix.name) for one in (task, *inputs[:4]))
+    return Inputs(int(own * scale), int(usual * scale), are_shuffled, len(task.group))

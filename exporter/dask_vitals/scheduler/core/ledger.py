@@ -205,7 +205,7 @@ class Ledger:
     def contents_of(self, work: Work) -> Contents | None:
         if (origin := self.origins.get((work.source, work.client))) is None:
             return work.contents
-        return replace(origin, things=work.contents.things if work.contents else ())
+        return replace(work.contents or origin, library=origin.library, collection=origin.collection)
 
     def mark(self, work: Work) -> None:
         """Write down the present moment, because what comes next may freeze or kill the process."""

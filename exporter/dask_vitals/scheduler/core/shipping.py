@@ -11,7 +11,7 @@ from typing import Any
 
 # Each comes after those that it imports.
 _FOR_LAST_WORDS = ("__init__", "uncollected", "owners", "frames", "last_words")
-_FOR_MEMORY = ("internals", "process", "cgroups", "growth", "meter")
+_FOR_MEMORY = ("sizes", "internals", "process", "cgroups", "growth", "meter")
 _FOR_THE_PLUGIN = (
     *_FOR_LAST_WORDS,
     *_FOR_MEMORY,

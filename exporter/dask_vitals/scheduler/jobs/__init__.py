@@ -211,8 +211,9 @@ class Jobs(Signal):
     def facts_of(self, task: Any) -> JobFacts | None:
         if (job := self.job_of(task)) is None:
             return None
-        totals = job.operations.get(task.prefix.name)
-        return replace(self._facts(job), finished_peak=totals.peak if totals else None)
+        if (totals := job.operations.get(task.prefix.name)) is None:
+            return self._facts(job)
+        return replace(self._facts(job), finished_peak=totals.peak, peaks=tuple(sorted(totals.points.values())))
 
     def _facts(self, job: JobTotals) -> JobFacts:
         is_brief = monotonic() - job.started < LONG_JOB_SECONDS

@@ -52,9 +52,8 @@ def _program(hello: dict[str, Any]) -> Program | None:
     script, launch, packages = _text(hello.get("script"), 60), _text(hello.get("launch"), 30), hello.get("packages")
     if not (script and launch and type(packages) is dict):
         return None
-    return Program(
-        script, launch, {shorten(str(name), 20): shorten(str(v), 20) for name, v in islice(packages.items(), 10)}
-    )
+    versions = {shorten(str(name), 20): shorten(str(version), 20) for name, version in islice(packages.items(), 10)}
+    return Program(script, launch, versions, hello.get("attended") is not False)
 
 
 def _frames(said: Any) -> dict[str, Any] | None:

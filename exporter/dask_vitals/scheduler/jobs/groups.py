@@ -123,6 +123,7 @@ class Groups:
             job.credit(group.prefix.name, tasks * share, seconds * share, moving * share / 1e6)
             totals = job.totals(group.prefix.name)
             totals.credit_group(group.name, tasks * share, seconds * share, group.nbytes_total // finished)
+            totals.note_times(max(job.first_built, group.start - lead), group.stop - lead)
             # A job that was given more than was seen of it owes that to the others.
             owners[job] = owners[job] - seconds * share if len(owners) > 1 else max(0.0, owners[job] - seconds)
             if claim.is_fresh and job is next(iter(owners)):
@@ -145,14 +146,14 @@ class Groups:
             if claim.owners.pop(job, None) is not None and not claim.owners:
                 del self._claims[claim.group]
 
-    def seen_running(self, key: Any, seconds: float) -> tuple[JobTotals, str] | None:
-        """The job and the prefix of a task that a worker has been running for that long since its last word."""
+    def seen_running(self, key: Any, seconds: float) -> tuple[JobTotals, Any] | None:
+        """The job and the task that a worker has been running for that long since its last word."""
         task = self._scheduler.tasks.get(key)
         if task is None or (claim := self._claims.get(task.group)) is None:
             return None
         job = self._owner(claim, task)
         claim.owners[job] += seconds
-        return job, task.prefix.name
+        return job, task
 
     def job_of(self, task: Any) -> JobTotals | None:
         claim = self._claims.get(task.group)

@@ -10,6 +10,7 @@ from time import monotonic
 from typing import Any
 
 from dask_vitals.scheduler.core.hooks import Hook
+from dask_vitals.scheduler.core.inputs import inputs_of
 from dask_vitals.scheduler.core.slicing import Walk
 from dask_vitals.scheduler.jobs.groups import Groups
 from dask_vitals.scheduler.jobs.totals import OTHER, JobTotals, OperationTotals
@@ -26,6 +27,7 @@ _MEASURES = {
 _SPILLING = ("memory-monitor", "gather-dep", "get-data")  # Where a worker spills outside any task.
 _PACKING = ("serialize", "compress", "decompress")  # Inside a task, these serve a spill.
 _MOST_TASKS_OF_A_WORKER = 256
+_LONG_TASK_SECONDS = 1.0  # A shorter one holds no job up.
 
 
 class WorkerHeartbeats:
@@ -87,7 +89,10 @@ class WorkerHeartbeats:
         owners = []
         for key, age in islice(executing.items(), _MOST_TASKS_OF_A_WORKER):
             if seen := self._groups.seen_running(key, when - heard):
-                job, totals = seen[0], seen[0].totals(seen[1])
+                job, totals = seen[0], seen[0].totals(seen[1].prefix.name)
+                if age > max(totals.longest, _LONG_TASK_SECONDS) and key != totals.longest_key:
+                    totals.longest_key, totals.longest_inputs = key, inputs_of(seen[1])
+                totals.note_times(when - age, when)
                 totals.longest, job.first_run = max(totals.longest, age), min(job.first_run, when - age)
                 job.running, job.running_starts = job.running + 1, job.running_starts + when - age
                 owners.append((job, age))

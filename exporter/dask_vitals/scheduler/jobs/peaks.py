@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from collections.abc import Sequence
 
@@ -12,6 +13,7 @@ from dask_vitals.scheduler.jobs.totals import JobTotals, job_that_ran
 
 _TRIES = 4  # A heartbeat can overtake the word that its task has finished.
 _SURELY_MEASURED_SECONDS = 0.05
+_SIZES_IN_A_DOUBLING, _MOST_SIZES = 6, 10  # Of inputs, for which the highest peak is kept.
 
 
 class TaskPeaks:
@@ -55,6 +57,11 @@ def _credit(job: JobTotals, peak: TaskPeaked) -> None:
     totals = job.operations[peak.prefix]
     if peak.added >= (totals.peak or 0):
         totals.peak, totals.peak_is_estimated = peak.added, peak.is_estimated
+    for inputs, added in peak.points:
+        size = round(_SIZES_IN_A_DOUBLING * math.log2(inputs))
+        totals.points[size] = max(totals.points.get(size, (0, 0)), (inputs, added), key=lambda point: point[1])
+        if len(totals.points) > _MOST_SIZES:
+            del totals.points[min(totals.points)]
     job.worker_peak = max(job.worker_peak, peak.worker_peak)
     job.worker_ceiling = max(job.worker_ceiling, peak.worker_ceiling)
     # A small task on a worker that others have filled is a bystander.

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import heapq
 import math
+from dataclasses import replace
 
 from dask_vitals.common.text import shorten
 from dask_vitals.model import CLIENT_TIME, TASK_PEAKS, WALL_SPLIT, WORKER_SPLIT, Job, Operation, Outcome, Part, Use
 from dask_vitals.scheduler.core.ledger import brief, wall_time
 from dask_vitals.scheduler.jobs import idleness
-from dask_vitals.scheduler.jobs.totals import JobTotals
+from dask_vitals.scheduler.jobs.totals import JobTotals, OperationTotals
 
 _MOST_OPERATIONS = 5
 
@@ -88,6 +89,14 @@ def _estimated(job: JobTotals) -> tuple[str, ...]:
     return tuple(name for name, is_estimated in found.items() if is_estimated)
 
 
+def _operation(name: str, totals: OperationTotals, started: float) -> Operation:
+    sizes = round(totals.tasks), round(totals.seconds, 3), round(totals.longest, 2), totals.peak, totals.result_bytes
+    operation = Operation(shorten(name, 40), *sizes, inputs=totals.longest_inputs)
+    if not totals.last:
+        return operation
+    return replace(operation, first=round(totals.first - started, 2), last=round(totals.last - started, 2))
+
+
 def summarise(job: JobTotals, now: float, unfinished: Outcome, scheduler_peak: int, caller: str | None) -> Job:
     computed = now if job.computed is None else job.computed
     first_run = computed if job.first_run == math.inf else min(computed, max(job.first_built, job.first_run))
@@ -127,17 +136,7 @@ def summarise(job: JobTotals, now: float, unfinished: Outcome, scheduler_peak: i
         trims_at_once=job.kept[1],
         name=brief(job.name, 60),
         persists=job.persists,
-        operations=tuple(
-            Operation(
-                shorten(name, 40),
-                round(totals.tasks),
-                round(totals.seconds, 3),
-                round(totals.longest, 2),
-                totals.peak,
-                totals.result_bytes,
-            )
-            for name, totals in largest
-        ),
+        operations=tuple(_operation(name, totals, job.started) for name, totals in largest),
         estimated=_estimated(job),
         workers=job.workers,
         threads=job.threads,

@@ -11,9 +11,9 @@ from dask_vitals.scheduler.taps.submissions import Submission
 
 MOST_OPEN = 24  # Further clients and lines share one job that names no one.
 BURST_PAUSE_SECONDS = 2.0
-_RAPID_SECONDS = 0.5
+RAPID_SECONDS = 0.5
 _RAPID_JOBS = 10  # From an unknown line, this many in a row make a burst.
-_LONGEST_BURST_SECONDS = 600.0
+LONGEST_BURST_SECONDS = 600.0
 
 Line = tuple[str | None, str | None]  # client, site
 
@@ -31,7 +31,7 @@ class JobTable:
             line = None, None
         job = self._latest.get(line)
         if job is None or not self._joins(job, submission):
-            rapid = job is not None and submission.started - job.last_built < _RAPID_SECONDS
+            rapid = job is not None and submission.started - job.last_built < RAPID_SECONDS
             streak = job.streak + 1 if job and rapid else 0
             self._latest[line] = job = JobTotals(self._early.id_for(submission.client), *line, submission, streak)
             self.jobs.append(job)
@@ -41,13 +41,13 @@ class JobTable:
     def _joins(self, job: JobTotals, submission: Submission) -> bool:
         if len(self.jobs) >= 2 * MOST_OPEN:
             return True
-        if submission.started - job.started > _LONGEST_BURST_SECONDS:
+        if submission.started - job.started > LONGEST_BURST_SECONDS:
             return False
         if job.client is None:
             return True
         if job.single and submission.single:
             return job.computed is None or submission.started - job.ended < BURST_PAUSE_SECONDS
-        rapid = submission.started - job.last_built < _RAPID_SECONDS
+        rapid = submission.started - job.last_built < RAPID_SECONDS
         return rapid and (job.site is not None or job.streak >= _RAPID_JOBS)
 
     def job_without_a_graph(self, client: str, event: dict[str, Any]) -> JobTotals | None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from dask_vitals.model import Resent
+from dask_vitals.model import Inputs, Resent
 from dask_vitals.scheduler.core.bus import ErrorFacts, WorkerIdled
 from dask_vitals.scheduler.core.origins import origin_of
 from dask_vitals.scheduler.jobs.outliers import Comparison
@@ -32,7 +32,12 @@ class OperationTotals:
     waiting: float = 0.0
     peak: int | None = None
     peak_is_estimated: bool = False
+    points: dict[int, tuple[int, int]] = field(default_factory=dict)  # Inputs and their peaks, by size.
     result_bytes: int = 0  # Of one task.
+    first: float = math.inf  # When its tasks began and ended.
+    last: float = 0.0
+    longest_key: Any = None
+    longest_inputs: Inputs | None = None
     # These are from the workers' samples, so only their shares count.
     sampled: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     places: dict[tuple[Any, str | None, str | None], list[float]] = field(default_factory=dict)
@@ -40,6 +45,9 @@ class OperationTotals:
     groups: dict[str, list[float]] = field(default_factory=dict)  # Tasks, seconds and bytes, for the first few.
     repeated_steps: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     workers: Comparison | None = None
+
+    def note_times(self, began: float, ended: float) -> None:
+        self.first, self.last = min(self.first, began), max(self.last, ended)
 
     def credit_group(self, name: str, tasks: float, seconds: float, each_bytes: int) -> None:
         if name in self.groups or len(self.groups) < _MOST_GROUPS:

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 from dask_vitals.common.text import shorten
 from dask_vitals.model import MemoryPart, MemorySplit, TaskMemory, TaskPlace
+from dask_vitals.scheduler.core.inputs import inputs_of
 from dask_vitals.worker.growth import key_id
 
 Locate = Callable[[dict[str, Any] | None], TaskPlace | None]
-_MOST_INPUTS = 100
 _MOST_TASKS = 3
 
 
@@ -23,19 +22,12 @@ class AssignedTask:
     key_id: str  # As the worker names it.
     inputs: int
     peer_inputs: int
+    is_shuffled: bool = False
 
 
 def assigned_task(task: Any) -> AssignedTask:
-    inputs = list(islice(task.dependencies, _MOST_INPUTS))
-    scale, usual = len(task.dependencies) / max(1, len(inputs)), 0.0
-    for dependency in inputs:
-        group = dependency.group
-        made = group.states["memory"] + group.states["released"] + group.states["forgotten"]
-        own = max(0, dependency.nbytes)
-        usual += max(0, group.nbytes_total - own) / (made - 1) if made > 2 else own
-    own_total = sum(max(0, dependency.nbytes) for dependency in inputs)
-    names = shorten(task.prefix.name, 80), shorten(repr(task.key), 80), key_id(task.key)
-    return AssignedTask(*names, int(own_total * scale), int(usual * scale))
+    inputs, names = inputs_of(task), (shorten(task.prefix.name, 80), shorten(repr(task.key), 80), key_id(task.key))
+    return AssignedTask(*names, inputs.nbytes, inputs.peer_bytes, inputs.are_shuffled)
 
 
 def split_of(report: dict[str, Any], assigned: Sequence[AssignedTask], threads: int, locate: Locate) -> MemorySplit:
@@ -49,7 +41,9 @@ def split_of(report: dict[str, Any], assigned: Sequence[AssignedTask], threads: 
             place = said["place"]
             if said.get("step"):
                 place = (place or {"own": (), "call": None}) | {"step": said["step"]}
-            tasks.append(TaskMemory(task.prefix, task.key, *sizes, locate(place)))
+            tasks.append(
+                TaskMemory(task.prefix, task.key, *sizes, locate(place), said.get("inputs", 0), task.is_shuffled)
+            )
     shuffle = report["shuffle"]
     return MemorySplit(
         rss=report["rss"],

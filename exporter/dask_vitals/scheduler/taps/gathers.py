@@ -10,6 +10,7 @@ from typing import Any
 from dask_vitals.common.text import type_name
 from dask_vitals.model import Contents, ObjectSummary, Phase, Source, Stage
 from dask_vitals.model.costs import LARGE_MESSAGE
+from dask_vitals.scheduler.core.built import BuiltLines, last_step_of
 from dask_vitals.scheduler.core.bus import Bus, DownloadFailed, DownloadStarted, ResultRequested
 from dask_vitals.scheduler.core.ledger import Ledger, Work, brief, current_work
 from dask_vitals.scheduler.core.signal import Signal
@@ -28,9 +29,10 @@ def _host(address: str) -> str:
 class Gathers(Signal):
     name, provides = "gather", "result downloads"
 
-    def __init__(self, scheduler: Any, ledger: Ledger, wire: Wire, bus: Bus) -> None:
+    def __init__(self, scheduler: Any, ledger: Ledger, wire: Wire, lines: BuiltLines, bus: Bus) -> None:
         super().__init__()
         self._scheduler, self._ledger, self._wire, self._bus = scheduler, ledger, wire, bus
+        self._lines = lines
 
     def install(self) -> None:
         hook, original = self.hook, self._scheduler.handlers["gather"]
@@ -72,10 +74,12 @@ class Gathers(Signal):
         tasks = self._scheduler.tasks
         wanted = [task for key in islice(keys, _KEYS_TO_ASK) if (task := tasks.get(key))]
         if wanted:
-            work.client, work.subject = self._asker(comm, wanted), _meaningful_prefix(wanted[0])
+            work.client, work.subject = self._asker(comm, wanted), _meaningful(wanted[0]).prefix.name
             largest = max(wanted, key=lambda task: task.nbytes)
-            kind = type_name(largest.type) if largest.type else None
-            work.contents = Contents((ObjectSummary(kind, len(keys), task=brief(_meaningful_prefix(largest), 60)),))
+            kind, maker = type_name(largest.type) if largest.type else None, _meaningful(largest)
+            nbytes = sum(task.nbytes for task in wanted) * len(keys) // len(wanted)
+            made = self._lines.size_of(work.client, last_step_of(maker.run_spec), nbytes)
+            work.contents = Contents((ObjectSummary(kind, len(keys), task=brief(maker.prefix.name, 60)),), made=made)
 
     def _asker(self, comm: Any, wanted: list[Any]) -> str | None:
         """A gather names no client. It is one that wants all the keys, and unknown if several do."""
@@ -126,12 +130,10 @@ class Gathers(Signal):
             self._ledger.mark(work)
 
 
-def _meaningful_prefix(task: Any) -> str:
+def _meaningful(task: Any) -> Any:
     """Look past the tasks that compute() adds to join the pieces."""
-    name: str = task.prefix.name
     for _ in range(4):
-        if not (name.startswith(_PLUMBING) and task.dependencies):
+        if not (task.prefix.name.startswith(_PLUMBING) and task.dependencies):
             break
         task = next(iter(task.dependencies))
-        name = task.prefix.name
-    return name
+    return task

@@ -8,10 +8,11 @@ from dataclasses import replace
 from time import monotonic
 from typing import Any
 
-from dask_vitals.model import ObjectSummary, Stage, Status
+from dask_vitals.model import Stage, Status
 from dask_vitals.scheduler.core import internals
+from dask_vitals.scheduler.core.built import BuiltLines
 from dask_vitals.scheduler.core.bus import Bus, GraphCounted, GraphOrdered
-from dask_vitals.scheduler.core.graph_inspector import in_graph
+from dask_vitals.scheduler.core.graph_inspector import Inspection, in_graph
 from dask_vitals.scheduler.core.hooks import Hook
 from dask_vitals.scheduler.core.ledger import Ledger, Work, current_work
 from dask_vitals.scheduler.core.signal import Signal
@@ -62,9 +63,9 @@ class GraphContents(Signal):
 
     name, provides = "contents", "the objects and operations in a graph"
 
-    def __init__(self, graphs: Graphs) -> None:
+    def __init__(self, graphs: Graphs, lines: BuiltLines) -> None:
         super().__init__()
-        self._graphs = graphs
+        self._graphs, self._lines = graphs, lines
 
     def after(self, materialize: Callable[..., Any], work: Work, heavy: bool) -> Callable[..., Any]:
         """The inspection runs on Dask's own thread for slow work, as part of the step that makes the graph."""
@@ -73,15 +74,18 @@ class GraphContents(Signal):
         def materialize_and_inspect(*args: Any, **kwargs: Any) -> Any:
             result = materialize(*args, **kwargs)
             if (heavy or len(result[0]) >= _MANY_TASKS) and (found := self.hook.safe(in_graph)(result[0], heavy)):
-                loop.call_soon_threadsafe(self.hook.safe(self._note), work, *found)
+                loop.call_soon_threadsafe(self.hook.safe(self._note), work, found)
             return result
 
         return materialize_and_inspect
 
-    def _note(self, work: Work, things: tuple[ObjectSummary, ...], operations: dict[str, int]) -> None:
-        known = work.contents.things if work.contents else ()
+    def _note(self, work: Work, found: Inspection) -> None:
+        known, things = work.contents.things if work.contents else (), found.things
         if not known or (things and (things[0].bytes or 0) > (known[0].bytes or 0)):  # Of a batch, the heaviest graph.
-            work.contents = replace(self._graphs.origin(work), things=things, operations=operations)
+            origin, lines, client = self._graphs.origin(work), self._lines, work.client
+            cut = lines.cut_of(client, found.commonest) or origin.cut or lines.of(client, found.commonest)
+            made = lines.of(client, found.heaviest)
+            work.contents = replace(origin, things=things, operations=found.operations, cut=cut, made=made)
 
 
 class GraphSteps(Signal):

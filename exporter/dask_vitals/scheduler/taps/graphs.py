@@ -11,7 +11,7 @@ from dask_vitals.common.settings import Settings
 from dask_vitals.model import BUILT_FIELD, SITE_FIELD, Contents, KiB, Phase, Source, Stage, Status
 from dask_vitals.model.costs import LARGE_MESSAGE
 from dask_vitals.scheduler.core import internals
-from dask_vitals.scheduler.core.built import built_from
+from dask_vitals.scheduler.core.built import BuiltLines, built_from
 from dask_vitals.scheduler.core.bus import Bus, GraphArrived, GraphCounted, KeysCancelled, TaskErred
 from dask_vitals.scheduler.core.fingerprints import fingerprints
 from dask_vitals.scheduler.core.ledger import Ledger, Work, current_work
@@ -34,13 +34,13 @@ def _frames(message: dict[str, Any]) -> Any:
 class Graphs(Signal):
     name, provides = "graph", "graph submissions"
 
-    def __init__(self, scheduler: Any, ledger: Ledger, settings: Settings, bus: Bus) -> None:
+    def __init__(self, scheduler: Any, ledger: Ledger, lines: BuiltLines, settings: Settings, bus: Bus) -> None:
         super().__init__()
         self.count = self.nbytes = self.last_bytes = self.tasks_in_bulk = 0
         self.building = 0  # Graphs that are more than one small task.
         self.submissions: dict[Work, Submission] = {}  # The graph of each that is being built.
         self.bursts = Bursts(self._counted_in_bulk)
-        self._scheduler, self._ledger, self._bus = scheduler, ledger, bus
+        self._scheduler, self._ledger, self._lines, self._bus = scheduler, ledger, lines, bus
         limit = settings.guard_max_graph_size
         self._light_bytes = min(HEAVY_BYTES, limit) if isinstance(limit, int) else HEAVY_BYTES  # No guard refuses it.
 
@@ -125,6 +125,8 @@ class Graphs(Signal):
     def _entered(self, message: dict[str, Any]) -> tuple[Work, bool]:
         nbytes = frame_bytes(frames := _frames(message))
         work, submission = current_work.get(), Submission(message, nbytes)
+        if submission.built_lines:
+            self._lines.add(submission.client, submission.built_lines)
         self.count += 1
         self.nbytes += nbytes
         self.last_bytes = nbytes
@@ -166,8 +168,7 @@ class Graphs(Signal):
         recent = heard > work.started - _HANDOVER_SECONDS
         contents = replace(origin_of(said, collections), client_seconds=seconds if recent else 0.0)
         lines = known.built_lines if known else None
-        cut = built_from(lines.get("most")) if type(lines) is dict else None
-        return replace(contents, cut_at=cut.site, cut_by=cut.call) if cut else contents
+        return replace(contents, cut=built_from(lines.get("most")) if type(lines) is dict else None)
 
     def _refuse(self, message: dict[str, Any], refusal: str) -> bool:
         """As Dask fails a graph that it cannot load, but without unpickling it. If this fails, the graph runs."""

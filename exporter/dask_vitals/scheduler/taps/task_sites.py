@@ -11,10 +11,8 @@ from dask_vitals.common.capped import CappedDict
 from dask_vitals.common.text import printable
 from dask_vitals.model import CLIENT_TOPIC, TaskPlace
 from dask_vitals.scheduler.core.built import BuiltLines
-from dask_vitals.scheduler.core.bus import Bus
 from dask_vitals.scheduler.core.signal import Signal
 from dask_vitals.scheduler.taps.callers import Callers
-from dask_vitals.scheduler.taps.submissions import Submission
 
 _NO_REAL_FILE = re.compile(r"<|.*ipykernel_\d+[/\\]")
 _FRESH_SECONDS = 10.0  # A cell can be run again, under a new number.
@@ -24,30 +22,24 @@ _MOST_KNOWN = 200
 class TaskSites(Signal):
     name, provides = "task_sites", "the lines that built tasks, and the cells that their own lines are in"
 
-    def __init__(self, callers: Callers, bus: Bus) -> None:
+    def __init__(self, callers: Callers, built: BuiltLines) -> None:
         super().__init__()
-        self.built, self._callers, self._bus = BuiltLines(), callers, bus
+        self.built, self._callers = built, callers
         self._known: dict[tuple[str, str, int], tuple[float, str | None]] = CappedDict(
             _MOST_KNOWN
         )  # With when the client was asked.
-
-    def install(self) -> None:
-        add = self.hook.safe(self.built.add)
-        self._bus.listen(Submission, lambda graph: graph.built_lines and add(graph.client, graph.built_lines))
 
     def place(self, frames: dict[str, Any] | None, client: str | None, near: str | None) -> TaskPlace | None:
         """The client is asked if need be, and its answer counts in a later call. ``near`` submitted the task."""
         if not frames:
             return None
         call = printable(frames["call"]) if frames["call"] else None
-        built = self.built.of(client, frames.get("step"))
+        origin = self.built.of(client, frames.get("step")), self.built.cut_of(client, frames.get("step"))
         places = [
-            TaskPlace(printable(function), line, self._site(file, line, function, client or "", near), call, built)
+            TaskPlace(printable(function), line, self._site(file, line, function, client or "", near), call, *origin)
             for file, line, function in frames["own"]
-        ]
-        return next(
-            (place for place in places if place.site), places[0] if places else TaskPlace(call=call, built=built)
-        )
+        ] or [TaskPlace(None, 0, None, call, *origin)]
+        return next((place for place in places if place.site), places[0])
 
     def _site(self, file: str, line: int, function: str, client: str, near: str | None) -> str | None:
         if not _NO_REAL_FILE.match(file):

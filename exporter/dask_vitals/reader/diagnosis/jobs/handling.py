@@ -6,7 +6,7 @@ import math
 from dataclasses import replace
 
 from dask_vitals.common.text import code, count, size, span, task_name
-from dask_vitals.model import Contents, Finding, FindingCause, Idle, Job, MiB, Part
+from dask_vitals.model import CUTTERS, Contents, Finding, FindingCause, Idle, Job, MiB, Part
 from dask_vitals.reader.diagnosis import fixes, memory_advice, phrases
 from dask_vitals.reader.diagnosis.jobs.prediction import predict, shape_of
 from dask_vitals.reader.diagnosis.jobs.worth import LEAST_GAIN_SECONDS, gain_from, matters
@@ -21,7 +21,6 @@ _HEAVY_TASK = 256 * 1024  # A function and its arguments take about 1 KiB.
 _BUSY_SCHEDULER = 0.6  # Of the time. Messages queue from about there.
 _TASKS_A_SECOND = 1000  # About the most that a scheduler manages.
 _HEADROOM = 1.25  # Threads beyond the mean at work, since tasks do not come evenly.
-_CUTTERS = ("chunk", "rechunk", "repartition")
 _LARGE_CLUSTER_THREADS = 64  # It would wait for the scheduler even if its tasks were not tiny.
 
 
@@ -44,10 +43,10 @@ def _fewer_tasks(job: Job, cause: FindingCause, summary: str, overhead: float) -
     factor = min(wanted, job.finished_tasks // (_TASKS_A_THREAD * job.threads))
     room = min(_GOOD_CHUNK, job.worker_limit / 10 / job.threads_each or _GOOD_CHUNK) // max(1, job.largest_result)
     most = max(job.operations, key=lambda operation: operation.tasks, default=None)
-    built_at = job.cut.site if job.cut else None
-    if job.cut and job.cut.call in _CUTTERS:
+    built_at, contents = job.cut.site if job.cut else None, Contents(library=job.library, cut=job.cut)
+    if job.cut and job.cut.call in CUTTERS:
         summary += f" They were cut by {phrases.operation(job.cut)}."
-        advice = f"Remove that call, or let it make pieces at least {max(2, factor):,} times as large."
+        advice = fixes.for_tasks(contents, max(2, factor))
         return Finding(cause, summary, advice, saves=overhead * job.threads, built_at=built_at)
     if job.cut:
         summary += f" Their size was set by {phrases.operation(job.cut)}."
@@ -62,8 +61,7 @@ def _fewer_tasks(job: Job, cause: FindingCause, summary: str, overhead: float) -
     return Finding(
         cause,
         summary,
-        fixes.for_source(job.cut.call if job.cut else "", factor)
-        or fixes.for_tasks(Contents(library=job.library), factor),
+        fixes.for_tasks(contents, factor),
         ({"chunk_factor": factor},) if memory_advice.piece_of(job.library) else (),
         predict(job, replace(shape_of(job), chunk_factor=factor)).seconds if cause != FindingCause.TINY_TASKS else None,
         overhead * (1 - 1 / factor) * job.threads,

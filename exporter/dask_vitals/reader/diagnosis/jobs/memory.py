@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from dask_vitals.common.text import code, size, span
-from dask_vitals.model import TASK_PEAKS, Finding, FindingCause, Idle, Job, MiB, Use
+from dask_vitals.model import TASK_PEAKS, Finding, FindingCause, Idle, Job, MiB, TaskPlace, Use
 from dask_vitals.reader.diagnosis import footprints, memory_advice, phrases
 from dask_vitals.reader.diagnosis.jobs.prediction import (
     change_to,
@@ -59,7 +59,7 @@ def near_limit(job: Job, spilled: Finding | None) -> Finding | None:
     added = next((op.peak or 0 for op in job.operations if op.name == job.near_operation), 0)
     threads, baseline = job.threads_each, max(0, job.near_peak - added * job.threads_each)
     worker = memory_advice.WorkerShape(job.worker_limit or job.near_fatal, threads, baseline, job.machine_bytes)
-    pieces = memory_advice.smaller_pieces(worker, worker.room / threads, job.library)
+    pieces = memory_advice.smaller_pieces(worker, worker.room / threads, job.library, TaskPlace(cut=job.cut))
     memory = memory_advice.more_memory(worker, added / _NEAR, added, threads)
     if spilled and spilled.changes and "memory_limit" in (change := spilled.changes[0]):  # One limit must cure both.
         memory = memory_advice.Way(f"Give each worker {memory_advice.settings(change)}", change)

@@ -7,6 +7,7 @@ import math
 from dask_vitals.common.text import code, count, printable, size, span
 from dask_vitals.model import RESTRICTION, Contents, Finding, FindingCause, Idle, Job, Library, MiB, Part, Use
 from dask_vitals.reader.diagnosis import fixes
+from dask_vitals.reader.diagnosis import skew as skew_words
 from dask_vitals.reader.diagnosis.jobs.prediction import (
     AS_FAST,
     Shape,
@@ -27,7 +28,7 @@ _LARGE_MESSAGE = 16 * MiB  # A smaller one is not slow for its size.
 _MOST_MERGED_THREADS = 16  # One process has one GIL and one loop, which more threads would queue for.
 _MORE_TASKS: dict[str | None, str] = {
     **dict.fromkeys((Library.XARRAY, Library.ARRAY), "use smaller `chunks=`"),
-    **dict.fromkeys((Library.DATAFRAME, Library.BAG), "raise `npartitions=`"),
+    **dict.fromkeys((Library.DATAFRAME, Library.BAG), "use more partitions, with `.repartition(npartitions=...)`"),
 }
 _EVEN_OUT: dict[str | None, str] = {
     Library.DATAFRAME: 'Even out the partitions with `.repartition(partition_size="100MB")`, or split the largest key.',
@@ -82,11 +83,17 @@ def skew(job: Job) -> Finding | None:
         gain = min(_spare_seconds(job), operation.longest - usual)
         if operation.longest >= _SKEWED * usual and matters(job, gain):
             name = code(operation.built.call if operation.built else operation.name)
+            advice = _EVEN_OUT.get(
+                job.library, "Split the largest input into several tasks, about as large as the rest."
+            )
+            if column := skew_words.column_of(operation.inputs, operation.built):
+                advice = f"{skew_words.split_the_key(column)}."
             return Finding(
                 FindingCause.SKEW,
                 f"One {name} task ran for {span(operation.longest)}, and the other "
-                f"{operation.tasks - 1:,} for {span(max(usual, 0.001))} each. Threads stood idle while it finished.",
-                _EVEN_OUT.get(job.library, "Split the largest input into several tasks, about as large as the rest."),
+                f"{operation.tasks - 1:,} for {span(max(usual, 0.001))} each. Threads stood idle while it finished."
+                + skew_words.evidence(operation.inputs, operation.built),
+                advice,
                 saves=gain * job.threads,
                 built_at=operation.built.site if operation.built else None,
             )
