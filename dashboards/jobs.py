@@ -38,7 +38,7 @@ def build() -> Json:
         | {
             "tasks": "Tasks",
             "operation": "Main operation",
-            "line": "Costliest line",
+            "line": "Costliest lines",
             "reason": "Reason",
             "findings": "Findings",
             "advice": "Fix",

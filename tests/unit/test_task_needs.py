@@ -13,10 +13,10 @@ from dask_vitals.reader.diagnosis.peak_growth import fitted
 from dask_vitals.worker.sizes import of_arguments
 from tests.unit.facts import RUN
 
-READ = Built("etl.py:3", "read_parquet")
+READ, ASSIGN = Built("etl.py:3", "read_parquet"), Built("etl.py:9", "assign")
 
 
-def killed(library="dask.dataframe", done=0, peaks=(), built=Built("etl.py:9", "assign"), cut=READ, **facts):
+def killed(library="dask.dataframe", done=0, peaks=(), built=ASSIGN, cut=READ, **facts):
     task = replace(TaskMemory("step", "key", 700 * MiB, 200 * MiB, place=TaskPlace(built=built, cut=cut)), **facts)
     split = MemorySplit(850 * MiB, 855 * MiB, 1, {"tasks": 700 * MiB, "baseline": 150 * MiB}, (task,), 1)
     job = JobFacts(1, library=library, peaks=peaks, finished_peak=max((peak for _, peak in peaks), default=None))
@@ -78,7 +78,7 @@ def test_the_chunk_call_is_blamed_unless_the_step_multiplies_its_input(inputs, l
 @pytest.mark.parametrize(
     ("facts", "has", "lacks"),
     [
-        ({}, "`.repartition(npartitions=df.npartitions * 2)` right after the `read_parquet`", "blocksize"),
+        ({}, "`.repartition(npartitions=df.npartitions * 5)` right after the `read_parquet`", "blocksize"),
         ({"built": READ}, "split_row_groups", "npartitions"),
         ({"cut": Built("etl.py:3", "read_csv")}, "blocksize", "npartitions"),
         ({"cut": None}, "repartition", "blocksize"),

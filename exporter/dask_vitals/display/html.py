@@ -16,7 +16,7 @@ from dask_vitals.display import templates
 from dask_vitals.display.chart import figure
 from dask_vitals.display.terminal import OUTCOMES
 from dask_vitals.display.thinning import MOST_CHARTS, thinned
-from dask_vitals.model import SEVERITY_RANKS, Incident, JobReport, Recording, VitalsError
+from dask_vitals.model import SEVERITY_RANKS, Incident, Job, JobReport, Recording, VitalsError
 from dask_vitals.reader.diagnosis.jobs.history import accounts
 
 MOST_BYTES = 10**7
@@ -56,7 +56,7 @@ def _sections(runs: Runs, found: list[JobReport], share: float) -> list[Section]
     return sorted(sections, key=lambda section: -section.recording.run.started)
 
 
-def _render(runs: Runs, found: list[JobReport], share: float) -> bytes:
+def _render(runs: Runs, found: list[JobReport], share: float, shows_code: bool) -> bytes:
     sections = _sections(runs, found, share)
     left_out = {
         "run": len(runs) - len(sections),
@@ -65,16 +65,23 @@ def _render(runs: Runs, found: list[JobReport], share: float) -> bytes:
         "chart": sum(bool(section.peak and not section.figure) for section in sections),
     }
     page = templates.render(
-        "page.html", plotly=Markup(get_plotlyjs()), sections=sections, left_out=left_out, outcomes=OUTCOMES
+        "page.html",
+        plotly=Markup(get_plotlyjs()),
+        sections=sections,
+        left_out=left_out,
+        outcomes=OUTCOMES,
+        shows_code=shows_code,
     )
     return page.encode(errors="replace")
 
 
-def write(path: Path, runs: Runs) -> None:
-    every_job = ((recording.run.id, recording.run.cluster, job) for recording, _ in runs for job in recording.jobs)
-    found = accounts(every_job, (incident for _, incidents in runs for incident in incidents))
+def write(path: Path, runs: Runs, shows_code: bool = False, earlier: Sequence[Job] = ()) -> None:
+    """The ``earlier`` jobs count only for the trends. A page is passed around, so it holds code only when asked."""
+    every_job = [(recording.run.id, recording.run.cluster, job) for recording, _ in runs for job in recording.jobs]
+    struck = (incident for _, incidents in runs for incident in incidents)
+    found = [one for one in accounts([*(("", "", job) for job in earlier), *every_job], struck) if one.run]
     share = 1.0
-    while len(page := _render(runs, found, share)) > MOST_BYTES and share > 0.01:
+    while len(page := _render(runs, found, share, shows_code)) > MOST_BYTES and share > 0.01:
         share /= 2
     try:
         path.write_bytes(page)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import linecache
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from rich.table import Table
 from rich.text import Text
@@ -91,14 +91,42 @@ def facts(account: JobReport) -> str:
     return " · ".join(filter(None, parts))
 
 
-def operations(job: Job) -> str:
-    def describe(op: Operation) -> str:
-        peak = f", up to {size(op.peak)} each" if op.peak and op.peak >= 4 * MiB else ""
-        called = printable(op.built.call) if op.built else task_name(op.name)
-        return f"{called} {span(op.seconds)} ({count(op.tasks, 'task')}{peak})"
+def _operation(op: Operation) -> str:
+    peak = f", up to {size(op.peak)} each" if op.peak and op.peak >= 4 * MiB else ""
+    called = printable(op.built.call) if op.built else task_name(op.name)
+    return f"{called} {span(op.seconds)} ({count(op.tasks, 'task')}{peak})"
 
+
+def operations(job: Job) -> str:
     shown = (op for op in job.operations if op.seconds >= job.busy_seconds / 100 or (op.peak or 0) >= 32 * MiB)
-    return ", ".join(map(describe, shown))
+    return ", ".join(map(_operation, shown))
+
+
+def timeline(job: Job) -> list[tuple[str, str, float, float]]:
+    """Each operation's line and words, and where it begins and ends as a share of the job's time."""
+
+    def share(seconds: float) -> float:
+        return min(1.0, max(0.0, seconds / max(job.duration, 0.001)))
+
+    found = [
+        (printable(op.built.site, 100) if op.built else "", _operation(op), share(op.first), share(op.last))
+        for op in job.operations
+        if op.first is not None and op.last is not None
+    ]
+    return sorted(found, key=lambda row: row[2:])
+
+
+def trends(account: JobReport) -> dict[str, list[tuple[str, float]]]:
+    """By heading, each earlier run and then this one, in words and as a share of the largest."""
+    runs, found = (*account.earlier, account.job), {}
+    measures: dict[str, tuple[list[float], Callable[[float], str]]] = {
+        "Time": ([job.duration for job in runs], span),
+        "Largest task": ([max((op.peak or 0 for op in job.operations), default=0) for job in runs], size),
+    }
+    for heading, (values, say) in measures.items():
+        if account.earlier and max(values):
+            found[heading] = [(say(value), value / max(values)) for value in values]
+    return found
 
 
 def task_line(line: TaskLine) -> str:

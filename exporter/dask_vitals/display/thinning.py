@@ -11,7 +11,7 @@ from dask_vitals.model import MemorySpike, Recording, TimelinePoint
 
 MOST_CHARTS = 30
 _MOST_POINTS = 7000
-_MEASURES = tuple(map(attrgetter, ("rss", "tasks", "lag", "worker_rss", "busy")))
+_MEASURES = tuple(map(attrgetter, ("rss", "tasks", "lag", "worker_rss", "busy", "full")))
 _KEPT_OF_A_STRETCH = len(_MEASURES) + 1
 
 

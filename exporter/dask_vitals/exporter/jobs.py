@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from dask_vitals.common.text import printable, task_name, who
+from dask_vitals.common.text import printable, span, task_name, who
 from dask_vitals.exporter.readings import Numbers
 from dask_vitals.model import Cause, Finding, Incident, Outcome, Part, Use
 from dask_vitals.reader.diagnosis.jobs.history import with_incidents
@@ -36,7 +36,7 @@ def job_numbers(logs: Sequence[JobLog], incidents: Iterable[Incident] = ()) -> N
             *(printable(job.state), str(job.tasks), task_name(job.operations[0].name) if job.operations else ""),
             *(" ".join(finding.summary for finding in found), " ".join(dict.fromkeys(advice))),
             account.reason.summary if account.reason else "",
-            printable(f"{job.lines[0].site} {job.lines[0].function}", 100) if job.lines else "",
+            ", ".join(printable(f"{one.site} {one.function} {span(one.seconds)}", 100) for one in job.lines[:3]),
         )
         numbers["job_start_timestamp_seconds"][labels] = job.started
         numbers["job_duration_seconds"][labels] = job.duration

@@ -171,6 +171,7 @@ class Departures(Episode, tag="Departures"):
     hosts: int = 0  # The machines that the cluster's workers were on.
     load_error: LoadError | None = None
     error: str | None = None  # Dask's name for the error over which the latest of them closed itself.
+    times: tuple[float, ...] = ()  # Of the first few, in seconds from its start.
 
 
 @dataclass(frozen=True)

@@ -272,6 +272,7 @@ class JobReport:
     incidents: tuple[Incident, ...] = ()  # Those that struck it.
     sizing: Sizing | None = None
     reason: Reason | None = None
+    earlier: tuple[Job, ...] = ()  # Its last runs that finished, the oldest first.
 
     @property
     def id(self) -> str:

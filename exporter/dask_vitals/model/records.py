@@ -126,8 +126,9 @@ class TimelinePoint:
     phase: str
     tasks: int
     lag: float
-    worker_rss: int = 0  # Of all workers.
+    worker_rss: int = 0  # Of all workers, if they have no limits.
     busy: float = 0.0  # The share of their threads that run a task.
+    full: tuple[int, ...] = ()  # Of the fullest and the median worker, in percent of their limits.
 
 
 @dataclass(frozen=True)

@@ -36,3 +36,8 @@ def load_settings(strict: bool = False) -> Settings:
     for problem in problems:
         click.echo(f"Warning: {problem}", err=True)
     return loaded
+
+
+code_option = click.option(
+    "--code", "shows_code", is_flag=True, help="With --html, put the code of your costliest lines into the page."
+)

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from dask_vitals.commands.cli import reading
-from dask_vitals.commands.cli.common import load_settings
+from dask_vitals.commands.cli.common import code_option, load_settings
 from dask_vitals.common.stopping import stop_on_signals
 
 
@@ -22,7 +22,10 @@ from dask_vitals.common.stopping import stop_on_signals
     flag_value="dask-vitals-report.html",
     help="Write a report to this file [dask-vitals-report.html].",
 )
-def explain(path: Path | str | None, as_json: bool, follow: bool, page: Path | None, **choice: Any) -> None:
+@code_option
+def explain(
+    path: Path | str | None, as_json: bool, follow: bool, page: Path | None, shows_code: bool, **choice: Any
+) -> None:
     """Print the incidents in a recording, a folder of them or an archive's URL [vitals.directory]."""
     from rich.console import Console
 
@@ -42,10 +45,8 @@ def explain(path: Path | str | None, as_json: bool, follow: bool, page: Path | N
         live.follow(Path(path or load_settings().directory), console, as_json, stop_on_signals())
         return
 
-    wanted: dict[str, Any] = (
-        {"timeline": True, "jobs": True, "reduce": thinning.thinned} if page else {"jobs": not as_json}
-    )
-    findings, message = reading.read(path, **choice, **wanted)
+    wanted: dict[str, Any] = {"timeline": True, "reduce": thinning.thinned} if page else {}
+    findings, message = reading.read(path, **choice, **wanted, jobs=True)
     if as_json:
         click.echo(data.as_json(findings.incidents, findings.dismissed))
     if findings.problems and not findings.runs:
@@ -57,7 +58,7 @@ def explain(path: Path | str | None, as_json: bool, follow: bool, page: Path | N
     elif page:
         from dask_vitals.display import html
 
-        html.write(page, findings.runs)
+        html.write(page, findings.runs, shows_code)
         click.echo(f"Wrote {page}", err=as_json)
     elif not as_json:
         terminal.show(findings.incidents, console, findings.accounts)

@@ -14,8 +14,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from dask_vitals.commands.cli.common import code_option
+
 if TYPE_CHECKING:
     from dask_vitals.reader.diagnosis.jobs.comparison import Comparison, Launch
+    from dask_vitals.reader.observe.survey import SurveyResult
 
 GATE_STATUS = 3
 _STARTUP = Path(__file__).parents[2] / "local" / "startup"
@@ -51,6 +54,12 @@ def _run_script(arguments: list[str]) -> tuple[int, str]:
         return status, note.read_text()
 
 
+def _directory() -> Path:
+    from dask_vitals.common.settings import load
+
+    return load()[0].directory
+
+
 def _launches(place: Path, since: float = float("-inf")) -> list[Launch]:
     from dask_vitals.reader.diagnosis.jobs.comparison import launches
     from dask_vitals.reader.observe.survey import Choice, survey
@@ -61,24 +70,28 @@ def _launches(place: Path, since: float = float("-inf")) -> list[Launch]:
     return launches(job for recording, _ in found.runs for job in recording.jobs)
 
 
-def _baseline_of(latest: Launch, baseline: Path | None, directory: Path) -> Comparison:
+def _recent_launches() -> list[Launch]:
+    return _launches(_directory(), time.time() - _HISTORY_SECONDS) if _directory().is_dir() else []
+
+
+def _baseline_of(latest: Launch, baseline: Path | None) -> Comparison:
     from dask_vitals.model import VitalsError
     from dask_vitals.reader.diagnosis.jobs.comparison import compare
 
-    known = _launches(baseline) if baseline else _launches(directory, time.time() - _HISTORY_SECONDS)
+    known = _launches(baseline) if baseline else _recent_launches()
     same = [run for run in known if run.program.script == latest.program.script and run.program != latest.program]
     if baseline and not same:
         raise VitalsError(f"{baseline} holds no other run of {latest.program.script}. Give one that `run` recorded.")
     return compare(latest, same if baseline else [run for run in same if run.jobs[0].started < latest.jobs[0].started])
 
 
-def _results(directory: Path, launch: str, started: float, timeline: bool) -> Any:
+def _results(launch: str, started: float, timeline: bool) -> SurveyResult:
     """Only this launch's jobs, and the recordings that hold them."""
     from dataclasses import replace
 
     from dask_vitals.reader.observe.survey import Choice, SurveyResult, survey
 
-    if not directory.is_dir():
+    if not (directory := _directory()).is_dir():
         return SurveyResult([])
     deadline = time.monotonic() + _FILING_SECONDS
     while True:
@@ -96,6 +109,7 @@ def _results(directory: Path, launch: str, started: float, timeline: bool) -> An
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("-m", "module", is_flag=True, help="SCRIPT is a module, as with python -m.")
 @click.option("--html", "page", type=click.Path(dir_okay=False, path_type=Path), help="Write a report to this file.")
+@code_option
 @click.option(
     "--fail-on",
     multiple=True,
@@ -108,6 +122,7 @@ def _results(directory: Path, launch: str, started: float, timeline: bool) -> An
 def run(
     module: bool,
     page: Path | None,
+    shows_code: bool,
     fail_on: tuple[str, ...],
     baseline: Path | None,
     script: str,
@@ -118,41 +133,48 @@ def run(
         raise click.UsageError(f"There is no {script}. Give a script's path, or -m and a module's name.")
     started = time.time()
     status, launch = _run_script([*(["-m"] if module else ["--"]), script, *arguments])
-    found = _report(script, status, launch, started, page, baseline, "regression" in fail_on or baseline is not None)
+    seconds, results = time.time() - started, _results(launch, started, timeline=page is not None)
+    found = _show_the_end(script, status, seconds, results)
+    if page:
+        _write_page(page, shows_code, results, launch)
+    if (baseline or "regression" in fail_on) and not status and _has_regressed(results, baseline):
+        found.add("regression")
     if status < 0 and -status in (signal.SIGINT, signal.SIGTERM):
         signal.signal(-status, signal.SIG_DFL)
         signal.raise_signal(-status)
     raise SystemExit(128 - status if status < 0 else status or (GATE_STATUS if found.intersection(fail_on) else 0))
 
 
-def _report(
-    script: str, status: int, launch: str, started: float, page: Path | None, baseline: Path | None, compares: bool
-) -> set[str]:
+def _show_the_end(script: str, status: int, seconds: float, results: SurveyResult) -> set[str]:
     """Returns what a gate could fail on."""
-    from dask_vitals.common.settings import load
-    from dask_vitals.display import comparison, ending
+    from dask_vitals.display import ending
     from dask_vitals.model import FindingCause
-    from dask_vitals.reader.diagnosis.jobs.comparison import launches
 
-    seconds, directory = time.time() - started, load()[0].directory
-    results = _results(directory, launch, started, timeline=page is not None)
     accounts, sent = results.accounts, [incident for incident in results.incidents if incident.is_serious]
     click.echo("\n".join(ending.lines(script, status, seconds, accounts, sent)), err=True)
-    if page:
-        from dask_vitals.display import html
-
-        html.write(page, results.runs)
     found = {"incident"} if sent else set()
     if any(finding.cause != FindingCause.BUSY_MACHINE for account in accounts for finding in account.findings):
         found.add("finding")
-    if compares and not status and (own := launches(account.job for account in accounts)):
-        compared = _baseline_of(own[0], baseline, directory)
-        click.echo(
-            "\n".join(["", *(comparison.verdicts(compared) or ["There is no earlier run to compare with."])]), err=True
-        )
-        if compared.regressions:
-            found.add("regression")
     return found
+
+
+def _write_page(page: Path, shows_code: bool, results: SurveyResult, launch: str) -> None:
+    from dask_vitals.display import html
+
+    earlier = [job for run in _recent_launches() if run.program.launch != launch for job in run.jobs]
+    html.write(page, results.runs, shows_code, earlier)
+
+
+def _has_regressed(results: SurveyResult, baseline: Path | None) -> bool:
+    from dask_vitals.display import comparison
+    from dask_vitals.reader.diagnosis.jobs.comparison import launches
+
+    if not (own := launches(job for recording, _ in results.runs for job in recording.jobs)):
+        return False
+    compared = _baseline_of(own[0], baseline)
+    verdicts = comparison.verdicts(compared) or ["There is no earlier run to compare with."]
+    click.echo("\n".join(["", *verdicts]), err=True)
+    return bool(compared.regressions)
 
 
 @click.command()
@@ -162,15 +184,14 @@ def _report(
 @click.option("--markdown", "form", flag_value="markdown", help="Print Markdown, as for a pull request.")
 def compare(baseline: Path | None, script: str | None, form: str | None) -> None:
     """Set the latest run beside earlier runs of the same program, or beside those in BASELINE."""
-    from dask_vitals.common.settings import load
     from dask_vitals.display import comparison
     from dask_vitals.model import VitalsError
 
-    directory = load()[0].directory
+    directory = _directory()
     known = _launches(directory) if directory.is_dir() else []
     if not (known := [one for one in known if script is None or one.program.script == os.path.basename(script)]):
         raise VitalsError(f"{directory} holds no run of {script or 'a program'}. Start one with `dask-vitals run`.")
-    found = _baseline_of(known[-1], baseline, directory)
+    found = _baseline_of(known[-1], baseline)
     click.echo(
         {"json": comparison.as_json, "markdown": comparison.as_markdown}.get(form or "", comparison.as_text)(found)
     )

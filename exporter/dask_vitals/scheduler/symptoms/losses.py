@@ -12,6 +12,7 @@ from dask_vitals.model import Departures, Download, Ending, Footprint, JobFacts,
 from dask_vitals.scheduler.core.ledger import brief, wall_time
 from dask_vitals.scheduler.symptoms.last_words import DeadWorker
 
+_MOST_TIMES = 30
 _BURST_SECONDS = 10.0
 _MOST_RIVALS = _NAMED_WORKERS = 3
 _MOST_JOBS, _MOST_NAMED_JOBS = 2000, 20
@@ -70,7 +71,7 @@ class Group:
         self.id: int | None = None
         self.first, self.started_wall = first, wall_time(first.time)
         self.memory = reason == Removal.MEMORY
-        self.last = first.time
+        self.last, self.times = first.time, list[float]()
         self.reasons: Counter[str] = Counter()
         self.suspects: Counter[Any] = Counter()  # By task group.
         self.deaths: dict[Any, Counter[Any]] = {}  # By task group, then key.
@@ -100,6 +101,8 @@ class Group:
     def add(self, gone: Exit, note: Note, unfetched: list[Any] | None = None) -> None:
         """``unfetched`` are those of its results whose download failed as it died."""
         who, self.last = gone.nanny or gone.address, gone.time
+        if len(self.times) < _MOST_TIMES:
+            self.times.append(round(gone.time - self.first.time, 1))
         while self.recent and gone.time - next(iter(self.recent.values())) > _BURST_SECONDS:
             del self.recent[next(iter(self.recent))]
         self.recent.pop(who, None)
@@ -188,6 +191,7 @@ class Group:
             hosts=self.first.hosts,
             load_error=self.load_error,
             error=self.error,
+            times=tuple(self.times),
             job=self.jobs.get(group),
         )
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from itertools import zip_longest
 from time import monotonic
 from typing import Any
 
@@ -20,10 +21,12 @@ from dask_vitals.scheduler.symptoms.phases import Phases
 from dask_vitals.scheduler.symptoms.spikes import SpikeDetector
 from dask_vitals.scheduler.tables.holders import Holders
 from dask_vitals.scheduler.tables.tasks import Tasks
+from dask_vitals.scheduler.tables.worker_peaks import WorkerPeaks
 from dask_vitals.scheduler.tables.workers import Workers
 
 _QUIET_POINT_SECONDS = 2.0
 _FLOOR_SECONDS = 1.0
+_MOVED_PERCENT = 5
 
 
 class Memory(Signal):
@@ -83,11 +86,12 @@ class Timeline(Signal):
         memory: Memory,
         loop_timer: LoopTimer,
         workers: Workers,
+        peaks: WorkerPeaks,
         jobs: Jobs,
         writer_thread: WriterThread,
     ) -> None:
         super().__init__()
-        self._workers, self._jobs, self._post = workers, jobs, writer_thread.post_point
+        self._workers, self._peaks, self._jobs, self._post = workers, peaks, jobs, writer_thread.post_point
         self._scheduler, self._memory, self._loop_timer = scheduler, memory, loop_timer
         self._last = TimelinePoint(0.0, 0, Phase.IDLE, 0, 0.0)
 
@@ -95,8 +99,15 @@ class Timeline(Signal):
         now, rss, tasks, lag = time.time(), tick.memory.high, len(self._scheduler.tasks), self._loop_timer.lag()
         last, phase = self._last, self._memory.phase
         moved = abs(rss - last.rss) > 2 * MiB or phase != last.phase or abs(tasks - last.tasks) > last.tasks / 20 + 10
-        held, busy = self._workers.rss, round(self._jobs.busy_share, 2)
+        full, busy = self._percent_full(), round(self._jobs.busy_share, 2)
+        held = 0 if full else self._workers.rss  # A point has no room for both.
+        moved |= any(abs(new - old) >= _MOVED_PERCENT for new, old in zip_longest(full, last.full, fillvalue=0))
         moved |= abs(busy - last.busy) >= 0.2 or abs(held - last.worker_rss) > last.worker_rss / 10
         if moved or lag > BLOCKED_SECONDS or abs(now - last.time) >= _QUIET_POINT_SECONDS:
-            self._last = TimelinePoint(round(now, 2), rss, phase, tasks, round(lag, 2), held, busy)
+            self._last = TimelinePoint(round(now, 2), rss, phase, tasks, round(lag, 2), held, busy, full)
             self._post(self._last)
+
+    def _percent_full(self) -> tuple[int, ...]:
+        if not (shares := self._workers.fullness):
+            return ()
+        return round(100 * max(shares[0], self._peaks.latest_share())), round(100 * shares[1])

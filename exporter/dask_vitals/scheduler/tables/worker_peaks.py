@@ -28,6 +28,13 @@ class WorkerPeaks(Signal):
             self._fullest = {when: old for when, old in self._fullest.items() if when >= second - PEAK_WINDOW_SECONDS}
         self._fullest[second] = max(self._fullest.get(second, peak), peak, key=_fullness)
 
+    def latest_share(self) -> float:
+        """Of the fullest worker's limit, in about the last second."""
+        now = int(monotonic())
+        return max(
+            (_fullness(peak)[0] for second in (now - 1, now) if (peak := self._fullest.get(second))), default=0.0
+        )
+
     def report(self, status: Status) -> None:
         since = monotonic() - PEAK_WINDOW_SECONDS - 1
         recent = (peak for second, peak in self._fullest.copy().items() if second >= since)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from statistics import median_low
 from typing import Any
 
 from dask_vitals.common.settings import Settings
@@ -29,6 +30,7 @@ class Workers(Signal):
         self._retired = 0  # Since the number requested last changed or was reached.
         self.under_pressure = False
         self.rss = self.paused = 0
+        self.fullness: tuple[float, ...] = ()  # Of the fullest and the median one, if they have limits.
         self.more_are_coming = False
         self._scheduler = scheduler
         self._expected = settings.expected_workers
@@ -45,7 +47,7 @@ class Workers(Signal):
     def walk(self) -> Walk:
         totals, worst, worst_rank = [0, 0, 0], (0, 0, 0), (0.0, 0)
         limits = largest = paused = threads = most_threads = spill = worst_limit = 0
-        per_thread, spilled = [], {}
+        per_thread, shares, spilled = [], [], {}
         workers = list(dict.values(self._scheduler.workers))  # Not through SortedDict, which is slow.
         for batch in batches(workers, 25):
             for worker in batch:
@@ -59,9 +61,11 @@ class Workers(Signal):
                 paused += worker.status.name == "paused"
                 if limit:
                     per_thread.append(limit / max(1, worker.nthreads))
+                    shares.append(used / limit)
                 spilled[worker.address] = memory[2]
                 spill += max(0, memory[2] - self._spilled.get(worker.address, memory[2]))
             yield
+        self.fullness = (max(shares), median_low(shares)) if shares else ()
         self._spilled, self._spill_total = spilled, self._spill_total + spill
         self.under_pressure, self.rss, self.paused = bool(paused or spill), totals[0] + totals[1], paused
         values: dict[str, float] = {

@@ -112,7 +112,7 @@ class History:
             recent = [one for one in self._repeating if one.client == job.client]
             recent = [one for one in recent if 0 < job.started - one.started < _REPEAT_SECONDS]
             self._repeating.append(job)
-        found = findings(job, recent)
+        found, earlier = findings(job, recent), []
         if job.state == Outcome.FINISHED and job.operations:
             known = self._earlier.pop(line := _line(job), [])
             earlier = [run for run in known if run.started <= job.started]  # An exporter reads old runs last.
@@ -121,7 +121,7 @@ class History:
                     slower = replace(slower, advice="Follow the other finding first.", changes=())
                 found.append(slower)
             self._earlier[line] = sorted([*known, job], key=lambda run: run.started)[-_RUNS_COMPARED:]
-        return JobReport(run, cluster, job, tuple(found), sizing=sizing(job, found), reason=reason_of(job))
+        return JobReport(run, cluster, job, tuple(found), (), sizing(job, found), reason_of(job), tuple(earlier))
 
 
 def accounts(jobs: Iterable[tuple[str, str, Job]], incidents: Iterable[Incident] = ()) -> list[JobReport]:
