@@ -211,6 +211,19 @@ groups:
       advice: '{{ $labels.advice }}'
       dashboard: dask-vitals-jobs
       dashboard_range: from=now-10m&to=now
+  - alert: DaskProgramGotWorse
+    expr: bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"regression"}[35m])))
+    labels:
+      client: ''
+      headline: ''
+      evidence: ''
+      advice: ''
+    annotations:
+      summary: '{{ $labels.dask_cluster }}: {{ $labels.headline }}'
+      description: '{{ $labels.evidence }}'
+      advice: '{{ $labels.advice }}'
+      dashboard: dask-vitals-jobs
+      dashboard_range: from=now-10m&to=now
   - alert: DaskClientSlow
     expr: bottomk by (incident) (1, min without (instance, job, optional, pod, container, endpoint) (last_over_time(dask_vitals_incident_message{kind=~"slow_client"}[35m])))
     labels:

@@ -12,7 +12,7 @@ from rich.table import Table
 COST = ("cpu", "computes", "client", "building", "local", "workers", "idle", "fleet", "folders", "growth")
 OTHERS = (
     *("transfers", "holds", "looks", "scrapes", "exporter", "disk", "latency", "freeze", "profile", "soak"),
-    *("advice", "changes", "relief", "queuing"),
+    *("advice", "changes", "lines", "relief", "queuing"),
 )
 
 

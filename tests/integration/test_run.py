@@ -1,5 +1,6 @@
 """``dask-vitals run`` and ``compare``, on scripts that know nothing of them."""
 
+import inspect
 import json
 import signal
 import subprocess
@@ -8,6 +9,8 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import dask
+import dask.dataframe as dd
+import pandas as pd
 import psutil
 import pytest
 from dask.callbacks import Callback
@@ -94,7 +97,10 @@ def test_each_scheduler_gives_its_job(start, tmp_path, scheduler):
     if scheduler != "processes":
         assert "at etl.py:9" in err.partition("The costliest lines:\n")[2].splitlines()[0]
     page = (tmp_path / "report.html").read_text()
-    assert "etl.py:10" in page and "smooth.sum" not in page
+    assert "etl.py:10" in page and "map_blocks(lambda" not in page
+    if scheduler == "threads":
+        assert ended(start("explain", "--html", "report.html", "--code"))[0] == 0
+        assert "map_blocks(lambda" in (tmp_path / "report.html").read_text()
 
 
 FILLS = """
@@ -127,7 +133,7 @@ field = da.ones(int(sys.argv[1]), chunks=1)
 """
 
 
-def test_the_gate_fails_on_a_regression_and_not_on_a_moved_line(start):
+def test_the_gate_fails_on_a_regression_and_not_on_a_moved_line(start, tmp_path):
     gated = "run", "--fail-on", "regression", "etl.py"
     assert ended(start(*gated, "20", script=GROWS))[0] == 0
     status, _, err = ended(start(*gated, "20", script=f"# A comment.\n{GROWS}"))
@@ -136,6 +142,9 @@ def test_the_gate_fails_on_a_regression_and_not_on_a_moved_line(start):
     assert status == 3 and "Most of that is at `etl.py:5`" in err, err
     (job,) = json.loads(ended(start("compare", "--json"))[1])["jobs"]
     assert "tasks" in job["worse"] and job["now"]["tasks"] > 2 * job["usual"]["tasks"]
+    assert ended(start("run", "--html", "report.html", "etl.py", "45"))[0] == 0
+    page = (tmp_path / "report.html").read_text()
+    assert "<b>Time</b> in its last 4 runs" in page and 'class="operation"' in page
     assert "| etl.py:6 |" in ended(start("compare", "--markdown"))[1]
 
 
@@ -191,3 +200,11 @@ def test_a_users_own_callbacks_still_run(watched_here):
     with Callback(pretask=lambda key, *_: seen.append(key)):
         dask.delayed(abs)(-1, dask_key_name="mine").compute(scheduler="synchronous")
     assert "mine" in seen and len(dask_vitals.report().jobs) == 1
+
+
+def test_the_steps_of_a_shuffle_on_disk_count_under_its_line(watched_here):
+    table = dd.from_map(lambda _: pd.DataFrame({"store": range(200_000), "amount": 1.0}), range(4))
+    shuffled, line = table.shuffle("store", shuffle_method="disk"), inspect.currentframe().f_lineno
+    shuffled.map_partitions(len).compute(scheduler="synchronous")
+    writing = [op for op in dask_vitals.report().jobs[-1]["operations"] if "shuffle-partition" in op["name"]]
+    assert [op["built_at"] for op in writing] == [f"test_run.py:{line}"]

@@ -14,7 +14,7 @@ MINOR = yaml.safe_load((CORPUS / "minor.yaml").read_text())
 ONLY_IN_OTHER_TESTS = {
     *("interrupted/walltime", "worker_loss/walltime", "worker_loss/task_payload"),
     *("memory_leak/plugin_upload", "overload/tiny_tasks", "stuck/shuffle_buffers", "job_failure/unmet_requirement"),
-    "job_failure/out_of_memory",
+    *("job_failure/out_of_memory", "regression/slower_than_usual", "regression/near_memory_limit"),
 }
 FINDINGS = yaml.safe_load((CORPUS / "findings.yaml").read_text())
 REASONS = yaml.safe_load((CORPUS / "reasons.yaml").read_text())

@@ -84,6 +84,24 @@ def test_the_line_that_cut_the_chunks_is_carried_along(reader):
     assert reader.lines().cut_of("client", spread.name) == Built(cut, "rechunk")
 
 
+def test_an_array_that_is_read_from_a_store_has_its_line(reader):
+    class Store:
+        shape, dtype, ndim = (8,), np.dtype(float), 1
+        __getitem__ = staticmethod(np.ones(8).__getitem__)
+
+    field, opened = da.from_array(Store(), chunks=2), here()
+    total, lines = (field + 1).sum(), reader.lines()
+    assert lines.of("client", field.name) == lines.cut_of("client", total.name) == Built(opened, "from_array")
+
+
+def test_a_group_and_a_join_have_the_names_of_their_keys(reader):
+    sales = dd.from_map(table, range(4))
+    joined = sales.merge(table(0), on=["store", "other"])
+    grouped = sales.groupby("store").apply(len, meta=("rows", int))
+    lines = reader.lines()
+    assert [lines.of("client", one._name).by for one in (joined, grouped, sales)] == ["store, other", "store", None]
+
+
 def test_what_was_built_before_has_no_line():
     early = da.ones(8, chunks=4).sum()
     ORIGINS.add_reader(reader := Reader())

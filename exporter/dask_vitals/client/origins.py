@@ -5,6 +5,7 @@ A task is known by the token in its name, which it shares with its layer, also w
 
 from __future__ import annotations
 
+import math
 import sys
 import threading
 import weakref
@@ -14,6 +15,7 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from dask.highlevelgraph import HighLevelGraph
+from dask.layers import ArraySliceDep
 from dask.utils import key_split
 
 from dask_vitals.client import calls, expressions
@@ -96,6 +98,7 @@ class Origins:
             if not self._is_installed and module is not None and hasattr(module, "HLGExpr"):
                 self._is_installed, self._hook = True, Hook("origins", "the lines that built tasks")
                 self._watch_layers()
+                self._watch_stores()
                 self._watch_expressions(module.Expr)
                 self._lsdb = LsdbOperations(self._hook, _users_line)
             self.look_for_libraries()
@@ -137,6 +140,20 @@ class Origins:
             return original(cls, name, layer, dependencies)
 
         self._replace(HighLevelGraph, "from_collections", classmethod(from_collections))
+
+    def _watch_stores(self) -> None:
+        """An array that is read from a store, as by ``open_zarr``, makes its layer in a way of its own."""
+        original, note = ArraySliceDep.__init__, self._hook.safe(self._note_store)
+
+        def init(slices: Any, *args: Any, **kwargs: Any) -> None:
+            original(slices, *args, **kwargs)
+            note(slices, sys._getframe(1))
+
+        self._replace(ArraySliceDep, "__init__", init)
+
+    def _note_store(self, slices: Any, frame: FrameType) -> None:
+        if frame.f_code.co_name == "graph_from_arraylike" and (line := _users_line(frame)):
+            self._note(frame.f_locals["name"], Origin(*line, line, line), math.prod(slices.numblocks))
 
     def _watch_expressions(self, base: type) -> None:
         original, note = base.__new__, self._hook.safe(self._note_expression)

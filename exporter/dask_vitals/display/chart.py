@@ -107,6 +107,12 @@ def _phase_traces(points: Sequence[TimelinePoint], unit: int) -> list[dict[str, 
     ]
 
 
+def _job_colour(account: JobReport) -> str:
+    if account.reason:
+        return "#F0A982"
+    return "#F5CF7A" if account.findings else "#C9D3DC"
+
+
 def _job_bars(accounts: Sequence[JobReport]) -> tuple[dict[str, Any], int]:
     """Jobs that overlap get lanes of their own. Plotly reads labels as HTML, so names are escaped."""
     lane_ends: list[float] = []
@@ -126,7 +132,7 @@ def _job_bars(accounts: Sequence[JobReport]) -> tuple[dict[str, Any], int]:
         "text": [escape(jobs.name(account.job), quote=False) for account in accounts],
         "hovertext": [escape(jobs.title(account.job), quote=False) for account in accounts],
         "customdata": [f"job-{printable(account.run)}-{account.job.id}" for account in accounts],
-        "marker": {"color": ["#F5CF7A" if a.findings else "#C9D3DC" for a in accounts], "line": {"width": 0.5}},
+        "marker": {"color": list(map(_job_colour, accounts)), "line": {"width": 0.5}},
     }
     style = {"textposition": "inside", "insidetextanchor": "start", "textangle": 0, "hoverinfo": "text"}
     return bars | style | {"showlegend": False}, len(lane_ends)

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from dask_vitals.common.text import count, printable, size, span
 from dask_vitals.display import jobs
-from dask_vitals.model import Incident, JobReport, Kind, Reason
+from dask_vitals.model import Incident, JobReport, Kind
 
 _MOST_LINES, _MOST_SAID = 5, 3
 
@@ -25,12 +25,13 @@ def lines(
     said = [
         f"dask-vitals: {printable(script)} {_how(status)} after {span(seconds)}, with {count(len(accounts), 'job')}."
     ]
-    troubles: list[Reason | Incident] = [account.reason for account in accounts if account.reason]
-    troubles = (
-        troubles[-_MOST_SAID:] + [incident for incident in sent if incident.kind != Kind.JOB_FAILURE][:_MOST_SAID]
-    )
-    for trouble in troubles:
-        said += ["", trouble.summary, f"Fix: {trouble.advice}"]
+    told = [incident for incident in sent if incident.kind != Kind.JOB_FAILURE][:_MOST_SAID]
+    reasons = [account.reason for account in accounts if account.reason][-_MOST_SAID:]
+    for incident in told:
+        said += ["", incident.summary, f"Fix: {incident.advice}"]
+    for reason in reasons:
+        if all(reason.advice != incident.advice for incident in told):  # Or that incident has said it all.
+            said += ["", reason.summary, f"Fix: {reason.advice}"]
     totals: dict[tuple[str, str], float] = {}
     latest = {(line.site, line.function): line for account in accounts for line in account.job.lines}
     for line in (line for account in accounts for line in account.job.lines):

@@ -16,8 +16,9 @@ from dask_vitals.display import templates
 from dask_vitals.display.chart import figure
 from dask_vitals.display.terminal import OUTCOMES
 from dask_vitals.display.thinning import MOST_CHARTS, thinned
-from dask_vitals.model import SEVERITY_RANKS, Incident, Job, JobReport, Recording, VitalsError
+from dask_vitals.model import SEVERITY_RANKS, Incident, Job, JobReport, Kind, Recording, VitalsError
 from dask_vitals.reader.diagnosis.jobs.history import accounts
+from dask_vitals.reader.policy import Delivery
 
 MOST_BYTES = 10**7
 _MOST_INCIDENTS, _MOST_JOBS, _MOST_RUNS = 1000, 400, 2000
@@ -35,6 +36,10 @@ class Section:
 
 def _gravity(incident: Incident) -> tuple[int, int, float]:
     return SEVERITY_RANKS[incident.severity], incident.peak_bytes or 0, incident.started
+
+
+def _only_repeats_its_job(incident: Incident) -> bool:
+    return incident.kind == Kind.JOB_FAILURE and incident.outcome == Delivery.COVERED
 
 
 def _sections(runs: Runs, found: list[JobReport], share: float) -> list[Section]:
@@ -77,6 +82,7 @@ def _render(runs: Runs, found: list[JobReport], share: float, shows_code: bool) 
 
 def write(path: Path, runs: Runs, shows_code: bool = False, earlier: Sequence[Job] = ()) -> None:
     """The ``earlier`` jobs count only for the trends. A page is passed around, so it holds code only when asked."""
+    runs = [(recording, [one for one in incidents if not _only_repeats_its_job(one)]) for recording, incidents in runs]
     every_job = [(recording.run.id, recording.run.cluster, job) for recording, _ in runs for job in recording.jobs]
     struck = (incident for _, incidents in runs for incident in incidents)
     found = [one for one in accounts([*(("", "", job) for job in earlier), *every_job], struck) if one.run]

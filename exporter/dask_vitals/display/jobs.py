@@ -94,12 +94,18 @@ def facts(account: JobReport) -> str:
 def _operation(op: Operation) -> str:
     peak = f", up to {size(op.peak)} each" if op.peak and op.peak >= 4 * MiB else ""
     called = printable(op.built.call) if op.built else task_name(op.name)
+    if op.killed > op.seconds:
+        return f"{called} {span(op.killed)} in tasks that were killed ({op.tasks:,} finished{peak})"
     return f"{called} {span(op.seconds)} ({count(op.tasks, 'task')}{peak})"
 
 
+def _notable(job: Job) -> list[Operation]:
+    least = job.busy_seconds / 100
+    return [op for op in job.operations if op.seconds + op.killed >= least or (op.peak or 0) >= 32 * MiB]
+
+
 def operations(job: Job) -> str:
-    shown = (op for op in job.operations if op.seconds >= job.busy_seconds / 100 or (op.peak or 0) >= 32 * MiB)
-    return ", ".join(map(_operation, shown))
+    return ", ".join(map(_operation, _notable(job)))
 
 
 def timeline(job: Job) -> list[tuple[str, str, float, float]]:
@@ -110,7 +116,7 @@ def timeline(job: Job) -> list[tuple[str, str, float, float]]:
 
     found = [
         (printable(op.built.site, 100) if op.built else "", _operation(op), share(op.first), share(op.last))
-        for op in job.operations
+        for op in _notable(job)
         if op.first is not None and op.last is not None
     ]
     return sorted(found, key=lambda row: row[2:])
@@ -118,13 +124,13 @@ def timeline(job: Job) -> list[tuple[str, str, float, float]]:
 
 def trends(account: JobReport) -> dict[str, list[tuple[str, float]]]:
     """By heading, each earlier run and then this one, in words and as a share of the largest."""
-    runs, found = (*account.earlier, account.job), {}
+    runs, found = (*account.earlier, account.job), dict[str, list[tuple[str, float]]]()
     measures: dict[str, tuple[list[float], Callable[[float], str]]] = {
         "Time": ([job.duration for job in runs], span),
         "Largest task": ([max((op.peak or 0 for op in job.operations), default=0) for job in runs], size),
     }
     for heading, (values, say) in measures.items():
-        if account.earlier and max(values):
+        if len(runs) > 1 and max(values):
             found[heading] = [(say(value), value / max(values)) for value in values]
     return found
 

@@ -41,6 +41,7 @@ from dask_vitals.worker.growth import key_id
 from dask_vitals.worker.tokens import name_of
 
 CLIENT = "local"
+_WRITES_A_SHUFFLE = "shuffle-partition"  # In the names of the tasks that write a shuffle to disk.
 
 
 def own_call() -> Submission:
@@ -99,11 +100,21 @@ class Computation:
             job.explained_seconds += seconds
         if type(task.key) is tuple:
             tasks, _, before = totals.groups.get(name := name_of(task.key), (0, 0, 0))
+            if not tasks and _WRITES_A_SHUFFLE in name:
+                self._find_its_shuffle(task.key)
             totals.credit_group(
                 name, task.stands_for, seconds, round((before + task.nbytes) / (tasks + task.stands_for))
             )
         if task.nbytes >= MiB:
             self._large[task.key] = task.nbytes
+
+    def _find_its_shuffle(self, key: Any) -> None:
+        """A barrier waits for it, and the shuffle's own tasks wait for that."""
+        dependents = self._state["dependents"]
+        reader = next((one for barrier in dependents[key] for one in dependents[barrier]), None)
+        for step in steps_of(self._graph.get(reader)):
+            if "shuffle" in step:
+                self._sites.built.share(CLIENT, name_of(key), step)
 
     def count_held(self) -> int:
         """The bytes of its results."""

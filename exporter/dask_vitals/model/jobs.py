@@ -33,6 +33,7 @@ class Operation:
     first: float | None = None  # When its tasks began and ended, in seconds from its job's start.
     last: float | None = None
     inputs: Inputs | None = None  # Of its longest task.
+    killed: float = 0.0  # The seconds of further tasks, whose workers left under them.
 
 
 @dataclass(frozen=True)

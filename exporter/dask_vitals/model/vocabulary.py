@@ -38,6 +38,7 @@ class Kind(Word):
     OVERLOAD = auto()
     INTERRUPTED = auto()
     JOB_FAILURE = auto()
+    REGRESSION = auto()
 
 
 class Cause(Word):
@@ -100,6 +101,9 @@ class Cause(Word):
     CLIENT_LEFT = auto()
     SCHEDULER_ENDED = auto()
     OUT_OF_MEMORY = auto()
+    # A program that gets worse from run to run
+    SLOWER_THAN_USUAL = auto()
+    NEAR_MEMORY_LIMIT = auto()
 
 
 class Severity(Word):

@@ -122,10 +122,10 @@ class Meter:
             for task in large:
                 task.is_estimated = True
 
-    def locate(self) -> None:
-        """Read the stacks of the tasks that have grown. It is for the probe's own thread."""
+    def locate(self) -> bool:
+        """Read the stacks of the tasks that have grown, if there are any. It is for the probe's own thread."""
         if not (tasks := [task for task in list(self.running.values()) if abs(task.held - task.located) > self.step]):
-            return
+            return False
         threads = {task.thread for task in tasks}
         places, faults = frames.of_threads(threads), [process.page_faults(task.thread) for task in tasks]
         sleep(_GLANCE_SECONDS)
@@ -137,6 +137,7 @@ class Meter:
             task.found_at(place, touched, moved, self.step, monotonic())
             if place["unpacks"] and task.partition is None and task.held > self.limit / 10:
                 task.partition = internals.partition_bytes(self._worker, task.key) or (0, 0)
+        return True
 
     def between_tasks(self) -> None:
         """A leak grows from each task to the next. The lower of two readings leaves out a result on its way."""

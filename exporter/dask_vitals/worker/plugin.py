@@ -119,7 +119,8 @@ class WorkerProbe:
     def _sample_memory(self) -> None:
         with self._measuring:
             self._meter.sample()
-        self._meter.locate()
+        if self._meter.locate() and self._meter.rss > _WRITE_FROM * self._meter.limit / 2:
+            self._attempt("time", self._timing.note_steps)  # Its next sample may come too late.
         self._speak_if_memory_is_short()
 
     def _rest(self, now: float) -> None:

@@ -52,6 +52,12 @@ class PrefixTimes:
         }
 
 
+def _note_step(task: RunningTask, where: positions.Position) -> None:
+    if where.step:
+        task.step = where.step[0][-_STEP_CHARACTERS:]
+    task.inputs = task.inputs or where.inputs
+
+
 class TimeSampler:
     """``sample`` is for the probe's thread, and ``take`` for the loop."""
 
@@ -86,6 +92,15 @@ class TimeSampler:
                 self._add(tasks, found, parts, shared, now)
             self._seen = {thread: (task, times[thread]) for thread, task in tasks.items()}
         self._sampled, self._due = now, now + max(_LEAST_SECONDS, _REST_FACTOR * (thread_time() - began))
+
+    def note_steps(self) -> None:
+        """Of the tasks that hold the most, and without counting any time."""
+        tasks = {
+            task.thread: task for task in nlargest(_MOST_STACKS, list(self._running.values()), key=lambda t: t.held)
+        }
+        for thread, where in positions.of_threads(tasks).items():
+            if self._running.get(thread) is tasks[thread]:
+                _note_step(tasks[thread], where)
 
     def _split(
         self, tasks: dict[int, RunningTask], times: dict[int, ThreadTimes | None], seconds: float
@@ -147,8 +162,7 @@ class TimeSampler:
             for name, amount in (*split.items(), *((name, total / len(tasks)) for name, total in shared.items())):
                 totals.seconds[name] += amount
             if where and len(totals.places) < _MOST_KEPT:
-                task.step = where.step[0][-_STEP_CHARACTERS:] if where.step else task.step
-                task.inputs = task.inputs or where.inputs
+                _note_step(task, where)
                 # A call that holds the GIL is found only as it ends, so a sample stands for all since the last.
                 seconds = now - (self._sampled if thread in self._seen else max(self._sampled, task.started))
                 there = totals.places.setdefault((where.own, where.call, task.step), [0.0, 0.0])

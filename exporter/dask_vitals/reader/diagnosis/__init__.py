@@ -22,7 +22,6 @@ from dask_vitals.model import (
     Recording,
     Severity,
     Stall,
-    identity,
 )
 from dask_vitals.reader.diagnosis import deaths, errors, interruptions, phrases, silence, stalls
 from dask_vitals.reader.diagnosis.kinds import KINDS
@@ -45,11 +44,7 @@ def diagnose(recording: Recording, liveness: Liveness, earlier: tuple[Episode, .
     elif status and liveness.unheard:
         incidents.append(_of_end(Kind.SILENCE, recording, lambda: deaths.diagnose_silence(recording, liveness)))
     incidents.sort(key=lambda incident: incident.started)
-    owner = run.owner
-    return [
-        incident.but(id=identity(run.id, incident.key), labels=owner, headline=phrases.first_line(incident))
-        for incident in incidents
-    ]
+    return [phrases.finished(run, incident) for incident in incidents]
 
 
 def _of_a_local_run(recording: Recording, liveness: Liveness) -> tuple[Episode, ...]:

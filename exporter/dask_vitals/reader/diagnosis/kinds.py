@@ -11,6 +11,7 @@ from dask_vitals.reader.diagnosis import (
     leaks,
     overloads,
     refusals,
+    regressions,
     spikes,
     stalls,
     starvation,
@@ -32,6 +33,7 @@ _ALL = (
     workers.DIAGNOSER,
     failures.DIAGNOSER,
     job_failures.DIAGNOSER,
+    regressions.DIAGNOSER,
     clients.DIAGNOSER,
     refusals.DIAGNOSER,
 )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from dask_vitals.common.text import client_name, code, printable
-from dask_vitals.model import Built, Cause, Incident, Kind, Outcome, Run, Stage
+from dask_vitals.model import Built, Cause, Incident, Kind, Outcome, Run, Stage, identity
 
 STEPS: dict[str, str] = {
     Stage.RECEIVE: "receiving",
@@ -86,3 +86,8 @@ def first_line(incident: Incident) -> str:
     if incident.job_state == Outcome.RUNNING and incident.kind == Kind.WORKER_LOSS:
         outcome = "the job goes on so far" if incident.ongoing else "the job went on"
     return f"{line}; {outcome}" if outcome else line
+
+
+def finished(run: Run, incident: Incident) -> Incident:
+    """With its identity, its owner and its whole first line."""
+    return incident.but(id=identity(run.id, incident.key), labels=run.owner, headline=first_line(incident))

@@ -56,6 +56,10 @@ class Need:
         return self.task.place.built if self.task.place else None
 
     @property
+    def has_its_line(self) -> bool:
+        return self.task.place is not None and bool(self.task.place.function or self.task.place.call)
+
+    @property
     def inputs(self) -> Inputs:
         """As Dask knows them."""
         task = self.task
@@ -203,7 +207,7 @@ def need_in(loss: Departures) -> Need | None:
         return None
     most = max(need.task.needed for need in needs)
     alike = [need for need in needs if need.task.needed >= _ALIKE_SHARE * most]
-    return max(alike, key=lambda need: (need.task.place is not None, need.task.needed))
+    return max(alike, key=lambda need: (need.has_its_line, need.built is not None, need.task.needed))
 
 
 def _need(loss: Departures, split: MemorySplit) -> Need:

@@ -15,6 +15,7 @@ from dask_vitals.common.recording import folder
 from dask_vitals.common.text import printable
 from dask_vitals.model import LIVE_STATE_SECONDS, Incident, Run, VitalsError
 from dask_vitals.reader.diagnosis.jobs.history import History
+from dask_vitals.reader.diagnosis.regressions import Programs
 from dask_vitals.reader.observe.board import Board
 from dask_vitals.reader.observe.clock import SteadyClock
 from dask_vitals.reader.observe.digests import Digests
@@ -30,6 +31,7 @@ _RESCAN_SECONDS = 0.5
 _RESCAN_SECONDS_A_FILE = 0.004
 _ADMITTED_AT_ONCE = 50  # Of runs that may have ended, so that a large folder holds up no live one.
 _PATIENCE_SECONDS = 120.0
+_RUNS_OF_A_PROGRAM = 10
 _GRACE_SECONDS = 3.0  # A probe writes a new file's header, or mends a deleted one, within this time.
 
 
@@ -110,7 +112,8 @@ class Fleet:
         self._complained: set[Path] = set()
         self._done: dict[Path, tuple[float, Life]] = {}  # With the file's time.
         self._clock = SteadyClock()
-        self._history = History()
+        self._history, self._programs = History(), Programs(_RUNS_OF_A_PROGRAM)
+        self._regressions: dict[str, list[Incident]] = {}  # By run, for its next poll.
         self._rescan_due = 0.0
         self._backlog: dict[Path, None] = {}  # Files that are not yet read, with the newest last.
 
@@ -140,15 +143,26 @@ class Fleet:
             self._retire_if_done(path, member)
         if rescanning or admitted:
             self._name_members()
-        if not self._backlog:  # Or a digest would lack the runs that are still to be read.
+        if not self._backlog:  # Or digests and comparisons would lack the runs that are still to be read.
             self.digests.update(self._clock.now())
+            self._compare_runs()
         return told
+
+    def _compare_runs(self) -> None:
+        self._regressions = {}
+        try:
+            for run, incident in self._programs.take():
+                self._regressions.setdefault(run.id, []).append(incident)
+        except Exception:  # The incidents of every cluster matter more.
+            logger.exception("Comparing the runs of a program failed. Please report this.")
 
     def _poll(self, member: Member) -> list[Incident]:
         observed, board, first_look = member.observed, member.board, member.lead is None
-        changed, now = observed.poll(), self._clock.now()
+        changed, now = observed.poll() + self._regressions.pop(observed.run.id, []), self._clock.now()
         try:
-            member.jobs.update(observed, member.cluster, self._history, self.digests)
+            for account in member.jobs.update(observed, member.cluster, self._history):
+                self.digests.add(observed.run, account)
+                self._programs.add(observed.run, account.job)
         except Exception as error:  # Its incidents matter more.
             self._note_fault(member, error)
         if observed.over:

@@ -7,7 +7,6 @@ from collections import Counter, defaultdict, deque
 from dask_vitals.common.capped import CappedDict
 from dask_vitals.model import JobReport, Outcome
 from dask_vitals.reader.diagnosis.jobs.history import History
-from dask_vitals.reader.observe.digests import Digests
 from dask_vitals.reader.observe.run import ObservedRun, cut_short
 
 MOST_LISTED = 5
@@ -27,19 +26,20 @@ class JobLog:
         self._status: object = None
         self._closed = False
 
-    def update(self, observed: ObservedRun, cluster: str, history: History, digests: Digests | None = None) -> None:
-        """Jobs are written with the status, so there is nothing to read in between."""
+    def update(self, observed: ObservedRun, cluster: str, history: History) -> list[JobReport]:
+        """Return the jobs that have ended. They are written with the status, so there is nothing to read in between."""
         if self._closed or (observed.recording.status is self._status and not observed.over):
-            return
+            return []
         self._status, self._closed = observed.recording.status, observed.over
         ended, still_open = observed.reader.read_jobs()
         self.running = 0 if observed.over else sum(job.state == Outcome.RUNNING for job in still_open)
         ended = sorted(ended, key=lambda job: job.started) + [cut_short(job) for job in still_open if observed.over]
+        found = []
         for job in ended:
             if job.id not in self._counted:
-                self._count(account := history.account(observed.run.id, cluster, job))
-                if digests is not None:
-                    digests.add(observed.run, account)
+                found.append(history.account(observed.run.id, cluster, job))
+                self._count(found[-1])
+        return found
 
     def reopen(self) -> None:
         self._status, self._closed = None, False

@@ -17,6 +17,7 @@ from dask_vitals.common.text import clock
 from dask_vitals.model import Dismissal, Incident, JobReport, Problem, Recording, Run, VitalsError
 from dask_vitals.reader.diagnosis import dismissals
 from dask_vitals.reader.diagnosis.jobs.history import accounts
+from dask_vitals.reader.diagnosis.regressions import Programs
 from dask_vitals.reader.observe import parallel
 from dask_vitals.reader.observe.run import ObservedRun
 from dask_vitals.reader.policy import Clock, in_hindsight
@@ -87,12 +88,23 @@ def survey(
     if isinstance(path, str) and archive.is_url(path):
         for name in progress(names := archive.listing(path)):
             findings.add(_read_remote(path, name, partial(read, len(names))))
-        return findings
+        return _with_regressions(findings)
     files = _listing(Path(path))
     # Progress may be drawn by a thread, so it begins after the forks.
     with parallel.mapped(partial(_read_local, partial(read, len(files))), files) as results:
         for _, found in zip(progress(files), results, strict=True):
             findings.add(found)
+    return _with_regressions(findings)
+
+
+def _with_regressions(findings: SurveyResult) -> SurveyResult:
+    """These come from the jobs of several recordings."""
+    programs, incidents = Programs(), {recording.run.id: found for recording, found in findings.runs}
+    for recording, _ in findings.runs:
+        for job in recording.jobs:
+            programs.add(recording.run, job)
+    for run, incident in programs.take():
+        incidents[run.id] += in_hindsight([incident], run.repeat_window, Clock(incident.ended, True))
     return findings
 
 

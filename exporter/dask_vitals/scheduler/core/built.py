@@ -70,6 +70,11 @@ class BuiltLines:
         said: Any = next((table[key] for key in keys for table in tables if key in table), None)
         return said if type(said) in (tuple, list) and len(said) > _BY else None
 
+    def share(self, client: str | None, name: str, like: str) -> None:
+        """For tasks that Dask names at random, and that only serve those of another name."""
+        if (said := self._said(client, like)) and (token := token_of(name)):
+            self._clients[client][0][token] = said
+
     def of(self, client: str | None, name: str | None) -> Built | None:
         return built_from(self._said(client, name), name) if name else None
 

@@ -7,7 +7,7 @@ from collections import defaultdict, deque
 from collections.abc import Sequence
 from itertools import islice
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
 from dask_vitals.scheduler.core.hooks import Hook
 from dask_vitals.scheduler.core.inputs import inputs_of
@@ -30,6 +30,13 @@ _MOST_TASKS_OF_A_WORKER = 256
 _LONG_TASK_SECONDS = 1.0  # A shorter one holds no job up.
 
 
+class _Running(NamedTuple):
+    job: JobTotals
+    age: float
+    totals: OperationTotals
+    group: str
+
+
 class WorkerHeartbeats:
     def __init__(self, scheduler: Any, groups: Groups) -> None:
         self.wanted = False
@@ -37,7 +44,7 @@ class WorkerHeartbeats:
         self._interval = 5.0  # The longest that Dask asks for, until a reply says.
         self._scheduler, self._groups = scheduler, groups
         self._arrived: deque[tuple[float, dict[str, Any], Any]] = deque(maxlen=5000)
-        self._running: dict[str, tuple[float, list[tuple[JobTotals, float]]]] = {}  # By worker, as of its last word.
+        self._running: dict[str, tuple[float, list[_Running]]] = {}  # By worker, as of its last word.
         self._stored: dict[str, int] = {}  # By worker.
         self._all_stored = 0
         self._unshared: defaultdict[str | None, list[float]] = defaultdict(lambda: [0.0] * 5)  # By prefix.
@@ -75,8 +82,9 @@ class WorkerHeartbeats:
         if len(self._running) > len(self._scheduler.workers):
             for address in self._running.keys() - self._scheduler.workers.keys():
                 heard, owners = self._running[address]
-                for job, age in owners:
-                    job.cut_short += age + monotonic() - heard
+                for job, age, totals, group in owners:
+                    job.cut_short += (seconds := age + min(monotonic() - heard, self._interval) / 2)
+                    totals.note_killed(group, seconds)
                 self._all_stored -= self._stored.pop(address, 0)
                 self._note_running(address, 0.0, {})
                 del self._running[address]
@@ -95,10 +103,10 @@ class WorkerHeartbeats:
                 totals.note_times(when - age, when)
                 totals.longest, job.first_run = max(totals.longest, age), min(job.first_run, when - age)
                 job.running, job.running_starts = job.running + 1, job.running_starts + when - age
-                owners.append((job, age))
-        for job, _ in owners:
+                owners.append(_Running(job, age, totals, seen[1].group.name))
+        for job, *_ in owners:
             job.process_cpu += cpu_percent / 100 * (when - heard) / len(executing)
-        for job, age in before:
+        for job, age, *_ in before:
             job.running, job.running_starts = job.running - 1, job.running_starts - (heard - age)
         self.busy += len(owners) - len(before)
         self._running[address] = when, owners

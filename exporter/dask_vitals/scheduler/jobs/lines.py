@@ -33,20 +33,32 @@ def _rows(totals: OperationTotals, group: str) -> int | None:
     return round(counted[1] * tasks / counted[0]) if counted and counted[0] >= _MOST_COUNTED * tasks else None
 
 
+def _by_group(totals: OperationTotals) -> dict[str | None, tuple[float, list[Any]]]:
+    """The seconds that Dask measured, with the sampled places that share them. None stands for all the groups."""
+    groups: dict[str | None, tuple[float, list[Any]]] = {name: (known[1], []) for name, known in totals.groups.items()}
+    are_all = sum(seconds for seconds, _ in groups.values()) > _MOST_COUNTED * totals.all_seconds
+    for place in totals.places:
+        group = next((name for name in totals.groups if len(groups) == 1 or name.endswith(place[2] or "?")), None)
+        if group is None or not are_all:  # Its tasks are fused, so a step does not tell their groups apart.
+            return {None: (totals.all_seconds, list(totals.places))}
+        groups[group][1].append(place)
+    return groups
+
+
 def _places(operations: dict[str, OperationTotals]) -> list[tuple[float, float, str, Any]]:
-    """An operation that was too brief to be sampled counts under its last step."""
-    places = []
+    """A group that was too brief to be sampled counts under its last step."""
+    found = []
     for name, totals in operations.items():
-        if located := totals.sampled.get("located"):
-            scale = totals.seconds / located
-            only = next(iter(totals.groups)) if len(totals.groups) == 1 else None  # For samples between two steps.
-            places += [
-                (ran * scale, blocked * scale, name, (own, call, step or only))
-                for (own, call, step), (ran, blocked) in totals.places.items()
-            ]
-        else:
-            places += [(known[1], 0.0, name, ((), None, group)) for group, known in totals.groups.items()]
-    return nlargest(_MOST_PLACES, places, key=lambda entry: entry[0])
+        kept = sum(ran for ran, _ in totals.places.values()) / max(totals.sampled.get("located", 0.0), 1e-9)
+        for group, (seconds, places) in _by_group(totals).items():
+            if not (sampled := sum(totals.places[place][0] for place in places)):
+                found.append((seconds, 0.0, name, ((), None, group)))
+                continue
+            scale = seconds / sampled * min(1.0, kept)
+            for own, call, step in places:
+                ran, blocked = totals.places[own, call, step]
+                found.append((ran * scale, blocked * scale, name, (own, call, step or group)))
+    return nlargest(_MOST_PLACES, found, key=lambda entry: entry[0])
 
 
 def _results(job: JobTotals, operations: dict[str, OperationTotals], sites: TaskSites) -> dict[str, dict[str, Any]]:

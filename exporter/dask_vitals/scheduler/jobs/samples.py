@@ -53,7 +53,7 @@ class TaskSamples:
             yield
 
     def complete(self, record: Job, job: JobTotals) -> Job:
-        operations = dict(nlargest(_MOST_LOOKED_AT, job.operations.items(), key=lambda item: item[1].seconds))
+        operations = dict(nlargest(_MOST_LOOKED_AT, job.operations.items(), key=lambda item: item[1].all_seconds))
         redone = sum(_scaled(totals, totals.sampled.get("redone", 0.0)) for totals in operations.values())
         if job.lost_workers:
             redone += job.cut_short

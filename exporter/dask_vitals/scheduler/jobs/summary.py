@@ -58,7 +58,8 @@ def _uses(job: JobTotals, running_seconds: float, state: Outcome) -> dict[str, f
         cpu = min(job.busy_seconds - unknown, job.process_cpu)
     threads = job.thread_seconds / job.active_seconds if job.active_seconds else job.threads
     free = max(0.0, threads * running_seconds - job.lent_seconds - job.busy_seconds - job.failed_seconds)
-    killed = min(free, job.cut_short)
+    killed = job.cut_short  # Its surveys can miss a worker that lived only briefly, so there may be less free.
+    free = max(free, killed)
     unfinished = 0.0 if state == Outcome.FINISHED else min(free - killed, job.in_progress)
     free -= killed + unfinished
     cancelled = 0.0 if state == Outcome.RUNNING else unfinished
@@ -91,7 +92,7 @@ def _estimated(job: JobTotals) -> tuple[str, ...]:
 
 def _operation(name: str, totals: OperationTotals, started: float) -> Operation:
     sizes = round(totals.tasks), round(totals.seconds, 3), round(totals.longest, 2), totals.peak, totals.result_bytes
-    operation = Operation(shorten(name, 40), *sizes, inputs=totals.longest_inputs)
+    operation = Operation(shorten(name, 40), *sizes, inputs=totals.longest_inputs, killed=round(totals.killed, 2))
     if not totals.last:
         return operation
     return replace(operation, first=round(totals.first - started, 2), last=round(totals.last - started, 2))
@@ -103,7 +104,7 @@ def summarise(job: JobTotals, now: float, unfinished: Outcome, scheduler_peak: i
     if not job.shares_groups and job.threads:
         first_run = max(job.first_built, min(first_run, computed - job.busy_seconds / job.threads))
     parts = _parts(job, first_run, computed, max(computed, job.ended))
-    largest = heapq.nlargest(_MOST_OPERATIONS, job.operations.items(), key=lambda item: item[1].seconds)
+    largest = heapq.nlargest(_MOST_OPERATIONS, job.operations.items(), key=lambda item: item[1].all_seconds)
     hungriest = max(job.operations.items(), key=lambda item: item[1].peak or 0, default=None)
     if hungriest and hungriest[1].peak and hungriest[0] not in dict(largest):
         largest.append(hungriest)

@@ -27,6 +27,7 @@ class OperationTotals:
 
     tasks: float = 0.0
     seconds: float = 0.0
+    killed: float = 0.0  # The seconds of its tasks whose workers left under them.
     longest: float = 0.0
     cpu: float = 0.0  # These two come later, from heartbeats.
     waiting: float = 0.0
@@ -48,6 +49,15 @@ class OperationTotals:
 
     def note_times(self, began: float, ended: float) -> None:
         self.first, self.last = min(self.first, began), max(self.last, ended)
+
+    def note_killed(self, group: str, seconds: float) -> None:
+        self.killed += seconds
+        if group in self.groups or len(self.groups) < _MOST_GROUPS:
+            self.groups.setdefault(group, [0.0, 0.0, 0.0])[1] += seconds
+
+    @property
+    def all_seconds(self) -> float:
+        return self.seconds + self.killed
 
     def credit_group(self, name: str, tasks: float, seconds: float, each_bytes: int) -> None:
         if name in self.groups or len(self.groups) < _MOST_GROUPS:

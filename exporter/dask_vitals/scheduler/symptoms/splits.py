@@ -8,6 +8,7 @@ from typing import Any
 
 from dask_vitals.common.text import shorten
 from dask_vitals.model import MemoryPart, MemorySplit, TaskMemory, TaskPlace
+from dask_vitals.scheduler.core.built import steps_of
 from dask_vitals.scheduler.core.inputs import inputs_of
 from dask_vitals.worker.growth import key_id
 
@@ -23,11 +24,13 @@ class AssignedTask:
     inputs: int
     peer_inputs: int
     is_shuffled: bool = False
+    only_step: str | None = None  # Unless Dask fused it from several.
 
 
 def assigned_task(task: Any) -> AssignedTask:
     inputs, names = inputs_of(task), (shorten(task.prefix.name, 80), shorten(repr(task.key), 80), key_id(task.key))
-    return AssignedTask(*names, inputs.nbytes, inputs.peer_bytes, inputs.are_shuffled)
+    step, *others = steps_of(task.run_spec) or [""]
+    return AssignedTask(*names, inputs.nbytes, inputs.peer_bytes, inputs.are_shuffled, None if others else step)
 
 
 def split_of(report: dict[str, Any], assigned: Sequence[AssignedTask], threads: int, locate: Locate) -> MemorySplit:
@@ -39,8 +42,8 @@ def split_of(report: dict[str, Any], assigned: Sequence[AssignedTask], threads: 
             inputs, peer_inputs = on_disk or (task.inputs, task.peer_inputs)
             sizes = said["held"], said["asked"], said["growing"], inputs, peer_inputs, bool(on_disk)
             place = said["place"]
-            if said.get("step"):
-                place = (place or {"own": (), "call": None}) | {"step": said["step"]}
+            if step := said.get("step") or task.only_step:
+                place = (place or {"own": (), "call": None}) | {"step": step}
             tasks.append(
                 TaskMemory(task.prefix, task.key, *sizes, locate(place), said.get("inputs", 0), task.is_shuffled)
             )

@@ -11,7 +11,7 @@ from dask_vitals.common.text import code, size, span
 from dask_vitals.model import Job, MiB, Outcome, Program, Use
 
 RUNS_COMPARED = 5
-_TIMES_WORSE = 1.6  # A core that is shared can be half as slow again.
+TIMES_WORSE = 1.6  # A core that is shared can be half as slow again.
 _INPUT_GREW = 1.3
 _LEAST_MORE = {"task_seconds": 0.3, "tasks": 10, "peak_bytes": 32 * MiB}  # Less is noise.
 
@@ -153,7 +153,7 @@ def _job_change(name: str, jobs: list[Job], earlier: list[list[Job]]) -> JobChan
     if not earlier:
         return JobChange(name, jobs[-1].site, now, None)
     usual = {measure: median(map(of, earlier)) for measure, of in MEASURES.items()}
-    worse = tuple(m for m, least in _LEAST_MORE.items() if now[m] >= max(_TIMES_WORSE * usual[m], usual[m] + least))
+    worse = tuple(m for m, least in _LEAST_MORE.items() if now[m] >= max(TIMES_WORSE * usual[m], usual[m] + least))
     typical = min(earlier, key=lambda run: abs(MEASURES["task_seconds"](run) - usual["task_seconds"]))
     lines = _line_changes(jobs, typical)
     line, summary = _why(jobs, now, usual, worse, lines) if worse else (None, "")

@@ -112,16 +112,21 @@ class History:
             recent = [one for one in self._repeating if one.client == job.client]
             recent = [one for one in recent if 0 < job.started - one.started < _REPEAT_SECONDS]
             self._repeating.append(job)
-        found, earlier = findings(job, recent), []
+        found, line, trend = findings(job, recent), _line(job), []
         if job.state == Outcome.FINISHED and job.operations:
-            known = self._earlier.pop(line := _line(job), [])
-            earlier = [run for run in known if run.started <= job.started]  # An exporter reads old runs last.
+            earlier = self._note(line, job)
             if earlier and (slower := _slower(job, earlier)):
                 if any(one.changes for one in found):  # Then the usual cluster is no cure.
                     slower = replace(slower, advice="Follow the other finding first.", changes=())
                 found.append(slower)
-            self._earlier[line] = sorted([*known, job], key=lambda run: run.started)[-_RUNS_COMPARED:]
-        return JobReport(run, cluster, job, tuple(found), (), sizing(job, found), reason_of(job), tuple(earlier))
+            trend = self._note(line[:2], job) if job.name else earlier  # Whichever operations took its time.
+        return JobReport(run, cluster, job, tuple(found), (), sizing(job, found), reason_of(job), tuple(trend))
+
+    def _note(self, key: tuple[object, ...], job: Job) -> list[Job]:
+        """Return the runs before it. An exporter reads old runs last."""
+        known = self._earlier.pop(key, [])
+        self._earlier[key] = sorted([*known, job], key=lambda run: run.started)[-_RUNS_COMPARED:]
+        return [run for run in known if run.started <= job.started]
 
 
 def accounts(jobs: Iterable[tuple[str, str, Job]], incidents: Iterable[Incident] = ()) -> list[JobReport]:

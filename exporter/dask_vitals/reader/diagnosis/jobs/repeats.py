@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from dask_vitals.common.text import code, count, size, span
-from dask_vitals.model import Finding, FindingCause, Job, Library, MiB
+from dask_vitals.model import Finding, FindingCause, Job, Library, MiB, Outcome
 from dask_vitals.reader.diagnosis.jobs.prediction import SPILL_SHARE
 from dask_vitals.reader.diagnosis.jobs.worth import LEAST_GAIN_SECONDS, LEAST_GAIN_SHARE, matters
 
@@ -49,7 +49,8 @@ def recomputed(job: Job, earlier: Sequence[Job], may_use_memory: bool) -> Findin
 
 
 def redone(job: Job) -> Finding | None:
-    if not job.lost_workers or not matters(job, job.redone_seconds / job.threads):
+    """A job that failed has its reason, which says more."""
+    if job.state == Outcome.FAILED or not job.lost_workers or not matters(job, job.redone_seconds / job.threads):
         return None
     return Finding(
         FindingCause.RECOMPUTED,
