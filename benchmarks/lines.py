@@ -143,7 +143,7 @@ def _whole(client: Any, pipeline: Callable[[Path, Step], Any], folder: Path) -> 
     jobs = [account.job for account in dask_vitals.report(client, last=100).accounts if account.id not in known]
     found = Counter[str]()
     for line in (line for job in jobs for line in job.lines):
-        found[line.site] += line.seconds  # type: ignore[assignment]
+        found[line.site] += line.seconds
     return found, sum(job.busy_seconds for job in jobs)
 
 
