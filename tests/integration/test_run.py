@@ -91,11 +91,11 @@ if __name__ == "__main__":
 @pytest.mark.parametrize("scheduler", ["threads", "cluster", "processes"])
 def test_each_scheduler_gives_its_job(start, tmp_path, scheduler):
     status, out, err = ended(start("run", "--html", "report.html", "etl.py", scheduler, script=SLOW_STEP))
-    assert (status, out) == (0, "8.0\n") and "with 1 job." in err, err
+    assert (status, out) == (0, "8.0\n") and "with 1 job." in err and "Traceback" not in err, err
     (account,) = survey(tmp_path / "recordings", jobs=True).accounts
     assert account.job.site == "etl.py:10" and account.job.busy_seconds > 3
     if scheduler != "processes":
-        assert "at etl.py:9" in err.partition("The costliest lines:\n")[2].splitlines()[0]
+        assert "at etl.py:9" in err.partition("The costliest lines, over all threads:\n")[2].splitlines()[0]
     page = (tmp_path / "report.html").read_text()
     assert "etl.py:10" in page and "map_blocks(lambda" not in page
     if scheduler == "threads":

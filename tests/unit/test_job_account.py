@@ -169,3 +169,18 @@ def test_advice_fits_the_machine_and_lasts_as_the_cluster_grows(name, tmp_path):
                 for change in finding.changes:
                     assert change.get("memory_limit", 0) <= MACHINE
                     assert change.get("threads_per_worker", 1) <= max(16, 8 * record.threads_each)
+
+
+@pytest.mark.parametrize(
+    ("library", "call", "rows", "advice"),
+    [
+        ("dask.bag", "groupby", None, "foldby"),
+        ("dask.dataframe", "groupby", None, None),
+        ("dask.dataframe", "to_datetime", 2_000_000, "format="),
+        ("dask.dataframe", "to_datetime", 200_000_000, None),
+        ("dask.dataframe", "to_datetime", None, None),
+    ],
+)
+def test_a_call_is_slow_only_where_it_has_a_quicker_form(library, call, rows, advice):
+    found = findings(job(library=library, lines=(TaskLine("etl.py:8", call, 140.0, built=True, rows=rows),)))
+    assert [advice in finding.advice for finding in found] == ([True] if advice else [])

@@ -56,6 +56,8 @@ class Origin(NamedTuple):
 def _call_named(function: str) -> str:
     """A library's decorators have no name worth giving."""
     name = function.strip("_").removeprefix("array_")
+    if name == "elemwise":
+        return "ufunc"
     if name in ("call", "wrapper", "wrapped", "inner", "f", "meth", "method"):
         return ""
     return "operator" if name.endswith("_op") else "getitem" if name == "getattr" else name

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import signal
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from heapq import nlargest
 
 from dask_vitals.common.text import count, printable, size, span
 from dask_vitals.display import jobs
-from dask_vitals.model import Incident, JobReport, Kind
+from dask_vitals.model import Finding, Incident, Job, JobReport, Kind
 
 _MOST_LINES, _MOST_SAID = 5, 3
 
@@ -37,7 +39,7 @@ def lines(
     for line in (line for account in accounts for line in account.job.lines):
         totals[line.site, line.function] = totals.get((line.site, line.function), 0.0) + line.seconds
     if totals:
-        said += ["", "The costliest lines:"]
+        said += ["", "The costliest lines, over all threads:"]
     for key in sorted(totals, key=lambda key: -totals[key])[:_MOST_LINES]:
         said.append(f"  {jobs.task_line(replace(latest[key], seconds=totals[key]))}")
         if text := jobs.code_at(key[0]):
@@ -46,12 +48,24 @@ def lines(
         used = sum(account.job.cost.core_hours for account in accounts)
         wasted = sum(account.job.cost.wasted_core_hours for account in accounts) / max(used, 1e-9)
         peak = max(account.job.worker_peak for account in accounts)
-        memory = f" Memory peaked at {size(peak)}." if peak else ""
+        is_whole = peak and not any(account.job.lost_workers for account in accounts)  # A dead worker's is not known.
+        memory = f" Memory peaked at {size(peak)}." if is_whole else ""
         said += [
             "",
-            f"It took {used:,.4f} core-hours, of which {wasted:.0%} were wasted.{memory}",
+            f"It took {used:,.4f} core-hours, of which {wasted:.0%} were spent outside finished tasks.{memory}",
         ]
-    found = sorted(((f, account.job) for account in accounts for f in account.findings), key=lambda pair: pair[0].saves)
-    for finding, job in list({(f.cause, job.site): (f, job) for f, job in found}.values())[::-1][:_MOST_SAID]:
-        said += ["", f"{jobs.name(job)}: {finding.summary}", f"Fix: {finding.advice}"]
+    for finding, job in _best_findings(accounts):
+        said += ["", f"The job at {jobs.name(job)}: {finding.summary}", f"Fix: {finding.advice}"]
+    if accounts and not (told or reasons or any(account.findings for account in accounts)):
+        said.append("No change is known that would save much.")
     return said
+
+
+def _best_findings(accounts: Sequence[JobReport]) -> list[tuple[Finding, Job]]:
+    """By what a cause costs in all the jobs of a line, with the latest of those."""
+    saves, latest = defaultdict[object, float](float), dict[object, tuple[Finding, Job]]()
+    for account in accounts:
+        for finding in account.findings:
+            saves[sort := (finding.cause, account.job.site)] += finding.saves
+            latest[sort] = finding, account.job
+    return [latest[sort] for sort in nlargest(_MOST_SAID, saves, key=saves.__getitem__)]

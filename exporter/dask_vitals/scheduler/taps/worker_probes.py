@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
+import threading
 from collections import deque
 from collections.abc import Sequence
 from time import monotonic
@@ -125,7 +126,8 @@ class WorkerProbes(Signal):
             )
 
     def on_close(self) -> None:
-        if self.is_on and self._scheduler.status.name == "running":
+        """Workers close when this process ends, and one whose plugin we took meanwhile would log an error."""
+        if self.is_on and self._scheduler.status.name == "running" and threading.main_thread().is_alive():
             self._scheduler.worker_plugins.pop(NAME, None)
             with contextlib.suppress(RuntimeError):  # The loop is frozen, and the process is ending.
                 self.removal = asyncio.get_running_loop().create_task(self._remove(list(self._scheduler.workers)))

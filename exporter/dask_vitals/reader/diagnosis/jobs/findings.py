@@ -67,14 +67,15 @@ def findings(job: Job, earlier: Sequence[Job] = ()) -> list[Finding]:
     repeated = repeats.resent(job, earlier), repeats.recomputed(job, earlier, has_room) or repeats.redone(job)
     found = [near, spill, *repeated]
     if is_long:
-        found.append(idle := _why_idle(job, has_room, bool(spill or any(repeated))))
+        # A call's quicker form also changes what its tasks move and wait for, so it comes first.
+        slow_call, idle = calls.slow_call(job), _why_idle(job, has_room, bool(spill or any(repeated)))
+        found += [slow_call, None if slow_call and idle and idle.cause == FindingCause.TRANSFER else idle]
         # Which job's tasks waited is not known where two ran at once.
         is_clear = WORKER_SPLIT not in job.estimated or (job.waits and job.others_seconds < SHARED * job.busy_seconds)
-        if is_clear and not (idle or spill):
+        if is_clear and not (idle or spill or slow_call):
             found.append(waits.why_not_computing(job, has_room))
         if not (idle and idle.cause == FindingCause.SLOW_WORKER):
             found.append(waits.busy_machine(job))
-        found.append(calls.slow_call(job))
         if not any(found):
             found.append(_unexplained(job))
     return local.findings_for(job, list(filter(None, found))) if job.scheduler else list(filter(None, found))

@@ -130,7 +130,8 @@ def between_workers(job: Job) -> Finding | None:
         for n in counts_up_to(job.workers)
         if fewest <= n < job.workers and job.threads % n == 0
     ]
-    if (shape := best(job, merged)) is None:
+    # A bag's tasks are pure Python, so threads would only take turns.
+    if job.library == Library.BAG or (shape := best(job, merged)) is None:
         advice = "Reduce the data before you combine it, or choose chunks that need less of one another."
         return Finding(FindingCause.TRANSFER, summary, advice, saves=moving)
     change = change_to(job, shape)

@@ -29,10 +29,15 @@ def _way_to_keep(job: Job, nbytes: int, may_use_memory: bool) -> str:
     return f"To compute it once, {_JOINT}. `.persist()` would do so too, but its result may not fit in the workers."
 
 
+def _is_its_line(one: Job, job: Job) -> bool:
+    return job.site is not None and one.site == job.site
+
+
 def recomputed(job: Job, earlier: Sequence[Job], may_use_memory: bool) -> Finding | None:
     if (again := job.recomputed) is None or again.seconds < _MUCH_REPEATED * job.busy_seconds:
         return None
-    before = [one.recomputed.seconds for one in earlier if one.recomputed and one.recomputed.step == again.step]
+    alike = (one for one in earlier if one.recomputed and (one.recomputed.step == again.step or _is_its_line(one, job)))
+    before = [one.recomputed.seconds for one in alike if one.recomputed]
     total = again.seconds + sum(before)
     if total / job.threads < LEAST_GAIN_SECONDS or again.seconds < LEAST_GAIN_SHARE * job.duration:
         return None
