@@ -14,13 +14,14 @@ from dask_vitals.reader.observe.survey import survey
 from tests.harness.recordings import closed_recording, rise, run_named, writer_in
 
 
-def copied(tmp_path, rises=1200):
+def copied(tmp_path, rises=1200, ahead=0):
     writer, mirror = writer_in(tmp_path / "far"), steps.Mirror(tmp_path / "home", run_named())
     for number in range(rises):
         writer.write(layout.EPISODES, rise(number))
     writer.write(layout.OPEN, OpenEpisodes(ended=rises))
-    writer.write(layout.LIVE_STATE, LiveState(time.time(), 100))
-    writer.write(layout.STATUS, Status(time.time()))
+    heard = time.time() + ahead
+    writer.write(layout.LIVE_STATE, LiveState(heard, 100))
+    writer.write(layout.STATUS, Status(heard))
     has_more, seen_early = True, []
     while has_more:
         seen_early += folder.recordings(tmp_path / "home")
@@ -32,11 +33,10 @@ def copied(tmp_path, rises=1200):
 
 
 def test_a_copy_has_the_same_incidents_and_appears_only_when_it_has_caught_up(tmp_path):
-    writer, mirror = copied(tmp_path)
+    writer, mirror = copied(tmp_path, ahead=3600)  # However long the reading takes, it is no silence.
     far, home = (survey(tmp_path / name) for name in ("far", "home"))
     assert (len(home.incidents), home.problems) == (1200, [])
-    # On a slow machine, the original's silence is also a stall by now.
-    assert [i.id for i in home.incidents] == [i.id for i in far.incidents if i.kind == "memory_spike"]
+    assert [i.id for i in home.incidents] == [i.id for i in far.incidents]
     assert steps.after(writer.path, writer.written(), mirror.cursor) == ([], False)
 
 
