@@ -133,6 +133,16 @@ def test_work_that_was_lost_with_a_worker_is_counted(make_cluster):
     assert job.redone_seconds >= 2
 
 
+def test_a_job_whose_worker_is_ended_on_purpose_just_after_it_has_finished(make_cluster):
+    cluster = make_cluster(spawn_exporter="false").start(workers=1)
+    wait(held := (client := watched(cluster, "elastic")).map(abs, range(20)))
+    cluster.workers[0].terminate()
+    wait_for(lambda: not client.nthreads())
+    del held
+    (job,) = filed(cluster, client)
+    assert (job.state, cluster.incidents("job_failure")) == ("finished", [])
+
+
 def test_a_busy_loop_in_a_worker_has_the_users_line(cluster):
     class Store:
         def __setstate__(self, state):

@@ -11,7 +11,7 @@ from dask_vitals.model import GiB, OpenJobs, Status
 from dask_vitals.reader.diagnosis.regressions import Programs
 from dask_vitals.reader.observe.fleet import Fleet
 from dask_vitals.reader.observe.survey import survey
-from tests.harness.recordings import metrics_of, writer_in
+from tests.harness.recordings import WrittenRun, metrics_of, writer_in
 from tests.unit.facts import RUN
 from tests.unit.test_comparison import run
 
@@ -50,6 +50,17 @@ def test_a_busy_machine_and_a_program_at_a_terminal_are_not_told():
 def test_memory_that_is_on_course_for_its_limit_is_told_once(shares, nights):
     jobs = [nightly(number, share=share) for number, share in enumerate(shares)]
     assert told(jobs) == [("near_memory_limit", night) for night in nights]
+
+
+def test_a_restarted_exporter_does_not_send_an_old_one_again(tmp_path):
+    run = WrittenRun(tmp_path, "etl")
+    for number, times in enumerate((1, 1, 3)):
+        job = replace(nightly(number, times), id=number, started=time.time() - 86400 * (4 - number))
+        run.writer.write(layout.JOBS, job)
+    run.writer.write(layout.OPEN_JOBS, OpenJobs(filed=3))
+    (collector := FleetCollector(Fleet(lambda: [tmp_path]))).refresh()
+    assert metrics_of(collector).all("incident_message") == []
+    assert [incident.kind for incident in survey(tmp_path, jobs=True).incidents if incident.job] == ["regression"]
 
 
 def test_the_exporter_and_explain_give_the_same_one_message(tmp_path):

@@ -152,7 +152,8 @@ class Fleet:
         self._regressions = {}
         try:
             for run, incident in self._programs.take():
-                self._regressions.setdefault(run.id, []).append(incident)
+                if incident.ended > time.time() - EXPIRY_SECONDS:  # A lasting cluster's recording holds old ones too.
+                    self._regressions.setdefault(run.id, []).append(incident)
         except Exception:  # The incidents of every cluster matter more.
             logger.exception("Comparing the runs of a program failed. Please report this.")
 

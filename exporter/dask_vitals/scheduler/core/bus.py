@@ -114,7 +114,10 @@ class CallerIdentified:
 
 @dataclass(slots=True)
 class WorkerLeft:
+    """It comes once the reason is known, a little after the worker has gone."""
+
     planned: bool
+    address: str
 
 
 @dataclass(slots=True)

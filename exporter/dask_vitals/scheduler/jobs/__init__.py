@@ -40,6 +40,7 @@ from dask_vitals.scheduler.core.bus import (
     TaskPeaked,
     TasksSampled,
     WorkerIdled,
+    WorkerLeft,
     WorkerPeaked,
 )
 from dask_vitals.scheduler.core.episodes import Episodes
@@ -118,6 +119,7 @@ class Jobs(Signal):
         self._bus.listen(TaskErred, self.hook.safe(self._task_erred))
         self._bus.listen(KeysCancelled, self.hook.safe(self._cancelled))
         self._bus.listen(ClientClosing, lambda closing: self._endings.client_left(closing.client, GivenUp.CLOSED))
+        self._bus.listen(WorkerLeft, self.hook.safe(self._note_why_it_left))
         self._bus.listen(TaskPeaked, self._peaks.add)
         self._bus.listen(TasksSampled, self._samples.add)
         self._bus.listen(WorkerIdled, self._idleness.add)
@@ -203,7 +205,14 @@ class Jobs(Signal):
             self._samples.steps.note_loss(monotonic())
             for job in self._table.running():
                 job.disturbed, job.lost_workers = True, job.lost_workers + 1
-                job.end.lost_unasked |= not event.get("expected")
+                if not event.get("expected"):
+                    job.end.lost_unasked.add(event["worker"])
+
+    def _note_why_it_left(self, left: WorkerLeft) -> None:
+        """Dask calls many a planned departure unexpected, as when a batch job is scaled down."""
+        if left.planned:
+            for job in self.jobs:
+                job.end.lost_unasked.discard(left.address)
 
     def job_of(self, task: Any) -> JobTotals | None:
         return self._groups.job_of(task) if self.hook.active else None

@@ -241,7 +241,7 @@ class JobEndings:
             site=notes.cancel_site if given_up == GivenUp.CANCEL else end.site,
             exception=end.exception or notes.exit_exception,
             is_attended=notes.is_attended,
-            lost_a_worker=end.lost_unasked,
+            lost_a_worker=bool(end.lost_unasked),
             could_not_load=end.could_not_load,
             versions=dict(islice(end.versions.items(), 5)),
         )

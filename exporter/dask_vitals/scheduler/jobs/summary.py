@@ -23,7 +23,9 @@ def outcome_of(job: JobTotals, unfinished: Outcome) -> Outcome:
     # Only a sample of a graph's tasks shows which older groups it added to, so a few may go uncounted.
     lacking = job.tasks - job.finished_tasks
     was_seen = job.end.was_cancelled_under_it or job.end.dropped_tasks
-    given_up = was_seen or job.dropped_tasks or (lacking > job.tasks / 20 and not job.shares_groups)
+    # Results that went with a retired worker are due again, and dropping those does not undo a job that had finished.
+    dropped = job.dropped_tasks and (lacking > 0 or bool(job.end.lost_unasked))
+    given_up = was_seen or dropped or (lacking > job.tasks / 20 and not job.shares_groups)
     return Outcome.CANCELLED if given_up else Outcome.FINISHED
 
 

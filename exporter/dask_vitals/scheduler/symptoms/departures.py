@@ -222,7 +222,9 @@ class WorkerLossDetector(Signal):
         if gone.dead is not None:
             self._take_last_words(gone, gone.dead, note)
         self._removals[note.reason] += 1
-        self._bus.emit(left := WorkerLeft(planned=note.reason in (Removal.RETIRED, Removal.CLOSED)))
+        self._bus.emit(
+            left := WorkerLeft(planned=note.reason in (Removal.RETIRED, Removal.CLOSED), address=gone.address)
+        )
         if left.planned:
             self._planned[gone.address] = None
             return
