@@ -30,7 +30,7 @@ def add(name, path, closed=False):
         writer.write(layout.OPEN, OpenEpisodes(tuple(e for e in recording.episodes if e.ongoing), len(ended)))
         for job in recording.jobs:
             writer.write(layout.JOBS, job)
-        recording.status.values.pop("recording_bytes")
+        recording.status.values.pop("recording_bytes", None)
         last = {
             layout.COLLECTION: recording.collection,
             layout.LIVE_STATE: recording.live_state,

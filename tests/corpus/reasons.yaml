@@ -4,3 +4,4 @@ every-ending:
 graph-never-builds: [scheduler_ended]
 workers-with-an-older-dask: [version_mismatch]
 whole-series-in-one-chunk: [input_too_large]
+no-worker-fits-in-time: [unmet_requirement]

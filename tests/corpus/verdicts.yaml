@@ -105,3 +105,9 @@ graph-never-builds:
   stuck/graph_build: __getitem__
 forgotten-join-key:
   worker_loss/memory_all_tasks: That is the `merge` at
+workers-walltime: {worker_loss/walltime: reached the walltime; the job has no workers left}
+a-flood-of-tiny-tasks: {overload/tiny_tasks: tasks a second}
+killed-on-threads: {job_failure/out_of_memory: "`fill` task ran the process out of memory"}
+pairs-in-the-largest-field: {worker_loss/memory_skewed_task: with the square of their input}
+skewed-group-with-its-key: {worker_loss/memory_skewed_task: commonest value of `user` has about 6}
+schedulers-walltime: {interrupted/walltime: [walltime is, reached its walltime]}

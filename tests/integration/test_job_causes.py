@@ -134,8 +134,9 @@ def test_work_that_was_lost_with_a_worker_is_counted(make_cluster):
 
 
 def test_a_job_whose_worker_is_ended_on_purpose_just_after_it_has_finished(make_cluster):
-    cluster = make_cluster(spawn_exporter="false").start(workers=1)
+    cluster = make_cluster(spawn_exporter="false").start(workers=1, worker_options=("--no-nanny", "--name", "job-1"))
     wait(held := (client := watched(cluster, "elastic")).map(abs, range(20)))
+    client.retire_workers(["job-1"])  # Its results have nowhere to go, so a batch system ends it.
     cluster.workers[0].terminate()
     wait_for(lambda: not client.nthreads())
     del held

@@ -43,8 +43,7 @@ def test_many_workers_at_once(make_cluster):
         end(worker)
     (loss,) = cluster.wait_for_incidents("worker_loss")
     assert (loss.cause, loss.severity) == ("many_at_once", "warning")
-    outcome = "the job goes on so far" if loss.ongoing else "the job went on"
-    assert loss.headline == f"3 of 3 workers left at once; {outcome}"
+    assert loss.headline == "3 of 3 workers left at once; the job has no workers left"
     assert all(word in loss.advice for word in ("walltime", "preemption", "network", "cannot tell which"))
 
 

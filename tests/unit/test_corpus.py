@@ -12,12 +12,17 @@ from tests.harness.recordings import unpack
 VERDICTS = yaml.safe_load((CORPUS / "verdicts.yaml").read_text())
 MINOR = yaml.safe_load((CORPUS / "minor.yaml").read_text())
 ONLY_IN_OTHER_TESTS = {
-    *("interrupted/walltime", "worker_loss/walltime", "worker_loss/task_payload"),
-    *("memory_leak/plugin_upload", "overload/tiny_tasks", "stuck/shuffle_buffers", "job_failure/unmet_requirement"),
-    *("job_failure/out_of_memory", "regression/slower_than_usual", "regression/near_memory_limit"),
+    "worker_loss/task_payload",
+    *("memory_leak/plugin_upload", "stuck/shuffle_buffers"),
+    *("regression/slower_than_usual", "regression/near_memory_limit"),
 }
 FINDINGS = yaml.safe_load((CORPUS / "findings.yaml").read_text())
 REASONS = yaml.safe_load((CORPUS / "reasons.yaml").read_text())
+
+
+def _each(said):
+    """A list stands for several messages."""
+    return said if isinstance(said, list) else [said]
 
 
 def test_every_recording_has_its_verdicts():
@@ -45,8 +50,9 @@ def test_exactly_the_right_messages_are_sent(name, tmp_path):
     assert findings.problems == []
     assert all(incident.outcome and incident.reason for incident in findings.incidents)
     assert {f"{incident.kind}/{incident.cause}" for incident in sent} == expected.keys()
-    assert sum(incident.outcome == "sent" for incident in sent) == len(expected), sent
-    for verdict, words in expected.items():
+    messages = [(verdict, words) for verdict, said in expected.items() for words in _each(said)]
+    assert sum(incident.outcome == "sent" for incident in sent) == len(messages), sent
+    for verdict, words in messages:
         assert any(words in found.summary for found in sent if f"{found.kind}/{found.cause}" == verdict), sent
 
 

@@ -311,6 +311,7 @@ IDLE_WORDS: dict[str, str] = {
     Idle.FETCHING: "fetching inputs",
     Idle.PAUSED: "paused",
     Idle.STARTING: "importing modules",
+    Idle.DEAD: "on workers that were dying",
     Idle.UNKNOWN: "for an unknown reason",
 }
 RESTRICTION = "<restriction>"

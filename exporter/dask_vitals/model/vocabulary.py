@@ -269,6 +269,7 @@ class Idle(Word):
     FETCHING = auto()
     PAUSED = auto()
     STARTING = auto()  # Its worker imported modules.
+    DEAD = auto()  # Its worker had said its last word, and was not yet known to be lost.
     UNKNOWN = auto()
 
 

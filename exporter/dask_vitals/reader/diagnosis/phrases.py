@@ -65,7 +65,9 @@ def of_limit(nbytes: float, run: Run) -> str:
     return f"{nbytes / max(1, run.memory_limit):.0%} of its limit"
 
 
+WITHOUT_WORKERS = "without_workers"  # In place of a job's state.
 _OUTCOMES: dict[str | None, str] = {
+    WITHOUT_WORKERS: "the job has no workers left",
     Outcome.FINISHED: "the job still finished",
     Outcome.FAILED: "the job failed",
     Outcome.CANCELLED: "the job was given up",

@@ -220,7 +220,10 @@ def diagnose(run: Run, loss: Departures) -> list[Incident]:
     evidence += phrases.came_from(facts["client"], site)
     verdict = replace(verdict, evidence=evidence, minor=minor, facts=facts)
     settled = not loss.ongoing or loss.killed_tasks > 0 or verdict.cause in (Cause.MANY_AT_ONCE, Cause.WALLTIME)
-    return [DIAGNOSER.incident(run, loss, verdict, settled=settled, tasks=loss.tasks_total or None)]
+    incident = DIAGNOSER.incident(run, loss, verdict, settled=settled, tasks=loss.tasks_total or None)
+    if incident.job_state == Outcome.RUNNING and loss.workers_after == 0 and not loss.restarted:
+        return [incident.but(job_state=phrases.WITHOUT_WORKERS)]
+    return [incident]
 
 
 DIAGNOSER = Diagnoser(

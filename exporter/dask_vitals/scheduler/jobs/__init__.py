@@ -62,6 +62,7 @@ from dask_vitals.scheduler.jobs.summary import outcome_of, summarise
 from dask_vitals.scheduler.jobs.table import BURST_PAUSE_SECONDS, JobTable
 from dask_vitals.scheduler.jobs.totals import JobTotals
 from dask_vitals.scheduler.tables.tasks import Tasks
+from dask_vitals.scheduler.tables.worker_memory import WorkerMemory
 from dask_vitals.scheduler.tables.workers import Workers
 from dask_vitals.scheduler.taps.callers import Callers
 from dask_vitals.scheduler.taps.endings import Endings
@@ -85,6 +86,7 @@ class Jobs(Signal):
         steps: GraphSteps,
         tasks: Tasks,
         workers: Workers,
+        worker_memory: WorkerMemory,
         episodes: Episodes,
         writer_thread: WriterThread,
         sites: TaskSites,
@@ -100,7 +102,7 @@ class Jobs(Signal):
         self.jobs = self._table.jobs
         self._scheduler, self._callers, self._bursts = scheduler, episodes.callers, graphs.bursts
         self._steps, self._tasks, self._workers, self._bus = steps, tasks, workers, bus
-        self._groups = Groups(scheduler)
+        self._groups, self._worker_memory = Groups(scheduler), worker_memory
         self._idleness = Idleness(scheduler)
         self._heartbeats = WorkerHeartbeats(scheduler, self._groups)
         self.episodes: dict[int, Episode] = CappedDict(MOST_REMEMBERED)  # The latest that struck a job.
@@ -199,6 +201,8 @@ class Jobs(Signal):
             self._worker_left(event)
 
     def _worker_left(self, event: dict[str, Any]) -> None:
+        if history := self._worker_memory.of.get(event["worker"]):
+            self._idleness.note_loss(history.worker, self._table.running())
         for job in self._table.running():
             job.end.lost_scattered_data |= bool(event.get("lost-scattered-tasks"))
         if event.get("processing-tasks") or event.get("lost-computed-tasks"):

@@ -10,6 +10,7 @@ from typing import Any
 
 from dask_vitals.common.text import printable
 from dask_vitals.model import RESTRICTION, Idle
+from dask_vitals.scheduler.core import internals
 from dask_vitals.scheduler.core.bus import WorkerIdled
 from dask_vitals.scheduler.core.slicing import Walk, batches
 from dask_vitals.scheduler.jobs.totals import IdleTotals, JobTotals
@@ -43,6 +44,12 @@ class Idleness:
 
     def add(self, report: WorkerIdled) -> None:
         self._reports.append(report)
+
+    def note_loss(self, worker: Any, jobs: Sequence[JobTotals]) -> None:
+        """What it had sampled since its last heartbeat has gone with it."""
+        silent = max(0.0, internals.clock() - worker.last_seen)
+        for job in jobs:
+            job.idle.sampled[Idle.DEAD] += worker.nthreads * min(silent, monotonic() - job.first_built) / len(jobs)
 
     def clear(self) -> None:
         self._reports.clear()
@@ -137,7 +144,7 @@ def split(idle: float, totals: IdleTotals, running_seconds: float, transfer: flo
     claims[Idle.SCHEDULER] -= sum(parts.values()) - parts.get(Idle.PAUSED, 0.0)
     claims[Idle.FETCHING] -= transfer
     parts.update(_scaled(+claims, idle - sum(parts.values()), _MOST_STRETCH))
-    if not totals.sampled and totals.seconds:  # The workers have no probe.
+    if totals.sampled.keys() <= {Idle.DEAD} and totals.seconds:  # The workers have no probe.
         parts[Idle.SCHEDULER] += (idle - sum(parts.values())) * totals.scheduler_seconds / totals.seconds
     found = {part: round(seconds, 3) for part, seconds in parts.items() if seconds >= 0.001}
     return found | {Idle.UNKNOWN: max(0.0, round(idle - sum(found.values()), 3))}
