@@ -1,8 +1,9 @@
 """Scheduler CPU for each task: instructions under Callgrind, with a watched client.
 
 It counts the scheduler's instructions under Callgrind, as the median of seven rounds of 300 tiny tasks or 60 single
-ones, less an empty round. Timers are stopped, since under Valgrind they would count some fifty times over, and older
-objects are frozen out of garbage collection. Two bare schedulers differ by about 1%.
+ones, less an empty round. Timers are stopped, since under Valgrind they would count some fifty times over, the limits
+of a quick call are fifty times as long, and older objects are frozen out of garbage collection. Two bare
+schedulers differ by about 1%.
 """
 
 from __future__ import annotations
@@ -54,6 +55,7 @@ def instructions(preload: tuple[str, ...]) -> list[float]:
             client.loop.add_callback(callback.stop)
         client.run(inside.stop_timers)
         client.run_on_scheduler(inside.stop_probe_timers)
+        client.run_on_scheduler(inside.allow_for_valgrind)
 
         def control(*arguments: str) -> None:
             subprocess.run(["callgrind_control", *arguments, pid], check=True, capture_output=True)

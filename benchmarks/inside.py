@@ -41,6 +41,13 @@ def stop_probe_timers(dask_scheduler: Any) -> None:
         probe.pace.rouse = probe.pace.rest = lambda: None
 
 
+def allow_for_valgrind(dask_scheduler: Any) -> None:
+    """Everything takes some fifty times as long there, so a quick call would pass for a slow one."""
+    if _probe(dask_scheduler):
+        vars(sys.modules["dask_vitals.scheduler.taps.bursts"])["_QUICK_SECONDS"] *= 50
+        vars(sys.modules["dask_vitals.scheduler.core.ledger"])["_SLOW_SECONDS"] *= 50
+
+
 def run_probe_timers(dask_scheduler: Any) -> None:
     """Once, since some of their work is for each graph and each gather."""
     if probe := _probe(dask_scheduler):

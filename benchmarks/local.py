@@ -27,7 +27,7 @@ def timed(task, count):
     dask.threaded.get(graph, list(graph), num_workers=2)
     return time.perf_counter() - started
 timed((abs, 1), 10)
-print("FIGURES", ready - float(sys.argv[1]), timed((time.sleep, 0.01), 100), timed((abs, 1), 10_000))
+print("FIGURES", ready - float(sys.argv[1]), timed((time.sleep, 0.01), 400), timed((abs, 1), 10_000))
 """
 _WATCHERS = {
     "dask_vitals": ["-m", "dask_vitals", "run"],

@@ -66,6 +66,7 @@ def test_every_death_is_sent_and_holds_back_nothing_of_the_next_run(stack, make_
     assert ["died" in message["title"] for message in stack.slack.about("again")] == [False, True, False, True]
 
 
+@pytest.mark.costly
 @pytest.mark.timeout(1200)
 def test_thirty_clusters_get_through_a_rate_limit_after_an_outage_each_once(make_stack):
     """VITALS_TEST_OUTAGE=420 runs the outage at full length."""

@@ -29,6 +29,7 @@ def _write_until_killed(directory, name, ready):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.costly
 def test_200_kills_while_writing_leave_200_readable_recordings(tmp_path):
     chance, (ready, signal_ready) = random.Random(0), os.pipe()
     for number in range(200):

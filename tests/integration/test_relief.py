@@ -24,6 +24,7 @@ def cluster(make_cluster):
     return make_cluster(gc_relief="true").start(workers=0)
 
 
+@pytest.mark.costly
 def test_overlapping_and_failed_submissions_freeze_and_then_thaw(cluster):
     one, two = cluster.client("one"), cluster.client("two")
     unfrozen = frozen(one)

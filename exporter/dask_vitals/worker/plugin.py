@@ -117,15 +117,20 @@ class WorkerProbe:
             self._words.close()
 
     def _sample_memory(self) -> None:
-        with self._measuring:
-            self._meter.sample()
+        # Amid tiny tasks, their own threads sample as often as this one would.
+        if (now := monotonic()) >= self._sample_due or self._had_a_long_task(now):
+            with self._measuring:
+                self._meter.sample()
         if self._meter.locate() and self._meter.rss > _WRITE_FROM * self._meter.limit / 2:
             self._attempt("time", self._timing.note_steps)  # Its next sample may come too late.
         self._speak_if_memory_is_short()
 
+    def _had_a_long_task(self, now: float) -> bool:
+        runs_one = any(now - task.started > BRIEF_SECONDS for task in list(self._running.values()))
+        return runs_one or now - self._long_task_at < _IDLE_SECONDS
+
     def _rest(self, now: float) -> None:
-        has_a_long_task = any(now - task.started > BRIEF_SECONDS for task in list(self._running.values()))
-        if has_a_long_task or now - self._long_task_at < _IDLE_SECONDS:
+        if self._had_a_long_task(now):
             sleep(_QUICK_SECONDS if now - self._meter.moved_at < _MOVING_SECONDS else _USUAL_SECONDS)
         elif self._running or now - max(self._active_at, self._meter.moved_at) < _IDLE_SECONDS:
             sleep(_SLOW_SECONDS)
