@@ -132,6 +132,8 @@ def scattered_data_goes_with_its_worker(client):
     future = client.submit(
         lambda table, gate: None, table, client.submit(lambda: Event("never").wait(), workers=holder)
     )
+    while not client.run_on_scheduler(lambda dask_scheduler, key=future.key: key in dask_scheduler.tasks):
+        time.sleep(0.01)  # The restart takes another way to the scheduler, and could overtake it.
     client.restart_workers([holder])
     future.result()
 

@@ -110,6 +110,7 @@ def test_a_task_that_cannot_import_names_the_module_and_its_line_but_no_text(clu
         import tidal_tools  # noqa: F401
 
     wait(watched(cluster, "lacking").map(load, range(8)))
+    wait_for(lambda: any(failure.task_site for failure in cluster.incidents("task_failure")))  # Its client is asked.
     (failure,) = cluster.wait_for_incidents("task_failure")
     assert "The module `tidal_tools` is missing, at least on `tcp://127.0.0.1:" in failure.evidence
     assert "No module named" not in failure.summary

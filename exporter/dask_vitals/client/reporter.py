@@ -32,7 +32,7 @@ _LOOK_SECONDS = 0.2
 _IDLE_SHARE, _IDLE_TURNS_A_LOOK = 0.05, 3
 _GREETING_SECONDS = 60.0
 _ANSWER_LASTS_SECONDS = 240.0
-_FLUSH_SECONDS = 1.0
+_FLUSH_SECONDS = 3.0  # Only a scheduler that is very busy takes that long.
 _QUIET_SECONDS = 0.5  # Shorter calls are not reported.
 _reporters: weakref.WeakKeyDictionary[Any, Reporter] = weakref.WeakKeyDictionary()
 
@@ -62,6 +62,7 @@ class Reporter:
         self._cpu_seconds = 0.0
         self._last_sent: threading.Event | None = None  # Not its future, whose context would hold the client.
         self._to_locate: deque[tuple[str, int, str | None]] = deque(maxlen=20)
+        self._locating = threading.RLock()
         client._event_handlers[NEWS_TOPIC] = self._hook.safe(self._hear)
         self.wrappers = Wrappers(client, self._hook, self._send, self._flush)
         self._shell = calls.shell()
@@ -145,8 +146,8 @@ class Reporter:
                 self._hook.safe(self.greet)()
 
     def _locate(self) -> None:
-        with contextlib.suppress(IndexError):  # A closing thread answers too.
-            while True:
+        with self._locating:  # A closing thread answers too, and must wait for an answer that is being made.
+            while self._to_locate:
                 function, line, near = self._to_locate.popleft()
                 self._send(action="located", function=function, line=line, site=sources.locate(function, line, near))
 

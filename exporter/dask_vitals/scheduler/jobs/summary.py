@@ -25,6 +25,7 @@ def outcome_of(job: JobTotals, unfinished: Outcome) -> Outcome:
     was_seen = job.end.was_cancelled_under_it or job.end.dropped_tasks
     # Results that went with a retired worker are due again, and dropping those does not undo a job that had finished.
     dropped = job.dropped_tasks and (lacking > 0 or bool(job.end.lost_unasked))
+    dropped |= job.end.lost_scattered_data and job.tasks > 0 and not job.finished_tasks
     given_up = was_seen or dropped or (lacking > job.tasks / 20 and not job.shares_groups)
     return Outcome.CANCELLED if given_up else Outcome.FINISHED
 
