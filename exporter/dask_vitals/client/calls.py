@@ -40,9 +40,14 @@ def cells() -> dict[str, int]:
     return getattr(getattr(shell(), "compile", None), "_filename_map", {})
 
 
-def place(filename: str, line: int) -> str:
+def site_in(filename: str, line: int) -> str:
     cell = cells().get(filename)
-    names.note(site := f"{os.path.basename(filename) if cell is None else f'In[{cell}]'}:{line}", filename, line)
+    return f"{os.path.basename(filename) if cell is None else f'In[{cell}]'}:{line}"
+
+
+def place(filename: str, line: int) -> str:
+    """For a line that may name a job."""
+    names.note(site := site_in(filename, line), filename, line)
     return site
 
 

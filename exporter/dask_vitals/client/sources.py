@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import linecache
+import re
 import sys
 
 from dask_vitals.client import calls
@@ -22,12 +23,14 @@ def _files() -> list[str]:
 
 
 def _defines(file: str, function: str, line: int) -> bool:
-    source = "".join(linecache.getlines(file))
-    if function.strip("<>") in source:
+    lines = linecache.getlines(file)
+    start = "lambda" if function == "<lambda>" else rf"def\s+{re.escape(function)}\b"
+    # Parsing every file that a large program has imported would take seconds.
+    if len(lines) >= line and re.search(start, "".join(lines[:line])):
         with contextlib.suppress(SyntaxError, ValueError):
             return any(
                 getattr(node, "name", "<lambda>") == function and node.lineno <= line <= (node.end_lineno or 0)
-                for node in ast.walk(ast.parse(source))
+                for node in ast.walk(ast.parse("".join(lines)))
                 if isinstance(node, _FUNCTIONS)
             )
     return False
@@ -35,9 +38,9 @@ def _defines(file: str, function: str, line: int) -> bool:
 
 def locate(function: str, line: int, near: str | None) -> str | None:
     """Of several, the one in the file of ``near``. Or else the latest cell, whose definition is the present one."""
-    files = [file for file in dict.fromkeys(_files()) if _defines(file, function, line)]
-    sites = [calls.place(file, line) for file in files]
-    if (beside := f"{(near or '').rpartition(':')[0]}:{line}") in sites:
+    known, beside = list(dict.fromkeys(_files())), f"{(near or '').rpartition(':')[0]}:{line}"
+    if any(calls.site_in(file, line) == beside and _defines(file, function, line) for file in known):
         return beside
+    files = [file for file in known if _defines(file, function, line)]
     is_clear = len(files) == 1 or (files and function != "<lambda>" and all(file in calls.cells() for file in files))
-    return sites[-1] if is_clear else None
+    return calls.site_in(files[-1], line) if is_clear else None

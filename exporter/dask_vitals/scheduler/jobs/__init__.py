@@ -101,7 +101,7 @@ class Jobs(Signal):
         self._table, self._early = JobTable(early), early
         self.jobs = self._table.jobs
         self._scheduler, self._callers, self._bursts = scheduler, episodes.callers, graphs.bursts
-        self._steps, self._tasks, self._workers, self._bus = steps, tasks, workers, bus
+        self._steps, self._tasks, self._workers, self._sites, self._bus = steps, tasks, workers, sites, bus
         self._groups, self._worker_memory = Groups(scheduler), worker_memory
         self._idleness = Idleness(scheduler)
         self._heartbeats = WorkerHeartbeats(scheduler, self._groups)
@@ -321,7 +321,7 @@ class Jobs(Signal):
     def _is_settled(self, job: JobTotals, now: float) -> bool:
         if job.computed is None or now - job.ended < BURST_PAUSE_SECONDS:
             return False
-        return not self._awaits_heartbeats(job, now)
+        return not (self._awaits_heartbeats(job, now) or self._sites.awaits(job.client))
 
     def _awaits_heartbeats(self, job: JobTotals, now: float) -> bool:
         return now - job.ended < self._heartbeats.patience() and (

@@ -98,6 +98,7 @@ class FailingRuns(Signal):
             finished = self._count_finished(client, streak, now)
             # A client that never rests has its episode ended by a time without errors.
             over = now - streak.busy > _REST_SECONDS or (finished > 0 and now - streak.last > _CALM_SECONDS)
+            over = over and not self._sites.awaits(client)
             is_clear = over or finished * 10 > streak.tasks or self._is_hopeless(streak, now)
             if is_clear and (finished or streak.tasks >= _LEAST_FAILURES):
                 self._report(client, streak, finished, ongoing=not over)

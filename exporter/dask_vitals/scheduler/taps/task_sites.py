@@ -16,6 +16,7 @@ from dask_vitals.scheduler.taps.callers import Callers
 
 _NO_REAL_FILE = re.compile(r"<|.*ipykernel_\d+[/\\]")
 _FRESH_SECONDS = 10.0  # A cell can be run again, under a new number.
+_ANSWER_SECONDS = 10.0  # A client whose own threads are busy can take this long.
 _MOST_KNOWN = 200
 
 
@@ -25,9 +26,19 @@ class TaskSites(Signal):
     def __init__(self, callers: Callers, built: BuiltLines) -> None:
         super().__init__()
         self.built, self._callers = built, callers
+        self._unanswered: dict[tuple[str, str, int], float] = CappedDict(_MOST_KNOWN)  # Asked for the first time.
         self._known: dict[tuple[str, str, int], tuple[float, str | None]] = CappedDict(
             _MOST_KNOWN
         )  # With when the client was asked.
+
+    def awaits(self, client: str | None) -> bool:
+        """Whether a record that is filed now would lack a line that the client is about to give."""
+        if not self._unanswered or client not in self._callers.watched:
+            return False
+        return any(
+            question[0] == client and monotonic() - asked < _ANSWER_SECONDS
+            for question, asked in self._unanswered.items()
+        )
 
     def place(self, frames: dict[str, Any] | None, client: str | None, near: str | None) -> TaskPlace | None:
         """The client is asked if need be, and its answer counts in a later call. ``near`` submitted the task."""
@@ -47,6 +58,8 @@ class TaskSites(Signal):
         asked, site = self._known.get((client, function, line), (None, None))
         if client in self._callers.watched and (asked is None or monotonic() - asked > _FRESH_SECONDS):
             self._known[client, function, line] = monotonic(), site
+            if asked is None:
+                self._unanswered[client, function, line] = monotonic()
             self._callers.tell(client, locate=(function, line, near))
         return site
 
@@ -54,5 +67,6 @@ class TaskSites(Signal):
         """Any client can log anything to this topic."""
         if topic == CLIENT_TOPIC and event.get("action") == "located" and type(line := event.get("line")) is int:
             question, site = (str(event.get("client")), str(event.get("function")), line), event.get("site")
+            self._unanswered.pop(question, None)
             if question in self._known:
                 self._known[question] = self._known[question][0], printable(site, 100) if type(site) is str else None
