@@ -229,7 +229,7 @@ services:
     profiles: [demo]
     command: [dask-vitals, demo, --endless]
     init: true
-    stop_grace_period: 30s
+    stop_grace_period: 60s # Each of its three processes gets 15 s, and a killed scheduler would be a death.
     environment:
       DASK_VITALS__DIRECTORY: /recordings
     volumes:

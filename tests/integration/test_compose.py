@@ -160,12 +160,19 @@ def compose(docker, tmp_path_factory):
     )
     compose.home = home
     try:
+        compose("build", "exporter")
         compose("up", "--detach", "--wait", *SERVICES)
         yield compose
     finally:
         compose("--profile", "demo", "down", "--volumes", "--timeout", "2")
         if docker.images.list(compose.env["VITALS_IMAGE"]):
             docker.images.remove(compose.env["VITALS_IMAGE"], force=True)
+
+
+@pytest.mark.containers
+def test_it_builds_and_starts_from_a_private_checkout(compose):
+    """It comes first, since the first test's time limit also covers the build."""
+    assert set(compose("ps", "--services", "--status", "running").split()) == set(SERVICES)
 
 
 @pytest.mark.containers
@@ -176,7 +183,8 @@ def test_the_demo_profile_gets_a_containers_incidents_to_slack(compose):
     assert "s in garbage collection" in compose.wait_for("demo", "in garbage collection")["text"]
     assert "<code>nightly-report</code>" in compose.fetch("VITALS_INBOX_PORT", "/")
     compose("--profile", "demo", "stop", "demo")
-    wait_for(lambda: compose.query('dask_vitals_scheduler_state{dask_cluster="demo"} == 0'))
+    state = 'dask_vitals_scheduler_state{dask_cluster="demo"}'
+    wait_for(lambda: compose.query(f"{state} == 0"), what=lambda: (compose.query(state), compose.messages("demo")))
     compose("--profile", "demo", "rm", "--force", "demo")
 
 
