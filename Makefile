@@ -12,7 +12,7 @@ unit: $(VENV)/.dev
 	$(BIN)/pytest -q tests/unit $(ARGS)
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -n 8 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/pytest -n 6 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 matrix: $(VENV)/.dev
 	.ci/matrix

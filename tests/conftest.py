@@ -3,6 +3,7 @@ import logging
 import os
 import random
 import signal
+import sys
 
 import pytest
 
@@ -13,6 +14,9 @@ from tests.harness.stack import Stack
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 # A run in the background ignores Ctrl-C, and so would the programs that tests send it to.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Linux shares the cores out by session. In a common one, all tests together would get as much as one exporter does.
+if "PYTEST_XDIST_WORKER" in os.environ and sys.platform == "linux" and os.getsid(0) != os.getpid():
+    os.setsid()
 # Dask's own timers take much of the two cores when ten clusters stand waiting.
 Cluster.config = {
     "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "500ms",

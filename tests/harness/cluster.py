@@ -24,6 +24,8 @@ from tests.harness.waiting import wait_for
 
 ROOT = Path(__file__).resolve().parents[2]
 MiB = 2**20
+# A session would get as much CPU time as a whole file of tests.
+_OWN_GROUP = {"process_group": 0} if sys.version_info >= (3, 11) else {"start_new_session": True}
 _OURS = ("DASK_", "SLACK_", "VITALS_", "GRAFANA_", "PROMETHEUS_", "ALERTMANAGER_")
 
 
@@ -86,7 +88,7 @@ class Cluster:
     def spawn(self, name, *arguments, python=sys.executable):
         with (self.home / f"{name}.log").open("ab") as log:
             command = [python, *map(str, arguments)]
-            process = subprocess.Popen(command, env=self.env, stdout=log, stderr=log, start_new_session=True)
+            process = subprocess.Popen(command, env=self.env, stdout=log, stderr=log, **_OWN_GROUP)
         self.processes.append(process)
         return process
 

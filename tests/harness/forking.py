@@ -76,7 +76,7 @@ def _fork_for_each_request():
         if child := os.fork():
             os.write(status, b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
             os._exit(0)
-        os.setpgid(0, 0)  # A session would get as much CPU time as all of pytest, where Linux groups by session.
+        os.setpgid(0, 0)  # A session would get as much CPU time as a whole file of tests.
         os.write(status, b"%d\n" % os.getpid())
         os.close(status)
         return request

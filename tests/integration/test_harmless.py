@@ -106,8 +106,11 @@ logging.getLogger("distributed.batched").setLevel("WARNING")  # It logs a traceb
 async def once():
     options = dict(host="127.0.0.1", dashboard_address="127.0.0.1:0")
     async with Scheduler(port=0, preload=["dask_vitals"], **options) as scheduler:
-        async with Worker(scheduler.address, **options), Client(scheduler.address, asynchronous=True) as client:
+        # Dask logs a traceback if a close overtakes a heartbeat, so the only one is ours to send.
+        worker = Worker(scheduler.address, heartbeat_interval="1h", **options)
+        async with worker, Client(scheduler.address, asynchronous=True) as client:
             await client.submit(abs, -1)
+            await worker.heartbeat()
 asyncio.run(once())
 before = leftovers()
 for _ in range(4):

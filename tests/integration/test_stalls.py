@@ -3,6 +3,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import dask.array as da
+import psutil
 import pytest
 
 from tests import mischief
@@ -23,12 +24,14 @@ def test_every_scrape_answers_through_a_full_collection_and_shows_it(cluster):
     client.run_on_scheduler(mischief.grow_heap_until_a_collection_takes, 3.5)
     before = cluster.wait_for_metric("gc_in_progress_seconds", lambda seconds: seconds == 0)
     cluster.catch_up()
-    since = time.time()
+    since, process = time.time(), psutil.Process(cluster.scheduler.pid)
+    cpu_before = process.cpu_times().user
     client.run_on_scheduler(mischief.collect_soon)
     scrapes, live = [cluster.wait_for_metric("gc_in_progress_seconds")], []
     while scrapes[-1]("gc_in_progress_seconds"):
         scrapes.append(cluster.scrape())
-        if not live and scrapes[-1]("gc_in_progress_seconds") > 1.7:
+        # Until it has had the CPU time of a stall, a busy machine rightly gets the blame.
+        if not live and scrapes[-1]("gc_in_progress_seconds") > 1.7 and process.cpu_times().user - cpu_before > 1.5:
             live = cluster.incidents("stall", since=since)
 
     assert max(scrape("gc_in_progress_seconds") for scrape in scrapes) > 2
