@@ -72,8 +72,8 @@ class Wrappers:
             streak = self._streak
             if streak.unfollowed and streak.is_at(sys._getframe(1).f_back):
                 streak.unfollowed = max(0, streak.unfollowed - 1)
+                kwargs["span_metadata"] = kwargs["span_metadata"] | streak.fields  # A streak begins once this worked.
                 try:
-                    kwargs["span_metadata"].update(streak.fields)
                     return method(self._client(), *args, **kwargs)
                 except BaseException as error:
                     _hide_wrapper(error)

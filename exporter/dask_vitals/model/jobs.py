@@ -231,6 +231,11 @@ class Job:
         return sum(self.uses.get(use, 0.0) for use in (Use.CPU, Use.WAITING, Use.UNKNOWN))
 
     @property
+    def moving_seconds(self) -> float:
+        """For which threads waited for data from other workers."""
+        return self.uses.get(Use.TRANSFER, 0.0) + self.idle_seconds.get(Idle.FETCHING, 0.0)
+
+    @property
     def compute_seconds(self) -> float:
         return self.parts.get(Part.COMPUTE, 0.0)
 

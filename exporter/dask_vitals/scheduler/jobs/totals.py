@@ -102,9 +102,7 @@ class EndNotes:
     exception: str | None = None
     was_cancelled_under_it: bool = False  # Its client waited for a result, and got a cancellation.
     dropped_tasks: bool = False  # A cancel took tasks that were pending.
-    lost_unasked: set[str] = field(
-        default_factory=set
-    )  # Workers that left with work, and not because they were meant to.
+    lost_unasked: set[str] = field(default_factory=set)  # Workers that left with work, and were not meant to.
     lost_scattered_data: bool = False
     could_not_load: bool = False
     versions: dict[str, tuple[str, ...]] = field(default_factory=dict)

@@ -19,6 +19,8 @@ _FRESH_SECONDS = 10.0  # A cell can be run again, under a new number.
 _ANSWER_SECONDS = 10.0  # A client whose own threads are busy can take this long.
 _MOST_KNOWN = 200
 
+_Question = tuple[str, str, int]  # client, function, line
+
 
 class TaskSites(Signal):
     name, provides = "task_sites", "the lines that built tasks, and the cells that their own lines are in"
@@ -26,10 +28,8 @@ class TaskSites(Signal):
     def __init__(self, callers: Callers, built: BuiltLines) -> None:
         super().__init__()
         self.built, self._callers = built, callers
-        self._unanswered: dict[tuple[str, str, int], float] = CappedDict(_MOST_KNOWN)  # Asked for the first time.
-        self._known: dict[tuple[str, str, int], tuple[float, str | None]] = CappedDict(
-            _MOST_KNOWN
-        )  # With when the client was asked.
+        self._unanswered: dict[_Question, float] = CappedDict(_MOST_KNOWN)  # With when it was first asked.
+        self._known: dict[_Question, tuple[float, str | None]] = CappedDict(_MOST_KNOWN)  # And when it last was.
 
     def awaits(self, client: str | None) -> bool:
         """Whether a record that is filed now would lack a line that the client is about to give."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from dask_vitals.common.text import code, span
-from dask_vitals.model import Finding, FindingCause, Idle, Job, Library, TaskLine, Use
+from dask_vitals.model import Finding, FindingCause, Job, Library, TaskLine, Use
 from dask_vitals.reader.diagnosis.jobs.worth import matters
 
 _MOST_OF_IT = 0.5
@@ -48,7 +48,7 @@ def _finding(job: Job, line: TaskLine, form: _SlowForm) -> Finding | None:
         return None
     if form.least_seconds_a_row and line.seconds < form.least_seconds_a_row * (_rows(job, line) or float("inf")):
         return None
-    moving = job.uses.get(Use.TRANSFER, 0.0) + job.idle_seconds.get(Idle.FETCHING, 0.0) if form.shuffles else 0.0
+    moving = job.moving_seconds if form.shuffles else 0.0
     is_computing = form.shuffles or job.uses.get(Use.CPU, 0.0) >= job.busy_seconds / 2
     if not is_computing or not matters(job, (seconds + moving) / job.threads):
         return None

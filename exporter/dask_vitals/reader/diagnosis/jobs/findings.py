@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from dask_vitals.common.text import span
-from dask_vitals.model import WORKER_SPLIT, Finding, FindingCause, Idle, Job, Outcome, Part, Use
+from dask_vitals.model import WORKER_SPLIT, Finding, FindingCause, Idle, Job, Outcome, Part
 from dask_vitals.reader.diagnosis.jobs import calls, handling, local, memory, placement, repeats, waits
 from dask_vitals.reader.diagnosis.jobs.worth import SHARED, matters
 
@@ -26,10 +26,7 @@ def _why_idle(job: Job, has_room: bool, is_explained: bool) -> Finding | None:
     parts: list[tuple[float, tuple[Explanation, ...]]] = [
         (handling.handling_seconds(job), (handling.task_payload, handling.worker_loop, *too_many)),
         (idle.get(Idle.MISPLACED, 0.0), (*too_many, placement.misplaced)),
-        (
-            job.uses.get(Use.TRANSFER, 0.0) + idle.get(Idle.FETCHING, 0.0),
-            provided(has_room, *too_many, placement.between_workers),
-        ),
+        (job.moving_seconds, provided(has_room, *too_many, placement.between_workers)),
         (at_the_client, provided(has_room and not job.resent, placement.to_or_from_the_client)),
         (idle.get(Idle.NARROW, 0.0), (*too_many, placement.skew, *narrow)),
     ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from dask_vitals.common.text import code, count, printable, size, span
-from dask_vitals.model import RESTRICTION, Contents, Finding, FindingCause, Idle, Job, Library, MiB, Part, Use
+from dask_vitals.model import RESTRICTION, Contents, Finding, FindingCause, Idle, Job, Library, MiB, Part
 from dask_vitals.reader.diagnosis import fixes
 from dask_vitals.reader.diagnosis import skew as skew_words
 from dask_vitals.reader.diagnosis.jobs.prediction import (
@@ -120,7 +120,7 @@ def misplaced(job: Job) -> Finding | None:
 
 
 def between_workers(job: Job) -> Finding | None:
-    moving = job.uses.get(Use.TRANSFER, 0.0) + job.idle_seconds.get(Idle.FETCHING, 0.0)
+    moving = job.moving_seconds
     if not matters(job, moving / job.threads):
         return None
     summary = f"Threads waited {span(moving)} for data from other workers, and ran tasks for {span(job.busy_seconds)}."
