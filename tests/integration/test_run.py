@@ -208,3 +208,32 @@ def test_the_steps_of_a_shuffle_on_disk_count_under_its_line(watched_here):
     shuffled.map_partitions(len).compute(scheduler="synchronous")
     writing = [op for op in dask_vitals.report().jobs[-1]["operations"] if "shuffle-partition" in op["name"]]
     assert [op["built_at"] for op in writing] == [f"test_run.py:{line}"]
+
+
+HANGS = """
+import distributed
+def append(row):
+    print("began", flush=True)
+    distributed.Event("never").wait()
+if __name__ == "__main__":
+    client = distributed.Client(n_workers=1, threads_per_worker=1, dashboard_address=None, host="127.0.0.1")
+    future = client.submit(append, 1)
+    future.result() if input() == "wait" else input()
+"""
+
+
+@pytest.mark.parametrize(("typed", "cause"), [("wait", "cancelled"), ("leave", "client_left")])
+def test_a_program_that_ends_its_own_cluster_blames_neither_that_nor_its_workers(start, tmp_path, typed, cause):
+    process = start("run", "etl.py", script=HANGS)
+    process.stdin.write(f"{typed}\n")
+    process.stdin.flush()
+    assert process.stdout.readline() == "began\n"
+    wait_for(lambda: any(account.job.lines for account in survey(tmp_path / "recordings", jobs=True).accounts))
+    if typed == "wait":  # A terminal sends Ctrl-C to the workers too.
+        for child in psutil.Process(process.pid).children(recursive=True):
+            child.send_signal(signal.SIGINT)
+    err = ended(process, "\n")[2]
+    found = survey(tmp_path / "recordings", jobs=True)
+    (account,) = found.accounts
+    assert (account.reason.cause, account.findings) == (cause, ()), err
+    assert [incident.summary for incident in found.incidents if incident.is_serious] == []

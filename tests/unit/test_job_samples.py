@@ -11,10 +11,12 @@ from types import SimpleNamespace
 import pytest
 from dask._task_spec import Task, TaskRef
 
-from dask_vitals.scheduler.core.bus import DataSent
+from dask_vitals.scheduler.core.bus import DataSent, TasksSampled
 from dask_vitals.scheduler.core.fingerprints import fingerprints
 from dask_vitals.scheduler.jobs.groups import Groups
 from dask_vitals.scheduler.jobs.repeats import RepeatedData, RepeatedSteps
+from dask_vitals.scheduler.jobs.samples import TaskSamples
+from dask_vitals.scheduler.jobs.summary import outcome_of
 from dask_vitals.scheduler.jobs.totals import JobTotals, job_that_ran
 from dask_vitals.scheduler.tables.load_errors import differing, suspects
 from dask_vitals.scheduler.taps.submissions import Submission
@@ -193,3 +195,19 @@ def test_only_versions_that_could_be_the_cause_are_named():
     assert differing(suspects("numpy._core"), theirs, ours) == {"numpy": ("1.26.4", "2.2.0")}
     assert differing(suspects("tidal_tools"), theirs, ours) == {}
     assert differing(suspects(None), theirs, ours) == {"dask": ("2025.1.0", "2026.1.0")}
+
+
+def test_a_line_keeps_the_time_of_more_futures_than_there_are_places():
+    job, samples, own = job_at(0), TaskSamples(None), (("etl.py", 7, "clean"),)
+    for number in range(200):
+        places = ((own, None, f"clean-{number:032x}", 0.5, 0.0),)
+        samples.add(TasksSampled("clean", None, 1, 2, {"located": 0.5}, places, (), (0, 1), {}))
+    list(samples.take([job]))
+    assert sum(seconds for seconds, _ in job.operations["clean"].places.values()) == 100
+
+
+@pytest.mark.parametrize(("was_fetched", "outcome"), [(True, "finished"), (False, "cancelled")])
+def test_a_job_whose_results_were_fetched_has_finished_whatever_was_counted(was_fetched, outcome):
+    job = job_at(0)
+    job.tasks, job.finished_tasks, job.computed, job.was_fetched = 360, 92, 2.0, was_fetched
+    assert outcome_of(job, "running") == outcome

@@ -153,6 +153,8 @@ class Errors:
         return True
 
     def exiting(self, error: BaseException | None) -> None:
-        """The program ends, or closes its client, with that in flight."""
-        if error is not None and not (isinstance(error, SystemExit) and not error.code):
+        """The program ends, or closes its client, perhaps with an error in flight."""
+        if error is None or (isinstance(error, SystemExit) and not error.code):
+            self._send(action="exiting")
+        else:
             self._send(action="exiting", exception=type(error).__name__, ours=self.uncaught(error))

@@ -170,7 +170,8 @@ class Wrappers:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             if (client := self._client()) is None:
                 return None
-            self._hook.safe(self.errors.exiting)(sys.exc_info()[1])
+            if (error := sys.exc_info()[1]) is not None:
+                self._hook.safe(self.errors.exiting)(error)
             self._hook.safe(self._flush)()
             return method(client, *args, **kwargs)
 

@@ -63,6 +63,7 @@ class Computation:
         self._state: dict[str, Any] = {}
         self._large: dict[Any, int] = {}  # The results that are held.
         self._failed_key: Any = None
+        self._running_since: dict[Any, float] = {}
         self._looked, self._finished_before = monotonic(), 0
         self.memory: MemorySplit | None = None
         self.end: JobEnd | None = None
@@ -127,8 +128,7 @@ class Computation:
         """``report`` is the probe's, as a worker would send it."""
         job, now, running = self.totals, monotonic(), list(self._state.get("running", ()))
         seconds, self._looked = now - self._looked, now
-        for key in running[: job.threads]:
-            job.totals(key_split(key)).note_times(now, now)
+        self._note_running(running[: job.threads], now)
         job.running, ready = len(running), len(self._state.get("ready", ()))
         job.finished_tasks = self._finished_before + len(self._state.get("finished", ()))
         job.pass_time(seconds, [job], job.threads, job.running + ready)
@@ -138,6 +138,15 @@ class Computation:
         job.worker_peak = job.worker_held = max(job.worker_peak, report.get("peak", 0))
         job.worker_limit = job.idle.machine_bytes = limit
         self.memory = self._split(report, running) if is_short_of_memory else None
+
+    def _note_running(self, keys: list[Any], now: float) -> None:
+        for key in self._running_since:
+            self.totals.totals(key_split(key)).running = 0.0
+        self._running_since = {key: self._running_since.get(key, now) for key in keys}
+        for key, since in self._running_since.items():
+            totals = self.totals.totals(key_split(key))
+            totals.note_times(now, now)
+            totals.running += now - since
 
     def _split(self, report: dict[str, Any], running: list[Any]) -> MemorySplit:
         def assigned(key: Any) -> AssignedTask:
@@ -156,6 +165,8 @@ class Computation:
             job.end.error = ErrorFacts(failure := self._failure(error, keeps_text))
             self.end = JobEnd(failure, 1, exception=failure.exception, is_attended=errors.is_attended())
         self._graph, self._state, self._large, self.memory = {}, {}, {}, None
+        if not isinstance(error, KeyboardInterrupt):
+            self._note_running([], job.ended)
         self._finished_before = round(job.finished_tasks)
 
     def _failure(self, error: BaseException, keeps_text: bool) -> Failure:

@@ -251,6 +251,19 @@ def _client_left(job: Job) -> Verdict | None:
     )
 
 
+def _where_it_stood(job: Job) -> tuple[str, str]:
+    """The evidence and the advice for a job whose user lost patience."""
+    line = next((line for line in job.lines[:1] if line.seconds > job.threads * job.compute_seconds / 3), None)
+    if line is None:
+        return "", "If it was too slow, its account shows where the time went."
+    if line.blocked < line.seconds / 2:
+        return f"Its tasks had run for {span(line.seconds)} at {code(line.site, 100)}.", "Make that line do less."
+    return (
+        f"Its tasks had waited for {span(line.blocked)} at {code(line.site, 100)}.",
+        "Check what that line waits for, and give it a timeout. Take any lock in a `with`, which releases it.",
+    )
+
+
 @cause(Cause.CANCELLED, "If that was not meant, keep the futures until you have their results.")
 def _cancelled(job: Job) -> Verdict | None:
     """Its client cancelled it, was interrupted, or dropped its futures."""
@@ -258,8 +271,7 @@ def _cancelled(job: Job) -> Verdict | None:
         return None
     at = f" at {code(end.site, 100)}" if end.site else ""
     if end.given_up == GivenUp.INTERRUPT:
-        advice = "If it was too slow, its account shows where the time went."
-        return Verdict(f"it was interrupted with Ctrl-C{at}", "", advice, facts={"task_site": end.site})
+        return Verdict(f"it was interrupted with Ctrl-C{at}", *_where_it_stood(job), facts={"task_site": end.site})
     if end.given_up == GivenUp.CANCEL and "Cancelled" in (end.exception or ""):
         return Verdict(
             f"a `cancel`{at} took results that the client then waited for",

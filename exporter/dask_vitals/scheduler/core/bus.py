@@ -66,6 +66,7 @@ class GraphOrdered:
 class DownloadStarted:
     first_key: Any
     work: Work
+    keys: int
 
 
 @dataclass(slots=True)

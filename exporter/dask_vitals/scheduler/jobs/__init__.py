@@ -210,13 +210,13 @@ class Jobs(Signal):
             for job in self._table.running():
                 job.disturbed, job.lost_workers = True, job.lost_workers + 1
                 if not event.get("expected"):
-                    job.end.lost_unasked.add(event["worker"])
+                    job.end.lost_unasked[event["worker"]] = monotonic()
 
     def _note_why_it_left(self, left: WorkerLeft) -> None:
         """Dask calls many a planned departure unexpected, as when a batch job is scaled down."""
         if left.planned:
             for job in self.jobs:
-                job.end.lost_unasked.discard(left.address)
+                job.end.lost_unasked.pop(left.address, None)
 
     def job_of(self, task: Any) -> JobTotals | None:
         return self._groups.job_of(task) if self.hook.active else None
@@ -299,6 +299,7 @@ class Jobs(Signal):
             if job := self._table.with_key(key, work.client) or self._table.with_unknown_keys(work.client):
                 if work.ended is None:
                     self._downloads.append(download)
+                job.was_fetched |= download.keys >= sum(map(len, job.keys)) and not job.has_more_keys
                 job.note_download(work.started, work.ended, work.nbytes or work.small_bytes, monotonic())
             yield
 
@@ -363,7 +364,8 @@ class Jobs(Signal):
         for _ in self._note_downloads():
             pass
         for job in jobs:
-            self._filing.end(self._record(job, Outcome.INTERRUPTED))
+            unfinished = Outcome.CANCELLED if self._endings.was_given_up(job) else Outcome.INTERRUPTED
+            self._filing.end(self._record(job, unfinished))
         self._filing.close()
 
     @property

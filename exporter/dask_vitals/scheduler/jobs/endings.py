@@ -28,6 +28,8 @@ from dask_vitals.worker.frames import of_an_error
 _SAMPLED_KEYS = 16
 _MOST_CLIENTS = _MOST_WORKERS = 200
 _LAST_ACT_SECONDS = 5.0  # A client that goes this soon after an error went because of it.
+_ONE_KEYPRESS_SECONDS = 3.0  # Ctrl-C also ends a program's own workers, and their word may come before the client's.
+_CLOSING_SECONDS = 15.0  # A program's own cluster closes within this, also if its tasks hang.
 
 
 @dataclass
@@ -163,13 +165,16 @@ class JobEndings:
         elif event["action"] == "cancelling":
             notes.cancel_site = _text(event.get("site"))
         elif event["action"] == "exiting":
-            notes.exit_exception, notes.died_of_its_job = _text(event.get("exception"), 60), event.get("ours") is True
+            if exception := _text(event.get("exception"), 60):
+                notes.exit_exception, notes.died_of_its_job = exception, event.get("ours") is True
+            self.client_left(client, GivenUp.CLOSED)
 
     def raised_in_client(self, job: JobTotals, event: dict[str, Any]) -> None:
         end, exception = job.end, _text(event.get("exception"), 60)
         end.exception, how = exception, event.get("how")
         if how == "interrupted":
             end.given_up, end.site = end.given_up or GivenUp.INTERRUPT, _text(event.get("site"))
+            end.interrupted_at = monotonic()
         elif how == "cancelled":
             end.was_cancelled_under_it = True
         elif how != "timed out" and end.error is None:
@@ -200,6 +205,11 @@ class JobEndings:
         if error.worker in self._scheduler.workers:
             question = {"function": pickle.dumps(importlib.metadata.version), "args": pickle.dumps((distribution,))}
             self._questions.ask(error.worker or "", "run", hear, **question)
+
+    def was_given_up(self, job: JobTotals) -> bool:
+        """Before its scheduler closed. A program that ends closes its own cluster before its client."""
+        left = self.of_client(job.client).left
+        return job.end.given_up is not None or (left is not None and monotonic() - left[1] < _CLOSING_SECONDS)
 
     def _how_given_up(self, job: JobTotals, notes: ClientNotes) -> str:
         if job.end.given_up:
@@ -241,7 +251,7 @@ class JobEndings:
             site=notes.cancel_site if given_up == GivenUp.CANCEL else end.site,
             exception=end.exception or notes.exit_exception,
             is_attended=notes.is_attended,
-            lost_a_worker=bool(end.lost_unasked),
+            lost_a_worker=any(when < end.interrupted_at - _ONE_KEYPRESS_SECONDS for when in end.lost_unasked.values()),
             could_not_load=end.could_not_load,
             versions=dict(islice(end.versions.items(), 5)),
         )

@@ -35,6 +35,7 @@ class _Running(NamedTuple):
     age: float
     totals: OperationTotals
     group: str
+    key: Any
 
 
 class WorkerHeartbeats:
@@ -82,7 +83,7 @@ class WorkerHeartbeats:
         if len(self._running) > len(self._scheduler.workers):
             for address in self._running.keys() - self._scheduler.workers.keys():
                 heard, owners = self._running[address]
-                for job, age, totals, group in owners:
+                for job, age, totals, group, _ in owners:
                     job.cut_short += (seconds := age + min(monotonic() - heard, self._interval) / 2)
                     totals.note_killed(group, seconds)
                 self._all_stored -= self._stored.pop(address, 0)
@@ -103,11 +104,15 @@ class WorkerHeartbeats:
                 totals.note_times(when - age, when)
                 totals.longest, job.first_run = max(totals.longest, age), min(job.first_run, when - age)
                 job.running, job.running_starts = job.running + 1, job.running_starts + when - age
-                owners.append(_Running(job, age, totals, seen[1].group.name))
-        for job, *_ in owners:
-            job.process_cpu += cpu_percent / 100 * (when - heard) / len(executing)
-        for job, age, *_ in before:
+                owners.append(_Running(job, age, totals, seen[1].group.name, key))
+        cancelled = executing.keys() - {one.key for one in owners} if before else ()
+        for job, age, totals, _, key in before:
             job.running, job.running_starts = job.running - 1, job.running_starts - (heard - age)
+            if key not in cancelled:
+                totals.running = max(0.0, totals.running - age)
+        for job, age, totals, *_ in owners:
+            totals.running += age
+            job.process_cpu += cpu_percent / 100 * (when - heard) / len(executing)
         self.busy += len(owners) - len(before)
         self._running[address] = when, owners
 

@@ -7,10 +7,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from heapq import nlargest
 from itertools import islice
+from typing import Any
 
 from dask_vitals.common.text import printable, task_name
-from dask_vitals.model import Idle, Job, Recomputed, SlowWorker, TaskLine, Waits
+from dask_vitals.model import Idle, Job, Outcome, Recomputed, SlowWorker, TaskLine, Waits
 from dask_vitals.scheduler.core.bus import TasksSampled
+from dask_vitals.scheduler.core.internals import key_split
 from dask_vitals.scheduler.core.slicing import Walk
 from dask_vitals.scheduler.jobs import lines
 from dask_vitals.scheduler.jobs.outliers import Comparison
@@ -53,9 +55,12 @@ class TaskSamples:
             yield
 
     def complete(self, record: Job, job: JobTotals) -> Job:
+        if record.state == Outcome.FINISHED:  # The last heartbeat may be older than its last task's end.
+            for totals in job.operations.values():
+                totals.running = 0.0
         operations = dict(nlargest(_MOST_LOOKED_AT, job.operations.items(), key=lambda item: item[1].all_seconds))
         redone = sum(_scaled(totals, totals.sampled.get("redone", 0.0)) for totals in operations.values())
-        if job.lost_workers:
+        if job.lost_workers and record.state not in (Outcome.CANCELLED, Outcome.INTERRUPTED):
             redone += job.cut_short
         return replace(
             record,
@@ -85,6 +90,14 @@ class TaskSamples:
         return TaskLine(place.site or "", printable(place.function or "", 40), round(seconds * share, 2), call)
 
 
+def _make_room(places: dict[tuple[Any, str | None, str | None], list[float]]) -> None:
+    """Each future has a step of its own, so the least place joins the others of its line, if there are any."""
+    ran, blocked = places.pop(least := min(places, key=places.__getitem__))
+    alike = (place for place in places if place[:2] == least[:2])
+    if twin := next((place for place in alike if key_split(place[2] or "") == key_split(least[2] or "")), None):
+        places[twin] = [places[twin][0] + ran, places[twin][1] + blocked]
+
+
 def _credit(job: JobTotals, sampled: TasksSampled) -> None:
     totals = job.operations[sampled.prefix]
     for name, seconds in sampled.seconds.items():
@@ -92,7 +105,7 @@ def _credit(job: JobTotals, sampled: TasksSampled) -> None:
     for own, call, step, seconds, blocked in sampled.places:
         place = tuple(map(tuple, own)), call, step
         if place not in totals.places and len(totals.places) >= _MOST_PLACES:
-            del totals.places[min(totals.places, key=totals.places.__getitem__)]
+            _make_room(totals.places)
         known = totals.places.get(place, [0.0, 0.0])
         totals.places[place] = [known[0] + seconds, known[1] + blocked]
     for group, (tables, rows) in (sampled.rows or {}).items():

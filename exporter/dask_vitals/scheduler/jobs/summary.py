@@ -20,6 +20,8 @@ def outcome_of(job: JobTotals, unfinished: Outcome) -> Outcome:
         return unfinished
     if job.failed:
         return Outcome.FAILED
+    if job.was_fetched and not job.end.was_cancelled_under_it:  # Counts can be off where jobs reuse Dask's groups.
+        return Outcome.FINISHED
     # Only a sample of a graph's tasks shows which older groups it added to, so a few may go uncounted.
     lacking = job.tasks - job.finished_tasks
     was_seen = job.end.was_cancelled_under_it or job.end.dropped_tasks

@@ -28,6 +28,7 @@ class OperationTotals:
     tasks: float = 0.0
     seconds: float = 0.0
     killed: float = 0.0  # The seconds of its tasks whose workers left under them.
+    running: float = 0.0  # The same for those that still run, or did so when they were cancelled.
     longest: float = 0.0
     cpu: float = 0.0  # These two come later, from heartbeats.
     waiting: float = 0.0
@@ -57,7 +58,7 @@ class OperationTotals:
 
     @property
     def all_seconds(self) -> float:
-        return self.seconds + self.killed
+        return self.seconds + self.killed + self.running
 
     def credit_group(self, name: str, tasks: float, seconds: float, each_bytes: int) -> None:
         if name in self.groups or len(self.groups) < _MOST_GROUPS:
@@ -102,7 +103,8 @@ class EndNotes:
     exception: str | None = None
     was_cancelled_under_it: bool = False  # Its client waited for a result, and got a cancellation.
     dropped_tasks: bool = False  # A cancel took tasks that were pending.
-    lost_unasked: set[str] = field(default_factory=set)  # Workers that left with work, and were not meant to.
+    lost_unasked: dict[str, float] = field(default_factory=dict)  # When workers left with work, if not meant to.
+    interrupted_at: float = math.inf
     lost_scattered_data: bool = False
     could_not_load: bool = False
     versions: dict[str, tuple[str, ...]] = field(default_factory=dict)
@@ -122,6 +124,7 @@ class JobTotals:
         self.computed: float | None = None
         self.keys: tuple[set[Any], set[Any]] = set(), set()  # A sample of the wanted ones: newer, older.
         self.has_more_keys = False
+        self.was_fetched = False  # Its client asked for all its results at once, as it does when they are there.
         self.submissions = self.tasks = self.bytes_in = self.bytes_out = 0
         self.client_build = self.receive = self.build = self.gather = 0.0
         self.operations: dict[str, OperationTotals] = {}
@@ -162,7 +165,7 @@ class JobTotals:
         self.build += submission.built - submission.entered
         self.last_built = self.ended = submission.built
         self.builds.append(submission.built)
-        self.computed = None
+        self.computed, self.was_fetched = None, False
         if len(self.keys[0]) >= _MOST_KEYS:
             self.keys, self.has_more_keys = (set(), self.keys[0]), True
         if len(submission.keys) > _MOST_KEYS:

@@ -65,7 +65,7 @@ class Gathers(Signal):
         work = self._ledger.begin_light(*_GATHER)
         work.identifier = identifier
         current_work.set(work)
-        self._bus.emit(DownloadStarted(next(iter(message["keys"]), None), work))
+        self._bus.emit(DownloadStarted(next(iter(message["keys"]), None), work, len(message["keys"])))
         if ResultRequested in self._bus.listeners:
             self._bus.refusal(ResultRequested(work, message["keys"]))
         return work
