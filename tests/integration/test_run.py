@@ -237,3 +237,15 @@ def test_a_program_that_ends_its_own_cluster_blames_neither_that_nor_its_workers
     (account,) = found.accounts
     assert (account.reason.cause, account.findings) == (cause, ()), err
     assert [incident.summary for incident in found.incidents if incident.is_serious] == []
+
+
+MISSPELT = """
+import dask.array as da
+field = da.ones((4, 4), chunks=2)
+field.reshape(5, 5)
+"""
+
+
+def test_an_error_before_any_job_has_its_line(start):
+    status, _, err = ended(start("run", "etl.py", script=MISSPELT))
+    assert status == 1 and "It raised `ValueError` at `etl.py:4`, while `reshape` built a graph." in err, err

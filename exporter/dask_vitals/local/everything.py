@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import functools
+from pathlib import Path
 from typing import Any
 
 from distributed import Client
 
-from dask_vitals.client import names, watching
+from dask_vitals.client import watching
 from dask_vitals.client.news import warn
 from dask_vitals.client.origins import ORIGINS
 from dask_vitals.local import recorder
+from dask_vitals.local.main_thread import MainThread
 from dask_vitals.scheduler.core.owners import WORKER_CLIENT
 
 
 def watch(runs_file: str) -> None:
-    with open(runs_file, "w") as file:
-        file.write(names.launch())
+    MainThread(Path(runs_file))
     recorder.start()
     original = Client._start
 

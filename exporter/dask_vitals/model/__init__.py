@@ -12,6 +12,7 @@ from dask_vitals.model.labels import *
 from dask_vitals.model.measures import *
 from dask_vitals.model.objects import *
 from dask_vitals.model.pending import *
+from dask_vitals.model.programs import *
 from dask_vitals.model.records import *
 from dask_vitals.model.vocabulary import *
 from dask_vitals.model.worker_memory import *

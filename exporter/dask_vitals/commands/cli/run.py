@@ -17,6 +17,7 @@ import click
 from dask_vitals.commands.cli.common import code_option
 
 if TYPE_CHECKING:
+    from dask_vitals.model import Script
     from dask_vitals.reader.diagnosis.jobs.comparison import Comparison, Launch
     from dask_vitals.reader.observe.survey import SurveyResult
 
@@ -34,10 +35,10 @@ def _gets_the_keyboards_signals() -> bool:
     return False
 
 
-def _run_script(arguments: list[str]) -> tuple[int, str]:
-    """Its status, and the id of its launch if it imported Dask."""
+def _run_script(arguments: list[str]) -> tuple[int, bytes]:
+    """Its status, and what it said of itself if it imported Dask."""
     with tempfile.TemporaryDirectory() as scratch:
-        (note := Path(scratch, "launch")).touch()
+        (note := Path(scratch, "script")).write_text("{}")
         path = os.pathsep.join(filter(None, (str(_STARTUP), os.environ.get("PYTHONPATH"))))
         env = os.environ | {"PYTHONPATH": path, "VITALS_RUNS_FILE": str(note)}
         child = subprocess.Popen([sys.executable, *arguments], env=env, close_fds=False)
@@ -51,7 +52,14 @@ def _run_script(arguments: list[str]) -> tuple[int, str]:
         status = child.wait()
         for number, handler in before.items():
             signal.signal(number, handler)
-        return status, note.read_text()
+        return status, note.read_bytes()
+
+
+def _read(note: bytes) -> Script:
+    from dask_vitals.common.recording import codec
+    from dask_vitals.model import Script
+
+    return codec.decode(note, Script)
 
 
 def _directory() -> Path:
@@ -132,11 +140,12 @@ def run(
     if not module and not os.path.exists(script):
         raise click.UsageError(f"There is no {script}. Give a script's path, or -m and a module's name.")
     started = time.time()
-    status, launch = _run_script([*(["-m"] if module else ["--"]), script, *arguments])
-    seconds, results = time.time() - started, _results(launch, started, timeline=page is not None)
-    found = _show_the_end(script, status, seconds, results)
+    status, note = _run_script([*(["-m"] if module else ["--"]), script, *arguments])
+    seconds, said = time.time() - started, _read(note)
+    results = _results(said.launch, started, timeline=page is not None)
+    found = _show_the_end(script, said, status, seconds, results)
     if page:
-        _write_page(page, shows_code, results, launch)
+        _write_page(page, shows_code, results, said.launch)
     if (baseline or "regression" in fail_on) and not status and _has_regressed(results, baseline):
         found.add("regression")
     if status < 0 and -status in (signal.SIGINT, signal.SIGTERM):
@@ -145,13 +154,13 @@ def run(
     raise SystemExit(128 - status if status < 0 else status or (GATE_STATUS if found.intersection(fail_on) else 0))
 
 
-def _show_the_end(script: str, status: int, seconds: float, results: SurveyResult) -> set[str]:
+def _show_the_end(name: str, script: Script, status: int, seconds: float, results: SurveyResult) -> set[str]:
     """Returns what a gate could fail on."""
     from dask_vitals.display import ending
     from dask_vitals.model import FindingCause
 
     accounts, sent = results.accounts, [incident for incident in results.incidents if incident.is_serious]
-    click.echo("\n".join(ending.lines(script, status, seconds, accounts, sent)), err=True)
+    click.echo("\n".join(ending.lines(name, script, status, seconds, accounts, sent)), err=True)
     found = {"incident"} if sent else set()
     if any(finding.cause != FindingCause.BUSY_MACHINE for account in accounts for finding in account.findings):
         found.add("finding")

@@ -1,0 +1,50 @@
+"""What ``run`` says of a script outside its jobs."""
+
+import dask.local
+import distributed
+import pytest
+
+from dask_vitals.local.main_thread import place_of
+from dask_vitals.model import GiB, Reason, Script, ScriptLine, ScriptPlace
+from dask_vitals.reader.diagnosis.scripts import ending, outside_jobs
+
+TOP = ("/home/etl.py", 9, "<module>")
+OWN = ScriptPlace("etl.py:9", "<module>")
+
+
+@pytest.mark.parametrize(
+    ("below", "place"),
+    [
+        ([], OWN),
+        ([("/env/site-packages/pandas/io.py", 1, "read_csv")], ScriptPlace("etl.py:9", "<module>", "pandas.read_csv")),
+        ([(dask.base.__file__, 1, "compute")], ScriptPlace("etl.py:9", "<module>", "compute", is_in_dask=True)),
+        ([(distributed.lock.__file__, 1, "acquire")], ScriptPlace("etl.py:9", "<module>", "lock", True, True)),
+        ([(distributed.client.__file__, 1, "gather")], None),
+        ([(dask.local.__file__, 1, "get_async"), ("/home/etl.py", 3, "clean")], None),
+        ([("<frozen importlib._bootstrap>", 1, "_load"), ("/home/tools.py", 3, "<module>")], None),
+    ],
+)
+def test_only_what_is_no_job_and_no_import_has_a_place(below, place):
+    assert place_of([TOP, *below]) == place
+
+
+@pytest.mark.parametrize(("text", "eager_at"), [("delayed(io.load(day))", "etl.py:1"), ("delayed(sum)(load(1))", None)])
+def test_a_call_inside_delayed_is_told_from_its_arguments(tmp_path, text, eager_at):
+    (script := tmp_path / "etl.py").write_text(text)
+    assert place_of([(str(script), 1, "<module>"), (str(script), 7, "load")]).eager_at == eager_at
+
+
+@pytest.mark.parametrize(("own", "in_jobs", "is_said"), [(50, 5, True), (10, 45, False), (50, 55, False)])
+def test_time_counts_if_it_is_long_and_no_job_ran_meanwhile(own, in_jobs, is_said):
+    said = outside_jobs(Script(lines=(ScriptLine(OWN, own),)), 60, in_jobs)
+    assert ("50 s of its 60 s outside any job, above all at `etl.py:9`" in (said or ("",))[0]) == is_said
+
+
+@pytest.mark.parametrize(("held", "words"), [(7 * GiB, "held 7.0 GiB of 8.0 GiB"), (GiB, "It was stopped")])
+def test_a_kill_is_put_down_to_memory_only_if_that_was_short(held, words):
+    assert words in ending(Script(last=OWN, rss=held, memory_limit=8 * GiB), [], was_killed=True)[0]
+
+
+def test_an_ending_that_a_job_has_explained_is_not_said_again():
+    script, reason = Script(last=OWN, exception="KeyboardInterrupt"), Reason("cancelled", "", "", "", site="etl.py:9")
+    assert ending(script, [], was_killed=False) and ending(script, [reason], was_killed=False) is None
