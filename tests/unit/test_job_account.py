@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from dask_vitals.model import GiB, MiB, Recomputed, TaskLine, Waits
+from dask_vitals.model import Built, GiB, MiB, Operation, Recomputed, TaskLine, Waits
 from dask_vitals.reader.diagnosis.jobs.findings import findings
 from dask_vitals.reader.diagnosis.jobs.history import accounts
 from dask_vitals.reader.observe.survey import survey
@@ -23,6 +23,12 @@ MACHINE = 64 * GiB
 
 def idle_for(part, cpu=10.0, **facts):
     return job(cpu=cpu, idle={part: 160 - cpu}, narrow_seconds=0, **facts)
+
+
+def reading(times):
+    read = Operation("open_dataset", 200, 150, 1, built=Built("etl.py:2", "open_zarr", reads=times))
+    opened = job(lines=(TaskLine("etl.py:2", "open_zarr", 140, built=True),), library="xarray")
+    return replace(opened, operations=(read,))
 
 
 CASES = {
@@ -46,6 +52,29 @@ CASES = {
         "slow_call",
         "whole columns",
     ),
+    "an apply inside the user's function, on threads that take turns": (
+        job(
+            cpu=40,
+            waiting=110,
+            waits=Waits(cpu=40, gil=110),
+            lines=(TaskLine("etl.py:6", "clean", 120, "pandas.apply"),),
+        ),
+        "slow_call",
+        "`pandas.apply` at `etl.py:6`",
+    ),
+    "an apply whose function is what is slow": (
+        job(lines=(TaskLine("etl.py:2", "fit", 140), TaskLine("etl.py:6", "clean", 10, "pandas.apply"))),
+        None,
+        "",
+    ),
+    "chunks that cut across the store's": (reading(times=64), "slow_call", "`chunks={}`"),
+    "chunks that are only not aligned": (reading(times=2), None, ""),
+    "a loop of small computations": (
+        job(tasks=8000, cpu=1, submissions=100, library="dask.dataframe"),
+        "tiny_tasks",
+        "out of its loop",
+    ),
+    "a loop of submits": (job(tasks=8000, cpu=1, submissions=8000, library="futures"), "tiny_tasks", "batch"),
     "nothing that we know": (idle_for("unknown"), "unknown", "why is unknown"),
     "an older record of 2 M tasks": (
         job(1000, 2_000_000, 50_000, workers=250, threads=1000, narrow_seconds=0),

@@ -94,6 +94,23 @@ def test_an_array_that_is_read_from_a_store_has_its_line(reader):
     assert lines.of("client", field.name) == lines.cut_of("client", total.name) == Built(opened, "from_array")
 
 
+@pytest.mark.parametrize(("chunks", "reads"), [((10, 40), 1), ((20, 40), 1), ((15, 40), 1), ((-1, 5), 8), ((5, 10), 8)])
+def test_it_is_known_how_often_each_stored_chunk_is_read(reader, chunks, reads):
+    class Store:
+        shape, dtype, ndim, chunks = (60, 40), np.dtype(float), 2, (10, 40)
+        __getitem__ = staticmethod(np.ones(shape).__getitem__)
+
+    field = da.from_array(Store(), chunks=chunks)
+    assert reader.lines().of("client", field.name).reads == reads
+
+
+def test_a_csv_file_is_cut_by_read_csv_and_never_by_persist(reader, tmp_path):
+    table(0).to_csv(tmp_path / "sales.csv")
+    sales, opened = dd.read_csv(tmp_path / "sales.csv", blocksize=200), here()
+    read, kept, lines = sales.amount, sales.persist().amount, reader.lines()
+    assert [lines.cut_of("client", one._name) for one in (read, kept)] == [Built(opened, "read_csv"), None]
+
+
 def test_a_group_and_a_join_have_the_names_of_their_keys(reader):
     sales = dd.from_map(table, range(4))
     joined = sales.merge(table(0), on=["store", "other"])

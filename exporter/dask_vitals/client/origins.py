@@ -18,7 +18,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.layers import ArraySliceDep
 from dask.utils import key_split
 
-from dask_vitals.client import calls, expressions
+from dask_vitals.client import calls, expressions, stores
 from dask_vitals.client.lsdb import LsdbOperations
 from dask_vitals.common.capped import CappedDict
 from dask_vitals.model import CUTTERS
@@ -35,6 +35,7 @@ _REWRITES = frozenset(
         *("_lower", "_simplify_up", "_simplify_down", "_tune_up", "_tune_down"),
     )
 )
+_KNOWN_AS = {"elemwise": "ufunc", "getattr": "getitem", "read_pandas": "read_csv"}
 _REPLACED = ("expr", "out", "self", "parent")  # What Dask's optimiser calls the expressions that it rebuilds.
 
 
@@ -50,17 +51,18 @@ class Origin(NamedTuple):
     sized: Line | None = None  # The line that set how large it is, or for an array, how large its input is.
     input_bytes: int = 0  # Of that input. An array's own size is known only to whoever uses it next.
     by: str | None = None  # The columns by which its rows were last divided.
+    reads: int = 1  # How many of its tasks read each chunk of its store.
 
 
 @lru_cache(1024)
 def _call_named(function: str) -> str:
     """A library's decorators have no name worth giving."""
     name = function.strip("_").removeprefix("array_")
-    if name == "elemwise":
-        return "ufunc"
-    if name in ("call", "wrapper", "wrapped", "inner", "f", "meth", "method"):
+    if name in _KNOWN_AS:
+        return _KNOWN_AS[name]
+    if name in ("read", "call", "wrapper", "wrapped", "inner", "f", "meth", "method"):
         return ""
-    return "operator" if name.endswith("_op") else "getitem" if name == "getattr" else name
+    return "operator" if name.endswith("_op") else name
 
 
 def _users_line(frame: FrameType) -> tuple[str, str] | None:
@@ -155,7 +157,8 @@ class Origins:
 
     def _note_store(self, slices: Any, frame: FrameType) -> None:
         if frame.f_code.co_name == "graph_from_arraylike" and (line := _users_line(frame)):
-            self._note(frame.f_locals["name"], Origin(*line, line, line), math.prod(slices.numblocks))
+            reads = stores.times_read(slices.chunks, stored) if (stored := stores.stored_chunks(frame)) else 1
+            self._note(frame.f_locals["name"], Origin(*line, line, line, reads=reads), math.prod(slices.numblocks))
 
     def _watch_expressions(self, base: type) -> None:
         original, note = base.__new__, self._hook.safe(self._note_expression)
@@ -212,7 +215,9 @@ class Origins:
         if (line := _users_line(frame)) is None:
             return
         first: Any = next((operand for operand in expression.operands if isinstance(operand, base)), None)
-        source = Origin(*line, line, line) if first is None else self._known.get(first._name, (Origin(*line),))[0]
+        source = self._known.get(first._name, (Origin(*line),))[0] if first is not None else Origin(*line, line, line)
+        if line[1] == "persist":  # It keeps the pieces as they were, and which line made those is not known here.
+            source = Origin(*line)
         cut = line if line[1] in CUTTERS else source.cut
         sized = source.sized if expressions.keeps_the_size(expression) or line[1] == "compute" else line
         self._note(expression._name, Origin(*line, cut, sized, 0, expressions.key_columns(expression) or source.by))

@@ -14,6 +14,7 @@ class Built:
     site: str
     call: str
     by: str | None = None  # The columns by which its rows were last divided.
+    reads: int = 1  # How many of its tasks read each chunk of its store.
 
 
 @dataclass(frozen=True)

@@ -190,6 +190,12 @@ def _task_error(job: Job) -> Verdict | None:
     if failure.module:
         evidence = f"The worker lacks the module {code(failure.module, 80)}. {evidence}"
         advice = f"Install {code(failure.module, 80)} on every worker, or send it with `client.upload_file`."
+    elif failure.exception == "BrokenProcessPool":
+        advice = (
+            'Put the script\'s work under `if __name__ == "__main__":`, since each new process imports it. If it is '
+            "there already, a process crashed or ran out of memory."
+        )
+        return Verdict("a process of its pool died", "Python raised `BrokenProcessPool`.", advice)
     elif failure.exception in ("MemoryError", "ArrayMemoryError", "_ArrayMemoryError"):
         advice = "It asked for more memory than its machine has. Make its piece smaller, or check the shapes there."
     return Verdict(f"{_task(failure)} raised {_raised(failure)}", evidence, advice)
@@ -223,14 +229,17 @@ def _client_error(job: Job) -> Verdict | None:
 
 @cause(
     Cause.LOST_DATA,
-    "Dask cannot compute scattered data again. Load it in a task, or scatter it with `broadcast=True`. Keep the "
-    "futures that a graph depends on.",
+    "Keep the futures and persisted collections that a graph depends on, and use them only with the client that made "
+    "them. Dask cannot compute scattered data again, so load that in a task, or scatter it with `broadcast=True`.",
 )
 def _lost_data(job: Job) -> Verdict | None:
     """It depends on scattered data that went with a worker, or on a future that is gone."""
     if not _given_up(job, GivenUp.LOST_DATA):
         return None
-    return Verdict("Dask cancelled it, because data that it depends on is gone", "That was scattered or released.")
+    return Verdict(
+        "Dask cancelled it, because data that it depends on is gone",
+        "It was released, or was scattered to a worker that left.",
+    )
 
 
 @cause(Cause.CLIENT_LEFT, "Wait for the futures before the program ends, or pass them to `fire_and_forget`.")

@@ -14,7 +14,7 @@ from dask_vitals.worker.tokens import name_of, token_of
 
 _MOST_CLIENTS, _MOST_TASKS, _MOST_AT_ONCE = 20, 5000, 2500
 _MOST_STEPS, _DEEPEST = 30, 3
-_CUT, _SIZED, _INPUT_BYTES, _BY = range(2, 6)  # The places in an origin, after its site and its call.
+_CUT, _SIZED, _INPUT_BYTES, _BY, _READS = range(2, 7)  # The places in an origin, after its site and its call.
 _RESIZED = 2  # Times. Another dtype or a few more columns change less.
 
 
@@ -23,7 +23,8 @@ def built_from(said: Any, name: str = "") -> Built | None:
     if type(said) not in (tuple, list) or len(said) < 2 or type(said[0]) is not str:
         return None
     by = shorten(said[_BY], 40) if len(said) > _BY and type(said[_BY]) is str else None
-    return Built(shorten(said[0], 60), shorten(str(said[1] or key_split(name)), 30), by)
+    reads = said[_READS] if len(said) > _READS and type(said[_READS]) is int else 1
+    return Built(shorten(said[0], 60), shorten(str(said[1] or key_split(name)), 30), by, reads)
 
 
 def is_resized(input_bytes: float, nbytes: float) -> bool:

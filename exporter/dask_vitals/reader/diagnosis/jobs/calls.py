@@ -10,32 +10,50 @@ from dask_vitals.reader.diagnosis.jobs.worth import matters
 
 _MOST_OF_IT = 0.5
 _DASKS_PART = 0.25  # If the user's function takes more than the rest, the function is what is slow.
+_TOO_MANY_READS = 3  # Chunks that are merely not aligned read most stored ones twice.
 
 
 @dataclass(frozen=True)
 class _SlowForm:
     why: str
     advice: str
-    shuffles: bool = False  # The time that threads wait for data is its own too.
+    moves_data: bool = False  # The time that threads wait for data is its own too.
     least_seconds_a_row: float = 0.0  # For a call whose quick form has the same name.
 
 
-_SLOW_FORMS: dict[tuple[str | None, str], _SlowForm] = {
-    (Library.DATAFRAME, "apply"): _SlowForm(
-        "It calls a Python function for each row or group, and shuffles the table to gather groups.",
-        "Write it with whole columns, as in `df.a * df.b`, or with `groupby(...).agg([...])`.",
-    ),
-    (Library.DATAFRAME, "to_datetime"): _SlowForm(
-        "That is as slow as when pandas guesses the format of each value.",
-        "Pass `format=`.",
-        least_seconds_a_row=20e-6,  # With a format, it takes a tenth of that.
-    ),
+_BY_ROW = _SlowForm(
+    "It runs Python code for each row or group.",
+    "Write it with whole columns, as in `df.a * df.b`, or with `groupby(...).agg([...])`.",
+)
+_GUESSED_DATES = _SlowForm(
+    "That is as slow as when pandas guesses the format of each value.",
+    'Pass the one format that the values have, as in `format="%d/%m/%Y %H:%M"`.',
+    least_seconds_a_row=20e-6,  # With a format, it takes a tenth of that.
+)
+_OF_DASK: dict[tuple[str | None, str], _SlowForm] = {
+    (Library.DATAFRAME, "apply"): _BY_ROW,
+    (Library.DATAFRAME, "to_datetime"): _GUESSED_DATES,
     (Library.BAG, "groupby"): _SlowForm(
         "It moves every item to the partition of its group.",
         "Reduce with `foldby(key, binop, initial, combine, combine_initial)` instead, which moves only the totals.",
-        shuffles=True,
+        moves_data=True,
     ),
 }
+_INSIDE_A_TASK = {"pandas.apply": _BY_ROW, "pandas.iterrows": _BY_ROW}
+
+
+def _form_of(job: Job, line: TaskLine) -> _SlowForm | None:
+    if not line.built:
+        return _INSIDE_A_TASK.get(line.call or "")
+    reads = max((op.built.reads for op in job.operations if op.built and op.built.site == line.site), default=1)
+    if reads < _TOO_MANY_READS:
+        return _OF_DASK.get((job.library, line.function))
+    how = "with `chunks={}`" if job.library == Library.XARRAY else "without `chunks=`"
+    return _SlowForm(
+        f"Its chunks cut across those of the store, so each stored chunk is read and decoded {reads:,} times.",
+        f"Open it {how}, which keeps the stored chunks. If a later step needs others, rechunk just before that.",
+        moves_data=True,
+    )
 
 
 def _rows(job: Job, line: TaskLine) -> int | None:
@@ -48,17 +66,18 @@ def _finding(job: Job, line: TaskLine, form: _SlowForm) -> Finding | None:
         return None
     if form.least_seconds_a_row and line.seconds < form.least_seconds_a_row * (_rows(job, line) or float("inf")):
         return None
-    moving = job.moving_seconds if form.shuffles else 0.0
-    is_computing = form.shuffles or job.uses.get(Use.CPU, 0.0) >= job.busy_seconds / 2
-    if not is_computing or not matters(job, (seconds + moving) / job.threads):
+    # Threads that take turns at the GIL or at a core are computing too.
+    waited = job.waits.io + job.waits.lock if job.waits else job.busy_seconds - job.uses.get(Use.CPU, 0.0)
+    moving = job.moving_seconds if form.moves_data else 0.0
+    if (waited > job.busy_seconds / 2 and not form.moves_data) or not matters(job, (seconds + moving) / job.threads):
         return None
     summary = (
-        f"The {code(line.function)} at {code(line.site, 100)} took {span(seconds)} of its tasks' "
-        f"{span(job.busy_seconds)}. {form.why}"
+        f"The {code(line.function if line.built else line.call or '')} at {code(line.site, 100)} took {span(seconds)} "
+        f"of its tasks' {span(job.busy_seconds)}. {form.why}"
     )
     return Finding(FindingCause.SLOW_CALL, summary, form.advice, saves=seconds + moving, built_at=line.site)
 
 
 def slow_call(job: Job) -> Finding | None:
-    known = ((line, _SLOW_FORMS.get((job.library, line.function))) for line in job.lines if line.built)
+    known = ((line, _form_of(job, line)) for line in job.lines)
     return next(filter(None, (_finding(job, line, form) for line, form in known if form)), None)

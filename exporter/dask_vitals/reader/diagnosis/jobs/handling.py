@@ -6,7 +6,7 @@ import math
 from dataclasses import replace
 
 from dask_vitals.common.text import code, count, size, span, task_name
-from dask_vitals.model import CUTTERS, Contents, Finding, FindingCause, Idle, Job, MiB, Part
+from dask_vitals.model import CUTTERS, Contents, Finding, FindingCause, Idle, Job, Library, MiB, Part
 from dask_vitals.reader.diagnosis import fixes, memory_advice, phrases
 from dask_vitals.reader.diagnosis.jobs.prediction import predict, shape_of
 from dask_vitals.reader.diagnosis.jobs.worth import LEAST_GAIN_SECONDS, gain_from, matters
@@ -22,6 +22,10 @@ _BUSY_SCHEDULER = 0.6  # Of the time. Messages queue from about there.
 _TASKS_A_SECOND = 1000  # About the most that a scheduler manages.
 _HEADROOM = 1.25  # Threads beyond the mean at work, since tasks do not come evenly.
 _LARGE_CLUSTER_THREADS = 64  # It would wait for the scheduler even if its tasks were not tiny.
+_TOGETHER = (
+    "Take the call out of its loop. Do the work for all items in one operation, such as a `groupby`, or collect the "
+    "lazy results and pass them to one `dask.compute`."
+)
 
 
 def handling_seconds(job: Job) -> float:
@@ -43,6 +47,10 @@ def _fewer_tasks(job: Job, cause: FindingCause, summary: str, overhead: float) -
     factor = min(wanted, job.finished_tasks // (_TASKS_A_THREAD * job.threads))
     room = min(_GOOD_CHUNK, job.worker_limit / 10 / job.threads_each or _GOOD_CHUNK) // max(1, job.largest_result)
     most = max(job.operations, key=lambda operation: operation.tasks, default=None)
+    is_a_loop = job.submissions > 1 and job.library not in (Library.FUTURES, Library.JOBLIB, None)
+    if most and is_a_loop and most.tasks < factor * job.threads * job.submissions:
+        summary += f" They came in {count(job.submissions, 'call')}, too few in each for larger pieces to cure that."
+        return Finding(cause, summary, _TOGETHER, saves=overhead * job.threads)
     built_at, contents = job.cut.site if job.cut else None, Contents(library=job.library, cut=job.cut)
     if job.cut and job.cut.call in CUTTERS:
         summary += f" They were cut by {phrases.operation(job.cut)}."

@@ -12,6 +12,7 @@ from dask_vitals.reader.diagnosis.jobs.worth import LEAST_GAIN_SECONDS, LEAST_GA
 _MUCH_DATA = 512 * MiB  # It burdens the scheduler's memory, however quickly it is sent.
 _MUCH_REPEATED = 0.4  # Of its tasks' time. A cheap read before costly new work is not worth keeping.
 _MUCH_SENDING = 0.1  # Of its time. Unlike a result that is kept, sending once costs nothing.
+_PERSIST = "Call `.persist()` on the collection that they share, and use what it returns."
 _JOINT = "build all the results first, and pass them to one `dask.compute(*results)`"
 
 
@@ -22,10 +23,7 @@ def _way_to_keep(job: Job, nbytes: int, may_use_memory: bool) -> str:
         return "This call persists, but its result was dropped in between. Keep what it returns, and run it once."
     room = job.workers * (SPILL_SHARE * job.worker_limit - job.worker_held)
     if may_use_memory and nbytes and (nbytes < room or not job.worker_limit):
-        return (
-            f"Call `.persist()` on the collection that they share, and use what it returns. It takes up to about "
-            f"{size(nbytes)}. Or {_JOINT}."
-        )
+        return f"{_PERSIST} It takes up to about {size(nbytes)}. Or {_JOINT}."
     return f"To compute it once, {_JOINT}. `.persist()` would do so too, but its result may not fit in the workers."
 
 
@@ -48,9 +46,10 @@ def recomputed(job: Job, earlier: Sequence[Job], may_use_memory: bool) -> Findin
     )
     if before:
         summary += f" With {count(len(before), 'earlier job')}, the repeats have cost {span(total)}."
-    return Finding(
-        FindingCause.RECOMPUTED, summary, _way_to_keep(job, again.nbytes, may_use_memory), saves=again.seconds
-    )
+    advice = _way_to_keep(job, again.nbytes, may_use_memory)
+    if again.first_site == job.site and advice.startswith(_PERSIST):
+        advice += " If the loop updates a collection, write `x = x.persist()` after that in each turn."
+    return Finding(FindingCause.RECOMPUTED, summary, advice, saves=again.seconds)
 
 
 def redone(job: Job) -> Finding | None:

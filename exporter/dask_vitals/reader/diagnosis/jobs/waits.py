@@ -55,18 +55,17 @@ def _library_threads(job: Job, waits: Waits) -> Finding | None:
         return None
     if in_all <= waits.cores or not matters(job, job.compute_seconds * (1 - waits.cores / wanted)):
         return None
+    if not waits.variables:  # A pool that no variable limits, such as zarr's, does the work in the tasks' stead.
+        return None
     each = max(1, waits.cores // job.threads)
     change: Change = dict.fromkeys(waits.variables, str(each))
-    advice = f"Limit the thread pool inside each task to {count(each, 'thread')}."
-    if change:
-        variables = " ".join(f"{variable}={each}" for variable in change)
-        advice = f"Start the workers with {code(variables, 200)} in their environment."
+    variables = " ".join(f"{variable}={each}" for variable in change)
     return Finding(
         FindingCause.OVERSUBSCRIBED,
         f"A library ran {count(waits.library_threads, 'more thread')} inside each worker, so about "
         f"{wanted:.0f} threads competed for {count(waits.cores, 'core')}. They waited {span(queued)} in all.",
-        advice,
-        (change,) if change else (),
+        f"Start the workers with {code(variables, 200)} in their environment.",
+        (change,),
         saves=job.busy_seconds * (1 - waits.cores / wanted),
     )
 
