@@ -208,6 +208,17 @@ class WorkerLossDetector(Signal):
             elif group.changed and (memory or not (awaits_slurm or self._is_early(group, now))):
                 self._report(group, ongoing=True)
 
+    def on_close(self) -> None:
+        """A program often closes its cluster as soon as it gets KilledWorker. Those who left before that count."""
+        last = max((gone.time for gone in self._pending if gone.killed), default=0.0)
+        for gone in (gone for gone in self._pending if gone.time <= last):
+            if gone.dead and not gone.dead.is_complete:
+                gone.dead.read_here()
+            self._file(gone)
+        for group in self._groups.values():
+            if group.killed and group.changed:
+                self._report(group, ongoing=False)
+
     def _is_early(self, group: Group, now: float) -> bool:
         """Those that left together are told together, but a long trickle must not hold the report back."""
         first = group.first.time

@@ -31,10 +31,13 @@ class DeadWorker:
         if self.is_asking:
             return
         if not self.readers:
-            self._hear(collect(self.pid, self.id))
+            self.read_here()
             return
         arguments = {"function": shipping.collector(), "args": pickle.dumps((self.pid, self.id), protocol=4)}
         self.is_asking = questions.ask(self.readers[0], "run", self._answered, **arguments)
+
+    def read_here(self) -> None:
+        self._hear(collect(self.pid, self.id))
 
     def _answered(self, answer: Any) -> None:
         self.is_asking, self.readers = False, self.readers[1:]
