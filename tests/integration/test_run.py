@@ -249,3 +249,40 @@ field.reshape(5, 5)
 def test_an_error_before_any_job_has_its_line(start):
     status, _, err = ended(start("run", "etl.py", script=MISSPELT))
     assert status == 1 and "It raised `ValueError` at `etl.py:4`, while `reshape` built a graph." in err, err
+
+
+UNGUARDED = """
+import distributed
+distributed.Client(n_workers=1, dashboard_address=None, host="127.0.0.1")
+"""
+
+
+def test_a_cluster_that_cannot_start_without_a_guard_is_explained(start):
+    status, _, err = ended(start("run", "etl.py", script=UNGUARDED))
+    assert status == 1 and "could not start at `etl.py:3`.\nFix: Put the script's work under" in err, err
+
+
+ON_ITS_OWN_CLUSTER = """
+import ctypes, dask, distributed
+def measure(name):
+    return ctypes.string_at(name)
+if __name__ == "__main__":
+    dask.config.set({"distributed.scheduler.allowed-failures": 1})
+    client = distributed.Client(n_workers=1, dashboard_address=None, host="127.0.0.1")
+"""
+
+
+def test_a_crash_is_explained_although_its_program_ends_at_once(start, tmp_path):
+    err = ended(start("run", "etl.py", script=f"{ON_ITS_OWN_CLUSTER}    dask.delayed(measure)(0).compute()"))[2]
+    sent = [incident for incident in survey(tmp_path / "recordings").incidents if incident.kind == "worker_loss"]
+    assert [incident.cause for incident in sent] == ["task_crash"] and "crashes its worker" in err, err
+
+
+def test_a_wait_for_a_resource_that_no_worker_has_is_explained(start):
+    wait = """
+    future = client.submit(measure, 0, resources={"GPU": 1})
+    while not client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.unrunnable)):
+        pass
+    future.result(timeout=0.1)"""
+    err = ended(start("run", "etl.py", script=ON_ITS_OWN_CLUSTER + wait))[2]
+    assert "cannot run without a worker with 1 of the resource `GPU`" in err, err

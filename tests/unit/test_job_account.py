@@ -31,6 +31,12 @@ def reading(times):
     return replace(opened, operations=(read,))
 
 
+def applying(rows):
+    lines = TaskLine("etl.py:2", "distance", 135), TaskLine("etl.py:6", "apply", 15, built=True, rows=rows)
+    apply = Operation("apply", 200, 150, 1, built=Built("etl.py:6", "apply"))
+    return replace(job(lines=lines, library="dask.dataframe"), operations=(apply,))
+
+
 CASES = {
     "unpickling": (
         idle_for("worker_loop", loop_line=TaskLine("etl.py:4", "__setstate__", 140)),
@@ -67,6 +73,14 @@ CASES = {
         None,
         "",
     ),
+    "an apply of a function that takes 70 µs for a row": (applying(rows=2_000_000), "slow_call", "whole columns"),
+    "an apply of a function that takes 7 ms for a row": (applying(rows=20_000), None, ""),
+    "an apply of a function on large groups": (applying(rows=2_000_000_000), None, ""),
+    "workers that pause under their tasks' arguments": (
+        idle_for("paused", worker_peak=GiB, worker_kept=900 * MiB, handed_bytes=3 * GiB),
+        "near_memory_limit",
+        "client.scatter",
+    ),
     "chunks that cut across the store's": (reading(times=64), "slow_call", "`chunks={}`"),
     "chunks that are only not aligned": (reading(times=2), None, ""),
     "a loop of small computations": (
@@ -75,6 +89,11 @@ CASES = {
         "out of its loop",
     ),
     "a loop of submits": (job(tasks=8000, cpu=1, submissions=8000, library="futures"), "tiny_tasks", "batch"),
+    "one task that never ended": (
+        job(cpu=0.1, uses={"cancelled": 20}, at_once={"1": 20.0}, state="cancelled", longest=0.1),
+        None,
+        "",
+    ),
     "nothing that we know": (idle_for("unknown"), "unknown", "why is unknown"),
     "an older record of 2 M tasks": (
         job(1000, 2_000_000, 50_000, workers=250, threads=1000, narrow_seconds=0),

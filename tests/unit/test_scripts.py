@@ -4,9 +4,11 @@ import dask.local
 import distributed
 import pytest
 
+from dask_vitals.local import tasks
 from dask_vitals.local.main_thread import place_of
 from dask_vitals.model import GiB, Reason, Script, ScriptLine, ScriptPlace
 from dask_vitals.reader.diagnosis.scripts import ending, outside_jobs
+from dask_vitals.worker.frames import of_an_error
 
 TOP = ("/home/etl.py", 9, "<module>")
 OWN = ScriptPlace("etl.py:9", "<module>")
@@ -48,3 +50,18 @@ def test_a_kill_is_put_down_to_memory_only_if_that_was_short(held, words):
 def test_an_ending_that_a_job_has_explained_is_not_said_again():
     script, reason = Script(last=OWN, exception="KeyboardInterrupt"), Reason("cancelled", "", "", "", site="etl.py:9")
     assert ending(script, [], was_killed=False) and ending(script, [reason], was_killed=False) is None
+
+
+def test_tasks_that_wait_in_a_batch_share_their_pools_time(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(tasks, "monotonic", lambda: now[0])
+    timer = tasks.PoolTimer(2)
+    for key in range(12):
+        timer.start(key)
+    now[0] = 6.0
+    assert [timer.end(key).seconds for key in range(12)] == [1.0] * 12
+
+
+@pytest.mark.parametrize("file", ["pyarrow/error.pxi", "pandas/_libs/index.pyx", "index.pyx"])
+def test_a_librarys_compiled_code_is_no_line_of_the_users(file):
+    assert of_an_error([(file, 89, "check_status"), TOP])["own"] == [TOP]

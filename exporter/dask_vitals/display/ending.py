@@ -38,7 +38,7 @@ def lines(
     if outside and f"Fix: {outside[1]}" not in endings:
         changes += _paragraph(*outside)
     if accounts and not (endings or changes or status):
-        changes = ["No setting of Dask's would save much, so any gain lies in the code of those lines."]
+        changes = ["No change is known that would save much."]
     head = f"dask-vitals: {printable(name)} {_how(status)} after {span(seconds)}, with {count(len(accounts), 'job')}."
     return [head, *endings, *_costliest_lines(accounts), *_cost(accounts), *changes]
 

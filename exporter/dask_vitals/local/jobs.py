@@ -20,7 +20,7 @@ from dask_vitals.client.origins import ORIGINS
 from dask_vitals.common.recording import layout
 from dask_vitals.local import callbacks
 from dask_vitals.local.computation import CLIENT, Computation, own_call
-from dask_vitals.local.tasks import EndedTask, LocalWorker
+from dask_vitals.local.tasks import LocalWorker, PoolTimer
 from dask_vitals.model import LONG_JOB_SECONDS, Job
 from dask_vitals.scheduler.core.built import BuiltLines
 from dask_vitals.scheduler.core.bus import TaskPeaked
@@ -76,18 +76,12 @@ class LocalJobs:
             self._running.append(one)
             self._worker.is_wanted = any(known.scheduler != "processes" for known in self._running)
         safe = self._hook.safe
-        before, after = self._timers() if scheduler == "processes" else (None, None)
+        before, after = self._timers(threads) if scheduler == "processes" else (None, None)
         return None, safe(partial(self._begin, one, call)), before, after, self._hook.always(partial(self._finish, one))
 
-    def _timers(self) -> tuple[Any, Any]:
-        """Another process runs its tasks, so these time them from outside."""
-        began: dict[Any, float] = {}
-
-        def after(key: Any, *_: Any) -> None:
-            started = began.pop(key)
-            self._worker.ended.append(EndedTask(key, started, monotonic() - started))
-
-        return lambda key, *_: began.update({key: monotonic()}), self._hook.safe(after)
+    def _timers(self, processes: int) -> tuple[Any, Any]:
+        timer, safe = PoolTimer(processes), self._hook.safe
+        return safe(lambda key, *_: timer.start(key)), safe(lambda key, *_: self._worker.ended.append(timer.end(key)))
 
     def _begin(self, one: Computation, call: Any, graph: Any, state: dict[str, Any]) -> None:
         with self._lock:

@@ -31,6 +31,7 @@ _BLOCKS = tuple(
     for name in ("event", "lock", "multi_lock", "queues", "semaphore", "variable")
 )
 _WAITS = ("acquire", "__enter__", "wait", "get")
+_CLUSTER_START = os.path.join("distributed", "deploy", "spec.py")
 _OF_THE_CLUSTER = os.path.join(os.sep, "distributed", "")
 
 
@@ -58,6 +59,15 @@ def place_of(stack: list[frames.Frame]) -> ScriptPlace | None:
         return ScriptPlace(site, function, below[0][2].strip("_"), is_in_dask=True)
     call = frames.summarise(reversed(stack))["call"]
     return ScriptPlace(site, function, call, eager_at=_eager_at([stack[depth] for depth in depths]))
+
+
+def _unguarded_start(error: BaseException, stack: list[frames.Frame]) -> ScriptPlace | None:
+    own = [frame for frame in stack if owner_of_file(frame[0]) == USER]
+    if not own or type(error) is not RuntimeError or not any(file.endswith(_CLUSTER_START) for file, _, _ in stack):
+        return None
+    if any("__name__" in text for text in linecache.getlines(own[0][0])):
+        return None
+    return ScriptPlace(calls.site_in(*own[0][:2]), own[0][2], lacks_a_guard=True)
 
 
 class MainThread:
@@ -95,4 +105,5 @@ class MainThread:
         if (error := getattr(sys, "last_value", None)) is None:
             self._save(None)
         else:
-            self._save(place_of(frames.in_error(error)[::-1]), type(error).__name__)
+            stack = frames.in_error(error)[::-1]
+            self._save(place_of(stack) or _unguarded_start(error, stack), type(error).__name__)

@@ -79,3 +79,24 @@ class LocalWorker:
     def heartbeat(self) -> dict[str, Any]:
         report: dict[str, Any] = self.metrics[NAME](self)
         return report
+
+
+class PoolTimer:
+    """Times tasks that other processes run. Dask hands those out in batches, so all that are out share the pool."""
+
+    def __init__(self, processes: int) -> None:
+        self._processes, self._out = processes, dict[Any, tuple[float, float]]()
+        self._looked, self._each = monotonic(), 0.0  # The seconds that a task would have had by now.
+
+    def _look(self) -> None:
+        then, self._looked = self._looked, monotonic()
+        self._each += (self._looked - then) * self._processes / max(self._processes, len(self._out))
+
+    def start(self, key: Any) -> None:
+        self._look()
+        self._out[key] = self._looked, self._each
+
+    def end(self, key: Any) -> EndedTask:
+        self._look()
+        started, before = self._out.pop(key)
+        return EndedTask(key, started, self._each - before)

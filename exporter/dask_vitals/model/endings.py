@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from dask_vitals.model.pending import Requirement
 from dask_vitals.model.worker_memory import Built, TaskPlace
 
 LONG_JOB_SECONDS = 60.0  # Nobody sits and watches a job for longer, so its failure needs a message.
@@ -42,6 +43,7 @@ class JobEnd:
     lost_a_worker: bool = False  # With its work, and unasked.
     could_not_load: bool = False  # Workers closed over a task or a message that they could not take in.
     versions: dict[str, tuple[str, ...]] = field(default_factory=dict)  # Those that differ: a worker's, the client's.
+    unmet: Requirement | None = None  # What its tasks waited for when its client gave up.
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ class ScriptPlace:
     is_in_dask: bool = False
     is_blocked: bool = False  # At one of Dask's locks, queues or events.
     eager_at: str | None = None  # A line above it that calls the function inside ``delayed(...)``.
+    lacks_a_guard: bool = False  # It starts workers, and each of them would run it again.
 
 
 @dataclass(frozen=True)

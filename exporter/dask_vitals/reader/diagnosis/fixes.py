@@ -11,6 +11,8 @@ GENERAL_DATA = (
     "Load the data on the workers, with `dd.read_parquet`, `da.from_zarr` or a task that reads it, "
     "instead of passing it in from the client."
 )
+UNPICKLABLE = "A function or an argument cannot be pickled. Open connections, locks and files inside the task instead."
+MAIN_GUARD = 'Put the script\'s work under `if __name__ == "__main__":`, since each new process imports it.'
 _SCATTER_ONCE = "or send it once with `client.scatter(obj, direct=True)` and pass that future"
 _INPUTS: dict[str | None, str] = {
     Library.XARRAY: (

@@ -91,7 +91,10 @@ def shuffle_advice(split: MemorySplit, limit: int) -> tuple[str, tuple[Change, .
         buffers = "distributed.p2p.storage.buffer", "distributed.p2p.comm.buffer"
         change, where = dict.fromkeys(buffers, f"{max(1, limit // 16 // MiB)} MiB"), "where the workers start"
     settings = " and ".join(f"`{name}: {str(value).replace('True', 'true')}`" for name, value in change.items())
-    return f"Set {settings} {where}, so that fewer shards stay in memory.", (change,)
+    advice = f"Set {settings} {where}, so that fewer shards stay in memory."
+    if split.shuffle == "rechunk":
+        advice += " If that is set already, or you give the chunks yourself, make the new chunks smaller."
+    return advice, (change,)
 
 
 def leak_advice(cause: Cause, footprint: Footprint) -> str:

@@ -7,11 +7,13 @@ from dataclasses import replace
 
 from dask_vitals.common.text import code, count, printable, size, span, task_name
 from dask_vitals.model import (
+    CUTTERS,
     GUARD,
     PICKLING_PACKAGES,
     Cause,
     Failure,
     GivenUp,
+    Idle,
     Incident,
     Job,
     JobEnd,
@@ -21,7 +23,7 @@ from dask_vitals.model import (
     Raiser,
     Reason,
 )
-from dask_vitals.reader.diagnosis import fixes, memory_advice, phrases
+from dask_vitals.reader.diagnosis import fixes, memory_advice, pending, phrases
 from dask_vitals.reader.diagnosis.diagnoser import Verdict, cause
 from dask_vitals.reader.diagnosis.jobs import local
 from dask_vitals.reader.diagnosis.task_needs import place_of
@@ -29,15 +31,13 @@ from dask_vitals.worker.owners import DASK
 
 # What code raises when it meets objects, messages or calls of another version.
 _OF_ANOTHER_VERSION = ("AttributeError", "ImportError", "ModuleNotFoundError", "TypeError", "UnpicklingError")
+_LOOP = "If that line is in a loop, check that the loop ends for every input. Otherwise give each task less to do."
 _CLIENT_STAGES: dict[str, tuple[str, str]] = {
     Raiser.CLIENT_BUILD: (
         "building its graph",
         "Your traceback shows the step. Check the columns, shapes and arguments of the calls that built it.",
     ),
-    Raiser.CLIENT_SEND: (
-        "pickling its graph",
-        "A function or an argument cannot be pickled. Open connections, locks and files inside the task instead.",
-    ),
+    Raiser.CLIENT_SEND: ("pickling its graph", fixes.UNPICKLABLE),
     Raiser.CLIENT_FETCH: (
         "fetching or unpickling its result",
         "Return plain data from the task, or give the client the same packages as the workers.",
@@ -154,6 +154,8 @@ def _input_too_large(job: Job) -> Verdict | None:
             f"Make that chunk {times} times smaller. If one axis must be whole, cut the others in the same call, "
             'with `"auto"` or a size.'
         )
+        if failure.built and failure.built.call in CUTTERS:
+            advice += " If none must be, as for a `mean`, a `sum` or a `max`, remove that call."
     else:
         advice = (
             f"Make that {memory_advice.piece_of(job.library) or 'input'} {times} times smaller, where it is joined."
@@ -163,7 +165,10 @@ def _input_too_large(job: Job) -> Verdict | None:
 
 @cause(Cause.UNMET_REQUIREMENT, "Start a worker that fits, or raise `distributed.scheduler.no-workers-timeout`.")
 def _no_worker(job: Job) -> Verdict | None:
-    """Dask gave up waiting for a worker that could run a task."""
+    """Dask or the client gave up waiting for a worker that could run a task."""
+    if job.end and job.end.unmet and job.end.given_up and not job.end.failure:
+        advice = "Start a worker that fits, or correct `resources=` or `workers=` in the call."
+        return Verdict(f"its tasks cannot run without {pending.wanted(job.end.unmet)}", "Its client gave up.", advice)
     if not (failure := _failure(job, Raiser.SCHEDULER)) or "WorkerError" not in (failure.exception or ""):
         return None
     return Verdict(f"no worker could run {_task(failure)}", f"Dask gave up waiting, and raised {_raised(failure)}.")
@@ -191,10 +196,7 @@ def _task_error(job: Job) -> Verdict | None:
         evidence = f"The worker lacks the module {code(failure.module, 80)}. {evidence}"
         advice = f"Install {code(failure.module, 80)} on every worker, or send it with `client.upload_file`."
     elif failure.exception == "BrokenProcessPool":
-        advice = (
-            'Put the script\'s work under `if __name__ == "__main__":`, since each new process imports it. If it is '
-            "there already, a process crashed or ran out of memory."
-        )
+        advice = f"{fixes.MAIN_GUARD} If it is there already, a process crashed or ran out of memory."
         return Verdict("a process of its pool died", "Python raised `BrokenProcessPool`.", advice)
     elif failure.exception in ("MemoryError", "ArrayMemoryError", "_ArrayMemoryError"):
         advice = "It asked for more memory than its machine has. Make its piece smaller, or check the shapes there."
@@ -263,10 +265,12 @@ def _client_left(job: Job) -> Verdict | None:
 def _where_it_stood(job: Job) -> tuple[str, str]:
     """The evidence and the advice for a job whose user lost patience."""
     line = next((line for line in job.lines[:1] if line.seconds > job.threads * job.compute_seconds / 3), None)
+    if job.idle.get(Idle.PAUSED, 0.0) > job.threads * job.compute_seconds / 2:
+        return "Its workers were paused for lack of memory.", "Make it hold less, or raise their `memory_limit`."
     if line is None:
-        return "", "If it was too slow, its account shows where the time went."
+        return "", "If it was too slow, `dask-vitals jobs` shows where the time went."
     if line.blocked < line.seconds / 2:
-        return f"Its tasks had run for {span(line.seconds)} at {code(line.site, 100)}.", "Make that line do less."
+        return f"Its tasks had run for {span(line.seconds)} at {code(line.site, 100)}.", _LOOP
     return (
         f"Its tasks had waited for {span(line.blocked)} at {code(line.site, 100)}.",
         "Check what that line waits for, and give it a timeout. Take any lock in a `with`, which releases it.",

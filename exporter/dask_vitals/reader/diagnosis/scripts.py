@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from dask_vitals.common.text import code, size, span
 from dask_vitals.model import Reason, Script, ScriptPlace
+from dask_vitals.reader.diagnosis import fixes
 from dask_vitals.reader.diagnosis.jobs.worth import LEAST_GAIN_SECONDS, LEAST_GAIN_SHARE
 
 Said = tuple[str, str]  # What happened, and what to do.
@@ -30,9 +31,13 @@ def ending(script: Script, reasons: Sequence[Reason], was_killed: bool) -> Said 
         return None
     if script.exception and any(reason.exception == script.exception for reason in reasons):
         return None
+    if script.exception and place.lacks_a_guard:
+        return f"Its cluster could not start at {code(place.site, 100)}.", fixes.MAIN_GUARD
     if script.exception and script.exception != "KeyboardInterrupt":
         advice = "Mend that line. The traceback above shows the error."
-        if place.is_in_dask and not place.is_blocked:
+        if script.exception in ("TokenizationError", "PicklingError"):
+            advice = fixes.UNPICKLABLE
+        elif place.is_in_dask and not place.is_blocked:
             advice = "Check that call's columns, shapes and arguments. None of its tasks had run."
         return f"It raised {code(script.exception)} {_where(place)}.", advice
     if was_killed and script.rss > _RUNNING_OUT * script.memory_limit:

@@ -12,11 +12,12 @@ from typing import Any
 
 from dask_vitals.common.capped import CappedDict
 from dask_vitals.common.text import error_text, printable, shorten
-from dask_vitals.model import GUARD, Failure, GivenUp, Job, JobEnd, Library, Outcome, Program, Raiser
+from dask_vitals.model import GUARD, Failure, GivenUp, Job, JobEnd, Library, Outcome, Program, Raiser, Requirement
 from dask_vitals.scheduler.core.asking import Questions
 from dask_vitals.scheduler.core.bus import ErrorFacts, TaskErred
 from dask_vitals.scheduler.core.hooks import Hook
 from dask_vitals.scheduler.core.owners import owner_of
+from dask_vitals.scheduler.core.requirements import unmet
 from dask_vitals.scheduler.jobs.totals import JobTotals
 from dask_vitals.scheduler.tables.load_errors import differing
 from dask_vitals.scheduler.taps.callers import Callers
@@ -172,6 +173,8 @@ class JobEndings:
     def raised_in_client(self, job: JobTotals, event: dict[str, Any]) -> None:
         end, exception = job.end, _text(event.get("exception"), 60)
         end.exception, how = exception, event.get("how")
+        if how in ("interrupted", "timed out") and not job.running:
+            end.unmet = self._unmet(job)
         if how == "interrupted":
             end.given_up, end.site = end.given_up or GivenUp.INTERRUPT, _text(event.get("site"))
             end.interrupted_at = monotonic()
@@ -189,6 +192,11 @@ class JobEndings:
             self._fail(job, ErrorFacts(failure, frames))
         if end.error is not None and how == Raiser.TASK:
             self._add_the_clients_view(job, end.error, exception, event.get("known"))
+
+    def _unmet(self, job: JobTotals) -> Requirement | None:
+        waiting = islice(self._scheduler.unrunnable, _SAMPLED_KEYS)
+        own = next((task for task in waiting if owner_of(self._scheduler, task) == job.client), None)
+        return unmet(self._scheduler, own) if own else None
 
     def _add_the_clients_view(self, job: JobTotals, error: ErrorFacts, exception: str | None, known: Any) -> None:
         """``known`` is the module, distribution and version of a package that has what the worker lacked."""
@@ -252,6 +260,7 @@ class JobEndings:
             exception=end.exception or notes.exit_exception,
             is_attended=notes.is_attended,
             lost_a_worker=any(when < end.interrupted_at - _ONE_KEYPRESS_SECONDS for when in end.lost_unasked.values()),
+            unmet=end.unmet,
             could_not_load=end.could_not_load,
             versions=dict(islice(end.versions.items(), 5)),
         )

@@ -125,7 +125,7 @@ def summarise(job: JobTotals, now: float, unfinished: Outcome, scheduler_peak: i
         site=job.site,
         library=job.library,
         submissions=job.submissions,
-        tasks=job.tasks if job.shares_groups else max(job.tasks, round(job.finished_tasks)),
+        tasks=job.tasks if job.shares_groups or job.lost_workers else max(job.tasks, round(job.finished_tasks)),
         finished_tasks=round(job.finished_tasks),
         bytes_in=job.bytes_in,
         bytes_out=job.bytes_out,

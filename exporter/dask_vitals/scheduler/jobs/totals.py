@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from dask_vitals.model import Inputs, Resent
+from dask_vitals.model import Inputs, Requirement, Resent
 from dask_vitals.scheduler.core.bus import ErrorFacts, WorkerIdled
 from dask_vitals.scheduler.core.origins import origin_of
 from dask_vitals.scheduler.jobs.outliers import Comparison
@@ -104,6 +104,7 @@ class EndNotes:
     was_cancelled_under_it: bool = False  # Its client waited for a result, and got a cancellation.
     dropped_tasks: bool = False  # A cancel took tasks that were pending.
     lost_unasked: dict[str, float] = field(default_factory=dict)  # When workers left with work, if not meant to.
+    unmet: Requirement | None = None
     interrupted_at: float = math.inf
     lost_scattered_data: bool = False
     could_not_load: bool = False

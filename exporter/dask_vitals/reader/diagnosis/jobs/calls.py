@@ -10,6 +10,7 @@ from dask_vitals.reader.diagnosis.jobs.worth import matters
 
 _MOST_OF_IT = 0.5
 _DASKS_PART = 0.25  # If the user's function takes more than the rest, the function is what is slow.
+_LIGHT_ROW_SECONDS = 3e-6, 3e-4  # Whole columns take less, and a function that does real work takes more.
 _TOO_MANY_READS = 3  # Chunks that are merely not aligned read most stored ones twice.
 
 
@@ -17,7 +18,7 @@ _TOO_MANY_READS = 3  # Chunks that are merely not aligned read most stored ones 
 class _SlowForm:
     why: str
     advice: str
-    moves_data: bool = False  # The time that threads wait for data is its own too.
+    moves_data: bool = False  # Then it also costs the waits for data, and its neighbours' time for packing that.
     least_seconds_a_row: float = 0.0  # For a call whose quick form has the same name.
 
 
@@ -60,9 +61,19 @@ def _rows(job: Job, line: TaskLine) -> int | None:
     return line.rows or next((op.rows for op in job.operations if op.built and op.built.site == line.site), None)
 
 
+def _seconds_under(job: Job, line: TaskLine, form: _SlowForm) -> float:
+    """A function that takes next to no time for a row is slow only for being called on each, so its time counts."""
+    rows = max((one.rows or 0 for one in job.lines), default=0)
+    in_all = sum(op.seconds for op in job.operations if op.built and op.built.site == line.site)
+    in_all -= sum(one.seconds for one in job.lines if one.built and one.site != line.site)
+    is_light = form is _BY_ROW and _LIGHT_ROW_SECONDS[0] * rows < in_all < _LIGHT_ROW_SECONDS[1] * rows
+    return max(line.seconds, in_all) if is_light else line.seconds
+
+
 def _finding(job: Job, line: TaskLine, form: _SlowForm) -> Finding | None:
-    seconds = sum(one.seconds for one in job.lines if one.site == line.site)
-    if seconds < _MOST_OF_IT * job.busy_seconds or line.seconds < _DASKS_PART * job.busy_seconds:
+    own = _seconds_under(job, line, form)
+    seconds = max(own, sum(one.seconds for one in job.lines if one.site == line.site))
+    if own < _DASKS_PART * job.busy_seconds or (seconds < _MOST_OF_IT * job.busy_seconds and not form.moves_data):
         return None
     if form.least_seconds_a_row and line.seconds < form.least_seconds_a_row * (_rows(job, line) or float("inf")):
         return None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from dask_vitals.common.text import code, size, span
-from dask_vitals.model import TASK_PEAKS, Finding, FindingCause, Idle, Job, MiB, TaskPlace, Use
+from dask_vitals.model import TASK_PEAKS, Cause, Finding, FindingCause, Idle, Job, MiB, TaskPlace, Use
 from dask_vitals.reader.diagnosis import footprints, memory_advice, phrases
 from dask_vitals.reader.diagnosis.jobs.prediction import (
     change_to,
@@ -22,7 +22,7 @@ _LEAST_SPILL_BYTES, _LEAST_SPILL_SECONDS = 64 * MiB, 0.3  # Less is one result t
 _SPILLING = 0.1  # Of the threads' time.
 _NEAR = 0.9  # Inputs vary by more than the rest.
 _MOST_TIMES_THE_WORKERS = 10  # Beyond that, the job must change.
-_KEEP_LESS = "keep less at once, by reducing or writing before you `persist`"
+_KEEP_LESS = "keep less at once, by reducing the data before any `persist`, shuffle or rechunk"
 
 
 def spill(job: Job) -> Finding | None:
@@ -70,7 +70,7 @@ def near_limit(job: Job, spilled: Finding | None) -> Finding | None:
         summary += f" One {code(job.near_operation or '?')} task added {about}{size(added)} to its worker."
     built = next((op.built for op in job.operations if op.name == job.near_operation), None)
     summary += f" That is {phrases.operation(built)}." if built else ""
-    summary += " A slightly larger input would fail."
+    summary += "" if job.lost_workers else " A slightly larger input would fail."
     return Finding(FindingCause.NEAR_MEMORY_LIMIT, summary, advice, changes, built_at=built.site if built else None)
 
 
@@ -83,6 +83,8 @@ def paused(job: Job) -> Finding | None:
         f"Workers paused for {span(seconds / job.threads_each)} in all. One reached {size(job.worker_peak)} of "
         f"{size(job.worker_limit)}, of which {size(job.worker_kept)} was no task's, result or buffer."
     )
-    return Finding(
-        FindingCause.NEAR_MEMORY_LIMIT, summary, footprints.for_kept_memory(job.trims_at_once), saves=seconds
-    )
+    advice = footprints.for_kept_memory(job.trims_at_once)
+    if job.handed_bytes / job.workers > job.worker_kept / 2:  # A worker keeps the arguments of the tasks that it has.
+        summary += f" Its tasks had brought {size(job.handed_bytes)} with them."
+        advice = footprints.ADVICE[Cause.TASK_PAYLOAD]
+    return Finding(FindingCause.NEAR_MEMORY_LIMIT, summary, advice, saves=seconds)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from dask_vitals.common.text import code, count, printable, size, span
-from dask_vitals.model import RESTRICTION, Contents, Finding, FindingCause, Idle, Job, Library, MiB, Part
+from dask_vitals.model import RESTRICTION, Contents, Finding, FindingCause, Idle, Job, Library, MiB, Part, Use
 from dask_vitals.reader.diagnosis import fixes
 from dask_vitals.reader.diagnosis import skew as skew_words
 from dask_vitals.reader.diagnosis.jobs.prediction import (
@@ -161,6 +161,8 @@ def narrow(job: Job, may_use_memory: bool) -> Finding | None:
     if job.narrow_seconds is not None:
         spare = min(spare, (job.idle.get(Idle.NARROW, 0.0) if job.idle else job.narrow_seconds) / job.mean_threads)
     if job.disturbed or job.others_seconds > SHARED * job.threads * job.compute_seconds or not job.at_once:
+        return None
+    if job.uses.get(Use.CANCELLED, 0.0) > job.busy_seconds:  # It waited for a task that never ended.
         return None
     if job.mean_threads < 1.5 or spare < _NARROW * job.compute_seconds or not matters(job, spare):
         return None
