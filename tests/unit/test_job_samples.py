@@ -174,6 +174,18 @@ def test_two_turns_that_reuse_a_group_each_get_their_own_tasks():
     assert [turn.finished_tasks for turn in turns] == [12, 12]
 
 
+@pytest.mark.parametrize(("lost_workers", "seconds"), [(1, 24), (0, 12)])
+def test_a_group_that_runs_again_after_a_workers_loss_counts_again(lost_workers, seconds):
+    group, job, groups = Group(), job_at(0), Groups(None)
+    groups.adopt(job, SimpleNamespace(new_groups=[group], new_tasks=1))
+    group.states.clear()
+    for _ in range(2):
+        group.finish()
+        list(groups.settle(0.0))
+        job.lost_workers = lost_workers
+    assert (job.busy_seconds, job.open_groups) == (seconds, 0)
+
+
 @pytest.mark.parametrize(
     ("source", "module", "name"),
     [

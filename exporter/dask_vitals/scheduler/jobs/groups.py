@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from time import monotonic
 from typing import Any
 
+from dask_vitals.common.capped import CappedDict
 from dask_vitals.scheduler.core import internals
 from dask_vitals.scheduler.core.owners import owner_of
 from dask_vitals.scheduler.core.slicing import Walk
@@ -16,6 +17,7 @@ from dask_vitals.scheduler.taps.submissions import Submission
 
 _ADOPTED_AT_ONCE = 100
 _LONGEST_CHAIN = 30
+_MOST_CLOSED = 200
 
 
 def _pending(group: Any) -> int:
@@ -49,6 +51,7 @@ class Groups:
     def __init__(self, scheduler: Any) -> None:
         self._scheduler = scheduler
         self._claims: dict[Any, GroupTotals] = {}
+        self._closed: dict[Any, GroupTotals] = CappedDict(_MOST_CLOSED)  # Of jobs that go on.
         self._unclaimed: deque[tuple[JobTotals, Sequence[Any]]] = deque()
 
     def adopt(self, job: JobTotals, submission: Submission) -> None:
@@ -99,6 +102,7 @@ class Groups:
                     self._claims[group] = GroupTotals(group, job, True)
                 yield
             job.open_groups -= 1
+        yield from self._reopen()
         lead = time.time() - monotonic()
         for claim in list(self._claims.values()):
             if self._claims.get(claim.group) is claim:
@@ -109,6 +113,20 @@ class Groups:
                 claim.expected = pending + claim.finished
                 if not pending:
                     self._close(claim)
+            yield
+
+    def _reopen(self) -> Walk:
+        """A group that was done runs again when its results are lost with a worker."""
+        for group, claim in list(self._closed.items()):
+            if group in self._claims or any(job.computed is not None for job in claim.owners):
+                self._closed.pop(group, None)
+            elif any(job.lost_workers for job in claim.owners) and (
+                _pending(group) or _totals(group)[2] > claim.finished
+            ):
+                self._closed.pop(group, None)
+                self._claims[group] = claim
+                for job in claim.owners:
+                    job.open_groups += 1
             yield
 
     def _share_out(self, claim: GroupTotals, lead: float, since: float) -> None:
@@ -134,12 +152,14 @@ class Groups:
                 job.last_stop = max(job.last_stop, group.stop - lead)
 
     def _close(self, claim: GroupTotals) -> None:
-        del self._claims[claim.group]
+        self._closed[claim.group] = self._claims.pop(claim.group)
         for job in claim.owners:
             job.open_groups -= 1
 
     def release(self, job: JobTotals) -> None:
         """Its groups are done, except for those that it shares."""
+        for group in [group for group, claim in self._closed.items() if job in claim.owners]:
+            del self._closed[group]
         if not job.open_groups:
             return
         for claim in list(self._claims.values()):
