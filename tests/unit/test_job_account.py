@@ -37,6 +37,11 @@ def applying(rows):
     return replace(job(lines=lines, library="dask.dataframe"), operations=(apply,))
 
 
+def keeping(at_first, peak):
+    grown = job(worker_limit=GiB, worker_kept=600 * MiB, worker_kept_at_first=at_first)
+    return replace(grown, operations=(Operation("screen", 200, 150, 1, peak),))
+
+
 CASES = {
     "unpickling": (
         idle_for("worker_loop", loop_line=TaskLine("etl.py:4", "__setstate__", 140)),
@@ -53,6 +58,9 @@ CASES = {
         "near_memory_limit",
         "threshold is 0 already",
     ),
+    "arenas that have not paused a worker yet": (keeping(100 * MiB, 96 * MiB), "near_memory_limit", "grew by 500 MiB"),
+    "a cache that was there before": (keeping(590 * MiB, 96 * MiB), None, ""),
+    "a model that one task loads": (keeping(100 * MiB, 500 * MiB), None, ""),
     "an apply on each row": (
         job(lines=(TaskLine("etl.py:6", "apply", 120, built=True),), library="dask.dataframe"),
         "slow_call",

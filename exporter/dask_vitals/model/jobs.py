@@ -174,6 +174,7 @@ class Job:
     hosts: int = 0
     machine_bytes: int = 0  # The memory of the smallest of those.
     worker_kept: int = 0  # The most that one worker held which was no task's, result or buffer.
+    worker_kept_at_first: int = 0  # The same as the job began, or 0 if no worker had said.
     trims_at_once: bool = False  # Its workers were started with MALLOC_TRIM_THRESHOLD_=0.
     cut: Built | None = None  # What set the size of most of its tasks.
     name: str | None = None  # It stays the same when its line moves.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import deque
 from collections.abc import Sequence
+from time import monotonic
 
 from dask_vitals.model import MemoryPart
 from dask_vitals.scheduler.core.bus import TaskPeaked, WorkerPeaked
@@ -13,6 +14,7 @@ from dask_vitals.scheduler.jobs.totals import JobTotals, job_that_ran
 
 _TRIES = 4  # A heartbeat can overtake the word that its task has finished.
 _SURELY_MEASURED_SECONDS = 0.05
+_FIRST_SECONDS = 1.5  # A small cluster's workers have all reported by then.
 _SIZES_IN_A_DOUBLING, _MOST_SIZES = 6, 10  # Of inputs, for which the highest peak is kept.
 
 
@@ -43,6 +45,8 @@ class TaskPeaks:
     def take(self, jobs: Sequence[JobTotals]) -> Walk:
         for running in (job for job in jobs if job.computed is None):
             running.kept = max(running.kept, self._kept)
+            if monotonic() - running.first_built < _FIRST_SECONDS:
+                running.kept_at_first = running.kept[0]
         self._kept = 0, False
         for _ in range(len(self._waiting)):
             peak, tries = self._waiting.popleft()

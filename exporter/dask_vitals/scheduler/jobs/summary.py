@@ -139,6 +139,7 @@ def summarise(job: JobTotals, now: float, unfinished: Outcome, scheduler_peak: i
         hosts=job.hosts,
         machine_bytes=idle.machine_bytes,
         worker_kept=job.kept[0],
+        worker_kept_at_first=job.kept_at_first,
         trims_at_once=job.kept[1],
         name=brief(job.name, 60),
         persists=job.persists,

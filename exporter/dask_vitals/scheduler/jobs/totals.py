@@ -132,7 +132,7 @@ class JobTotals:
         self.busy_seconds = self.explained_seconds = self.finished_tasks = 0.0
         self.process_cpu = 0.0  # Of its workers' whole processes, while they ran its tasks.
         self.transfer = self.spill = self.spilled_bytes = self.failed_seconds = 0.0
-        self.open_groups = 0
+        self.open_groups = self.kept_at_first = 0
         self.shares_groups = self.is_blended = False
         self.end, self.idle = EndNotes(), IdleTotals()
         self.dropped_tasks = False  # At the last look, some had been released before they finished.

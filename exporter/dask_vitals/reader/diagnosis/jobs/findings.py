@@ -59,7 +59,7 @@ def findings(job: Job, earlier: Sequence[Job] = ()) -> list[Finding]:
         return []
     is_long = job.duration >= 1 and job.compute_seconds > 0
     spill = memory.spill(job) if is_long else None
-    near = memory.near_limit(job, spill) or memory.paused(job)
+    near = memory.near_limit(job, spill) or memory.paused(job) or memory.kept(job)
     has_room = not (near or spill)
     repeated = repeats.resent(job, earlier), repeats.recomputed(job, earlier, has_room) or repeats.redone(job)
     found = [near, spill, *repeated]

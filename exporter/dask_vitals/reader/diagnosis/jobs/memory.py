@@ -21,6 +21,7 @@ from dask_vitals.reader.diagnosis.jobs.worth import LEAST_GAIN_SECONDS
 _LEAST_SPILL_BYTES, _LEAST_SPILL_SECONDS = 64 * MiB, 0.3  # Less is one result that was moved once.
 _SPILLING = 0.1  # Of the threads' time.
 _NEAR = 0.9  # Inputs vary by more than the rest.
+_SEVERAL_TASKS = 2  # Times the largest peak of one.
 _MOST_TIMES_THE_WORKERS = 10  # Beyond that, the job must change.
 _KEEP_LESS = "keep less at once, by reducing the data before any `persist`, shuffle or rechunk"
 
@@ -88,3 +89,20 @@ def paused(job: Job) -> Finding | None:
         summary += f" Its tasks had brought {size(job.handed_bytes)} with them."
         advice = footprints.ADVICE[Cause.TASK_PAYLOAD]
     return Finding(FindingCause.NEAR_MEMORY_LIMIT, summary, advice, saves=seconds)
+
+
+def kept(job: Job) -> Finding | None:
+    """It grew over many tasks, unlike a model that one task loads, and would soon pause the worker."""
+    growth, largest = (
+        job.worker_kept - job.worker_kept_at_first,
+        max((op.peak or 0 for op in job.operations), default=0),
+    )
+    if not (job.worker_kept_at_first and job.worker_limit and largest) or job.worker_kept < job.worker_limit / 2:
+        return None
+    if growth < max(job.worker_kept / 2, _SEVERAL_TASKS * largest):
+        return None
+    summary = (
+        f"A worker's memory that is no task's, result or buffer grew by {size(growth)} during it, to "
+        f"{size(job.worker_kept)} of its {size(job.worker_limit)}. Dask cannot spill that, so a longer job would pause."
+    )
+    return Finding(FindingCause.NEAR_MEMORY_LIMIT, summary, footprints.for_kept_memory(job.trims_at_once))
