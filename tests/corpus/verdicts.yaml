@@ -111,3 +111,5 @@ killed-on-threads: {job_failure/out_of_memory: "`fill` task ran the process out 
 pairs-in-the-largest-field: {worker_loss/memory_skewed_task: with the square of their input}
 skewed-group-with-its-key: {worker_loss/memory_skewed_task: commonest value of `user` has about 6}
 schedulers-walltime: {interrupted/walltime: [walltime is, reached its walltime]}
+workers-lack-a-module-and-stay-away:
+  worker_loss/missing_module: the job has no workers left

@@ -356,7 +356,8 @@ def reason_of(job: Job, struck: Sequence[Incident] = ()) -> Reason | None:
     task_site = verdict.facts.get("task_site") or (failure.place.site if failure and failure.place else None)
     evidence, advice = f"{verdict.evidence.strip()} {_progress(job)}".strip(), verdict.advice or record.advice
     built_at = failure.built.site if failure and failure.built else verdict.facts.get("built_at")
-    if incident := next((i for i in reversed(struck) if i.kind in (Kind.WORKER_LOSS, Kind.STUCK)), None):
+    troubles = [i for i in reversed(struck) if i.kind in (Kind.WORKER_LOSS, Kind.STUCK)]
+    if incident := min(troubles, key=lambda i: i.cause == Cause.UNKNOWN, default=None):
         evidence += f" An incident struck it: {incident.headline}."
         if record.cause in (Cause.KILLED_WORKER, Cause.CANCELLED, Cause.CLIENT_LEFT, Cause.SCHEDULER_ENDED):
             advice, task_site = incident.advice, task_site or incident.task_site

@@ -321,7 +321,7 @@ def diagnose(run: Run, stuck: StuckEpisode) -> list[Incident]:
     if (verdict := DIAGNOSER.judge(run, stuck)) is None:
         return []
     work, how_long = stuck.holdup, f"{span(stuck.duration)}, starting at {clock(stuck.started)}"
-    evidence = f"The work {'has stood' if stuck.ongoing else 'stood'} still for {how_long}. {verdict.evidence}"
+    evidence = f"The work {'has stood' if stuck.ongoing else 'stood'} still for {how_long}. {verdict.evidence}".strip()
     if stuck.job and stuck.job.lost_workers:
         evidence += f" Before that, {count(stuck.job.lost_workers, 'worker')} had left with its work."
         verdict = replace(verdict, minor="")

@@ -221,7 +221,8 @@ def diagnose(run: Run, loss: Departures) -> list[Incident]:
     verdict = replace(verdict, evidence=evidence, minor=minor, facts=facts)
     settled = not loss.ongoing or loss.killed_tasks > 0 or verdict.cause in (Cause.MANY_AT_ONCE, Cause.WALLTIME)
     incident = DIAGNOSER.incident(run, loss, verdict, settled=settled, tasks=loss.tasks_total or None)
-    if incident.job_state == Outcome.RUNNING and loss.workers_after == 0 and not loss.restarted:
+    come_back = loss.restarted and not closed_over_a_task(loss)  # A nanny restarts no worker that closed itself.
+    if incident.job_state == Outcome.RUNNING and loss.workers_after == 0 and not come_back:
         return [incident.but(job_state=phrases.WITHOUT_WORKERS)]
     return [incident]
 

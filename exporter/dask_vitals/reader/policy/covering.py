@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from dask_vitals.model import DEATHS, SERIALISATION, SEVERITY_RANKS, Cause, Incident, Kind, Outcome, Severity
 from dask_vitals.reader.diagnosis.clients import SENT_ALONE_SECONDS
+from dask_vitals.reader.diagnosis.phrases import WITHOUT_WORKERS
 from dask_vitals.reader.diagnosis.spikes import GRAPH_CAUSES
 
 HANDOVER_SECONDS = 5.0  # Between a client's finishing its graph and the scheduler's showing it.
@@ -57,6 +58,8 @@ def _loss_holds_up_the_work(loss: Incident, stuck: Incident) -> bool:
     explained = Cause.UNKNOWN, Cause.SILENT_WORKER, Cause.RESTART_LOOP, loss.cause
     if stuck.kind != Kind.STUCK or stuck.cause not in explained:
         return False
+    if loss.cause == Cause.MISSING_MODULE and loss.job_state == WITHOUT_WORKERS and loss.job == stuck.job:
+        return True  # Its message has said that the job cannot go on, and why new workers would not help.
     same_work = stuck.subject in (None, loss.subject) or (stuck.client is not None and stuck.client == loss.client)
     meanwhile = overlap(loss, stuck, _BETWEEN_DEATHS_SECONDS) and stuck.ended < loss.ended + _BETWEEN_DEATHS_SECONDS
     return same_work and meanwhile

@@ -25,7 +25,7 @@ def _why_idle(job: Job, has_room: bool, is_explained: bool) -> Finding | None:
     narrow = provided(not is_explained, partial(placement.narrow, may_use_memory=has_room))
     parts: list[tuple[float, tuple[Explanation, ...]]] = [
         (handling.handling_seconds(job), (handling.task_payload, handling.worker_loop, *too_many)),
-        (idle.get(Idle.MISPLACED, 0.0), (*too_many, placement.misplaced)),
+        (idle.get(Idle.MISPLACED, 0.0), (*too_many, *provided(not job.resent, placement.misplaced))),
         (job.moving_seconds, provided(has_room, *too_many, placement.between_workers)),
         (at_the_client, provided(has_room and not job.resent, placement.to_or_from_the_client)),
         (idle.get(Idle.NARROW, 0.0), (*too_many, placement.skew, *narrow)),
