@@ -128,6 +128,14 @@ def test_a_full_worker_that_vanishes_was_not_always_killed(inside, is_memory):
     assert was_running_out(inside, LIMIT) == is_memory
 
 
+@pytest.mark.parametrize(("asked", "blamed"), [(0, "'likeliest'"), (800, "'seen'")])
+def test_without_a_stack_the_task_last_seen_is_blamed_only_if_it_had_asked_for_that_much(asked, blamed):
+    seen = {"key": "'seen'", "thread": 1, "held": 5, "asked": asked, "growing": True, "place": None}
+    report = {"rss": 100, "fatal": 950, "parts": {"tasks": 5}, "tasks": [seen], "large_tasks": 0}
+    found = at_death(report, [{"thread": None, "place": None}], 950, ["'likeliest'", "'seen'"])["tasks"]
+    assert [task["key"] for task in found if task["held"] > 800] == [blamed]
+
+
 @pytest.mark.parametrize(("threads", "held"), [(1, [850]), (2, []), (0, [])])
 def test_growth_under_a_held_gil_goes_only_to_a_task_that_ran_alone(threads, held):
     report = {"rss": 100, "fatal": 950, "parts": {"tasks": 0}, "tasks": [], "large_tasks": 0}

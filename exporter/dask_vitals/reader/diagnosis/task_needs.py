@@ -207,7 +207,7 @@ def need_in(loss: Departures) -> Need | None:
         return None
     most = max(need.task.needed for need in needs)
     alike = [need for need in needs if need.task.needed >= _ALIKE_SHARE * most]
-    return max(alike, key=lambda need: (need.has_its_line, need.built is not None, need.task.needed))
+    return max(alike, key=lambda n: (n.has_its_line, n.task.prefix == loss.prefix, n.built is not None, n.task.needed))
 
 
 def _need(loss: Departures, split: MemorySplit) -> Need:

@@ -157,7 +157,9 @@ class WorkerLossDetector(Signal):
         gone.hosts = len({*self._scheduler.host_info, history.worker.host if history else None} - {None})
         gone.jobs = {task.group: job for task in running[:8] if (job := self._jobs.facts_of(task))}
         if history and self._probes.is_on and (not planned or note.reason == Removal.TIMEOUT):
-            gone.dead = self._dead(history.worker, list(dict.fromkeys(running + likely + assigned)), report)
+            # A task may have ended unheard, so one that was there at more deaths is the likelier.
+            suspects = sorted(dict.fromkeys(running + likely + assigned), key=lambda task: -task.suspicious)
+            gone.dead = self._dead(history.worker, suspects, report)
         if history and gone.nanny and (not planned or note.reason == Removal.TIMEOUT) and len(self._to_ask) < 8:
             gone.awaits_nanny = True
             self._to_ask.append((gone, history.worker.pid))

@@ -74,7 +74,9 @@ def at_death(report: dict[str, Any], threads: list[dict[str, Any]], rss: int, ru
     if unseen > report["fatal"] / 10:
         if len(threads) != 1 or not running:
             return report  # Nothing shows what grew.
-        same = next((task for task in tasks if threads[0]["thread"] in (task["thread"], None)), None)
+        if (thread := threads[0]["thread"]) is None:
+            tasks = [task for task in tasks if task["key"] == running[0] or task["asked"] >= unseen / 2]
+        same = next((task for task in tasks if thread in (task["thread"], None)), None)
         fresh = {"key": running[0], "held": 0, "asked": 0, "partition": None}
         # Without a stack, its last line holds only if it was filling what it had allocated there.
         place = threads[0]["place"] or (same["place"] if same and same["asked"] >= unseen / 2 else None)
