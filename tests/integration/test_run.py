@@ -286,3 +286,14 @@ def test_a_wait_for_a_resource_that_no_worker_has_is_explained(start):
     future.result(timeout=0.1)"""
     err = ended(start("run", "etl.py", script=ON_ITS_OWN_CLUSTER + wait))[2]
     assert "cannot run without a worker with 1 of the resource `GPU`" in err, err
+
+
+INTERRUPTED = """
+import signal, dask
+dask.delayed(signal.raise_signal)(signal.SIGINT).compute(scheduler="synchronous")
+"""
+
+
+def test_ctrl_c_cancels_a_job_without_a_cluster_and_is_said_once(start):
+    err = ended(start("run", "etl.py", script=INTERRUPTED))[2]
+    assert "It was interrupted with Ctrl-C at `etl.py:3`" in err and "It was stopped" not in err, err

@@ -32,7 +32,7 @@ def lines(
     name: str, script: Script, status: int, seconds: float, accounts: Sequence[JobReport], sent: Sequence[Incident]
 ) -> list[str]:
     endings, changes = _endings(script, status, accounts, sent), []
-    for finding, job in _best_findings(accounts):
+    for finding, job in _best_findings([account for account in accounts if not _is_explained(account, sent)]):
         changes += _paragraph(f"The job at {jobs.name(job)}: {finding.summary}", finding.advice)
     outside = scripts.outside_jobs(script, seconds, sum(account.job.duration for account in accounts))
     if outside and f"Fix: {outside[1]}" not in endings:
@@ -52,6 +52,12 @@ def _endings(script: Script, status: int, accounts: Sequence[JobReport], sent: S
     if status and (own := scripts.ending(script, reasons, was_killed=status == -_SIGKILL)):
         said.append(own)
     return [line for one in said for line in _paragraph(*one)]
+
+
+def _is_explained(account: JobReport, sent: Sequence[Incident]) -> bool:
+    """By an incident that it did not survive. Its findings would give other cures for the same cause."""
+    struck = (one for one in sent if one.kind != Kind.JOB_FAILURE)
+    return account.reason is not None and any(one.site == account.job.site for one in struck)
 
 
 def _costliest_lines(accounts: Sequence[JobReport]) -> list[str]:

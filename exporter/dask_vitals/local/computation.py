@@ -67,6 +67,7 @@ class Computation:
         self._looked, self._finished_before = monotonic(), 0
         self.memory: MemorySplit | None = None
         self.end: JobEnd | None = None
+        self.was_interrupted = False
 
     def goes_on_with(self, call: Submission, scheduler: str, threads: int) -> bool:
         job = self.totals

@@ -91,21 +91,28 @@ class LocalJobs:
 
     def _finish(self, one: Computation, graph: Any, state: Any, failed: bool) -> None:
         error = sys.exc_info()[1] if failed else None
+        if error is not None:
+            errors.explained_elsewhere.append(id(error))
+        if isinstance(error, KeyboardInterrupt):  # A second one often follows at once, so the next look ends it.
+            one.was_interrupted = True
+            self._wake()
+            return
         with self._lock:
             try:
                 self.look()
             finally:
-                self._running.remove(one)
-                self._worker.is_wanted = any(known.scheduler != "processes" for known in self._running)
-            one.finish(error, self._keeps_text)
-            if error is None:
-                self._paused.append(one)
-                return
-            errors.explained_elsewhere.append(id(error))
-            if (job := self._file(one)).duration >= LONG_JOB_SECONDS:
-                self.failures.append(job)
-            else:
-                self._last_error = id(error), job
+                self._end(one, error)
+
+    def _end(self, one: Computation, error: BaseException | None) -> None:
+        self._running.remove(one)
+        self._worker.is_wanted = any(known.scheduler != "processes" for known in self._running)
+        one.finish(error, self._keeps_text)
+        if error is None:
+            self._paused.append(one)
+        elif (job := self._file(one)).duration >= LONG_JOB_SECONDS:
+            self.failures.append(job)
+        elif not one.was_interrupted:
+            self._last_error = id(error), job
 
     def _file(self, one: Computation) -> Job:
         self._ended.append(job := one.record())
@@ -126,6 +133,8 @@ class LocalJobs:
             self.is_short_of_memory = False
             if self._running:
                 self._look_at_the_running()
+            for one in [one for one in self._running if one.was_interrupted]:
+                self._end(one, KeyboardInterrupt())
 
     def _look_at_the_running(self) -> None:
         worker, running, now = self._worker, self._running, monotonic()
@@ -153,6 +162,7 @@ class LocalJobs:
 
     def ended(self) -> list[Job]:
         with self._lock:
+            self.look()
             self._file_paused(0.0)
             return list(self._ended)
 

@@ -72,7 +72,7 @@ def _task(failure: Failure) -> str:
 def _piece(job: Job, failure: Failure) -> str:
     """A sentence after a space, if it is known."""
     files = ", ".join(map(code, failure.files))
-    if not failure.index:
+    if not failure.index or len(failure.files) > 1:  # Dask numbers partitions anew where it joins files.
         return f" Its input is {files}." if files else ""
     number = failure.index[0] if len(failure.index) == 1 else failure.index
     return f" It was on {memory_advice.piece_of(job.library) or 'piece'} {number}{f', from {files}' if files else ''}."
@@ -89,6 +89,10 @@ def _how_to_reproduce(job: Job, failure: Failure) -> str:
     numbers = ", ".join(map(str, failure.index))
     if job.library == Library.FUTURES:
         return "Call `future.exception()` and `future.traceback()` on a failed future, and try its input locally."
+    if len(failure.files) > 1:
+        return (
+            'Mend the code or that input. To debug it, read each of those files alone, with `scheduler="synchronous"`.'
+        )
     if job.library == Library.DATAFRAME and numbers:
         piece = f"`.partitions[{numbers}]` of that step"
     elif job.library == Library.ARRAY and numbers:
@@ -271,10 +275,10 @@ def _where_it_stood(job: Job) -> tuple[str, str]:
         return "", "If it was too slow, `dask-vitals jobs` shows where the time went."
     if line.blocked < line.seconds / 2:
         return f"Its tasks had run for {span(line.seconds)} at {code(line.site, 100)}.", _LOOP
-    return (
-        f"Its tasks had waited for {span(line.blocked)} at {code(line.site, 100)}.",
-        "Check what that line waits for, and give it a timeout. Take any lock in a `with`, which releases it.",
-    )
+    advice = "Check what that line waits for. If it is a lock, take that in a `with`, which always releases it."
+    if not job.scheduler:
+        advice += " If it is other tasks, wait inside `with worker_client():`, which frees the thread for them."
+    return f"Its tasks had waited for {span(line.blocked)} at {code(line.site, 100)}.", advice
 
 
 @cause(Cause.CANCELLED, "If that was not meant, keep the futures until you have their results.")

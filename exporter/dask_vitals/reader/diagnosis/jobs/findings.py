@@ -13,8 +13,8 @@ from dask_vitals.reader.diagnosis.jobs.worth import SHARED, matters
 Explanation = Callable[[Job], Finding | None]
 
 
-def _why_idle(job: Job, has_room: bool, is_explained: bool) -> Finding | None:
-    """An explanation whose cure takes more memory needs room for it."""
+def _why_idle(job: Job, has_room: bool, is_explained: bool, is_resent: bool) -> Finding | None:
+    """An explanation whose cure takes more memory needs room for it. Data that is sent again and again has one cure."""
 
     def provided(condition: bool, *explanations: Explanation) -> tuple[Explanation, ...]:
         return explanations if condition else ()
@@ -23,9 +23,10 @@ def _why_idle(job: Job, has_room: bool, is_explained: bool) -> Finding | None:
     at_the_client = job.threads * (job.parts.get(Part.GRAPH_RECEIVE, 0.0) + job.parts.get(Part.RESULT_GATHER, 0.0))
     too_many = provided(has_room, handling.scheduler_bound, handling.tiny_tasks)
     narrow = provided(not is_explained, partial(placement.narrow, may_use_memory=has_room))
+    payload = provided(not is_resent, handling.task_payload)
     parts: list[tuple[float, tuple[Explanation, ...]]] = [
-        (handling.handling_seconds(job), (handling.task_payload, handling.worker_loop, *too_many)),
-        (idle.get(Idle.MISPLACED, 0.0), (*too_many, *provided(not job.resent, placement.misplaced))),
+        (handling.handling_seconds(job), (*payload, handling.worker_loop, *too_many)),
+        (idle.get(Idle.MISPLACED, 0.0), (*too_many, *provided(not is_resent, placement.misplaced))),
         (job.moving_seconds, provided(has_room, *too_many, placement.between_workers)),
         (at_the_client, provided(has_room and not job.resent, placement.to_or_from_the_client)),
         (idle.get(Idle.NARROW, 0.0), (*too_many, placement.skew, *narrow)),
@@ -65,7 +66,8 @@ def findings(job: Job, earlier: Sequence[Job] = ()) -> list[Finding]:
     found = [near, spill, *repeated]
     if is_long:
         # A call's quicker form also changes what its tasks move and wait for, so it comes first.
-        slow_call, idle = calls.slow_call(job), _why_idle(job, has_room, bool(spill or any(repeated)))
+        slow_call = calls.slow_call(job)
+        idle = _why_idle(job, has_room, is_explained=bool(spill or any(repeated)), is_resent=bool(repeated[0]))
         found += [slow_call, None if slow_call and idle and idle.cause == FindingCause.TRANSFER else idle]
         # Which job's tasks waited is not known where two ran at once.
         is_clear = WORKER_SPLIT not in job.estimated or (job.waits and job.others_seconds < SHARED * job.busy_seconds)
