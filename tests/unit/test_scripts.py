@@ -20,7 +20,10 @@ OWN = ScriptPlace("etl.py:9", "<module>")
         ([], OWN),
         ([("/env/site-packages/pandas/io.py", 1, "read_csv")], ScriptPlace("etl.py:9", "<module>", "pandas.read_csv")),
         ([(dask.base.__file__, 1, "compute")], ScriptPlace("etl.py:9", "<module>", "compute", is_in_dask=True)),
-        ([(distributed.lock.__file__, 1, "acquire")], ScriptPlace("etl.py:9", "<module>", "lock", True, True)),
+        (
+            [(distributed.lock.__file__, 1, "acquire"), (distributed.utils.__file__, 1, "wait")],
+            ScriptPlace("etl.py:9", "<module>", "lock", True, True),
+        ),
         ([(distributed.client.__file__, 1, "gather")], None),
         ([(dask.local.__file__, 1, "get_async"), ("/home/etl.py", 3, "clean")], None),
         ([("<frozen importlib._bootstrap>", 1, "_load"), ("/home/tools.py", 3, "<module>")], None),
@@ -36,10 +39,12 @@ def test_a_call_inside_delayed_is_told_from_its_arguments(tmp_path, text, eager_
     assert place_of([(str(script), 1, "<module>"), (str(script), 7, "load")]).eager_at == eager_at
 
 
-@pytest.mark.parametrize(("own", "in_jobs", "is_said"), [(50, 5, True), (10, 45, False), (50, 55, False)])
-def test_time_counts_if_it_is_long_and_no_job_ran_meanwhile(own, in_jobs, is_said):
-    said = outside_jobs(Script(lines=(ScriptLine(OWN, own),)), 60, in_jobs)
-    assert ("50 s of its 60 s outside any job, above all at `etl.py:9`" in (said or ("",))[0]) == is_said
+@pytest.mark.parametrize(
+    ("own", "waited", "ran", "is_said"), [(50, 5, 5, True), (10, 45, 45, False), (35, 0, 35, False)]
+)
+def test_time_counts_if_it_is_long_and_no_job_ran_meanwhile(own, waited, ran, is_said):
+    said = outside_jobs(Script(lines=(ScriptLine(OWN, own),), in_jobs=waited), 60, ran)
+    assert "50 s of its 60 s outside any job, above all at `etl.py:9`" in said[0] if is_said else said is None
 
 
 @pytest.mark.parametrize(("held", "words"), [(7 * GiB, "held 7.0 GiB of 8.0 GiB"), (GiB, "It was stopped")])

@@ -31,6 +31,7 @@ _BLOCKS = tuple(
     for name in ("event", "lock", "multi_lock", "queues", "semaphore", "variable")
 )
 _WAITS = ("acquire", "__enter__", "wait", "get")
+_WAITS_FOR_A_JOB = ("get_async", "gather", "result", "wait", "__next__", "_graph_to_futures")
 _CLUSTER_START = os.path.join("distributed", "deploy", "spec.py")
 _OF_THE_CLUSTER = os.path.join(os.sep, "distributed", "")
 
@@ -42,12 +43,19 @@ def _eager_at(own: list[frames.Frame]) -> str | None:
     return None
 
 
+def _is_importing(stack: list[frames.Frame]) -> bool:
+    return any(file.startswith("<frozen importlib") for file, _, _ in stack)
+
+
+def is_in_a_job(stack: list[frames.Frame]) -> bool:
+    in_dask = ((file, function) for file, _, function in stack if owner_of_file(file) == DASK)
+    return any(function in _WAITS_FOR_A_JOB and file.endswith(("local.py", "client.py")) for file, function in in_dask)
+
+
 def place_of(stack: list[frames.Frame]) -> ScriptPlace | None:
     """``stack`` has the outermost first. None stands for an import, a job, or a cluster that starts or stops."""
     depths = [depth for depth, (file, _, _) in enumerate(stack) if owner_of_file(file) == USER]
-    if not depths or any(
-        function == "get_async" or file.startswith("<frozen importlib") for file, _, function in stack
-    ):
+    if not depths or is_in_a_job(stack) or _is_importing(stack):
         return None
     (file, line, function), below = stack[depths[-1]], stack[depths[-1] + 1 :]
     site, in_dask = calls.site_in(file, line), [frame for frame in below if owner_of_file(frame[0]) == DASK]
@@ -76,6 +84,7 @@ class MainThread:
     def __init__(self, path: Path) -> None:
         self._path, self._process, self._ended = path, psutil.Process(), threading.Event()
         self._seconds: dict[ScriptPlace, float] = {}
+        self._in_jobs = 0.0
         self._save(None)
         hook = Hook("main_thread", "the time outside jobs")
         self._thread = threading.Thread(target=hook.safe(self._keep), name="dask-vitals-script", daemon=True)
@@ -85,15 +94,18 @@ class MainThread:
     def _keep(self) -> None:
         main, looked = {threading.main_thread().ident or 0}, monotonic()
         while not self._ended.wait(_LOOK_SECONDS):
-            place = place_of(next(iter(read_stacks(frames.read, main).values()), []))
+            place = place_of(stack := next(iter(read_stacks(frames.read, main).values()), []))
             seconds, looked = monotonic() - looked, monotonic()
+            if is_in_a_job(stack):
+                self._in_jobs += seconds
             if place and (place in self._seconds or len(self._seconds) < _MOST_PLACES):
                 self._seconds[place] = self._seconds.get(place, 0.0) + seconds
             self._save(place)
 
     def _save(self, last: ScriptPlace | None, exception: str | None = None) -> None:
         lines = [ScriptLine(*item) for item in nlargest(_MOST_SAVED, self._seconds.items(), key=lambda item: item[1])]
-        script = Script(names.launch(), tuple(lines), last, exception, self._process.memory_info().rss, MEMORY_LIMIT)
+        rss = self._process.memory_info().rss
+        script = Script(names.launch(), tuple(lines), last, exception, rss, MEMORY_LIMIT, self._in_jobs)
         (fresh := self._path.with_suffix(".new")).write_bytes(codec.encode(script))
         fresh.replace(self._path)
 

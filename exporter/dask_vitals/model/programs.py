@@ -32,3 +32,4 @@ class Script:
     exception: str | None = None
     rss: int = 0
     memory_limit: int = 0
+    in_jobs: float = 0.0  # The seconds for which it waited for a job, inside Dask.

@@ -62,7 +62,7 @@ def outside_jobs(script: Script, seconds: float, job_seconds: float) -> Said | N
     for line in script.lines:
         kinds[line.place.is_in_dask, line.place.is_blocked][line.place] = line.seconds
     places = max(kinds.values(), key=lambda kind: sum(kind.values()), default={})
-    spent = min(sum(places.values()), seconds - job_seconds)
+    spent = sum(places.values()) - max(0.0, job_seconds - script.in_jobs)
     if spent < max(LEAST_GAIN_SECONDS, LEAST_GAIN_SHARE * seconds):
         return None
     place = max(places, key=places.__getitem__)
