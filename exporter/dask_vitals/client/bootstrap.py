@@ -98,20 +98,23 @@ def _load(content: bytes) -> str | None:
             f"No file can be written ({error.strerror}). Give the scheduler a writable folder, and set TMPDIR and "
             "DASK_VITALS__DIRECTORY to it."
         )
+    problem: Future[str | None] = Future()
     try:
         spec: Any = zipimport.zipimporter(archive.imported_from).find_spec(_PACKAGE)
         package = importlib.util.module_from_spec(spec)
-        vars(package).update(_archive=archive, _unload=lambda: unload(archive))
-        if sys.modules.setdefault(_PACKAGE, package) is not package:  # Another client was quicker.
+        vars(package).update(_archive=archive, _unload=lambda: unload(archive), _problem=problem)
+        if (first := sys.modules.setdefault(_PACKAGE, package)) is not package:  # Another client was quicker.
             archive.delete()
-            return None
+            return first._problem.result() if hasattr(first, "_problem") else None
         spec.loader.exec_module(package)
         importlib.import_module(f"{_PACKAGE}.scheduler.remote")
     except Exception as error:
         unload(archive)
-        return f"dask-vitals cannot be imported there ({error!r}). Install it in the scheduler's Python."
-    atexit.register(archive.delete)
-    return None
+        problem.set_result(f"dask-vitals cannot be imported there ({error!r}). Install it in the scheduler's Python.")
+    else:
+        atexit.register(archive.delete)
+        problem.set_result(None)
+    return problem.result()
 
 
 async def _detach(scheduler: Any) -> str | None:

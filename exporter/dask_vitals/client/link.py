@@ -27,7 +27,9 @@ _CONNECT_SECONDS = 10
 # With eval, which every Python has. It gives the version there, and whether a client sent that code.
 _FIND_PACKAGE = """(
     __import__("importlib").invalidate_caches()  # It may have been installed a moment ago.
-    or __import__("importlib.util").util.find_spec("dask_vitals")
+    # Code that another client has just sent is not there until its import has ended.
+    or (not (sent := getattr(__import__("sys").modules.get("dask_vitals"), "_problem", None)) or sent.done())
+    and __import__("importlib.util").util.find_spec("dask_vitals")
     and (getattr(found := __import__("dask_vitals"), "__version__", "0.1.0"), hasattr(found, "_unload"))
 )"""
 
