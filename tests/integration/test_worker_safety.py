@@ -163,6 +163,31 @@ def test_a_peak_inside_one_call_is_measured_every_time_and_no_lower_limit_is_adv
         assert sizing is None or sizing["memory_limit"] >= 2 * GiB
 
 
+def during_a_sample(_):
+    """As when the probe's thread is in the middle of one, and gets the GIL back only after the task has ended."""
+    import threading
+
+    import distributed
+
+    probe, thread = distributed.get_worker().plugins["dask-vitals"].probe, threading.get_ident()
+    probe._measuring.acquire()
+
+    def release():
+        while thread in probe._running:
+            time.sleep(0.001)
+        probe._measuring.release()
+
+    threading.Thread(target=release).start()
+    return in_one_call(0)
+
+
+@on_linux
+def test_a_task_that_ends_during_a_sample_keeps_its_peak(make_cluster):
+    client = watched(make_cluster(spawn_exporter="false").start(1, worker_options=("--memory-limit", "16GiB")))
+    client.submit(during_a_sample, 0).result()
+    assert peak_of(client, "during_a_sample") == pytest.approx(1.5 * GiB, rel=0.1)
+
+
 UNDER_A_LARGE_PARENT = """
 import dask_vitals, distributed
 from tests.integration.test_worker_safety import in_one_call, peak_of

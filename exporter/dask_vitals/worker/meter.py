@@ -11,6 +11,7 @@ Longer tasks are also measured as they begin and end.
 from __future__ import annotations
 
 import sys
+from collections import deque
 from heapq import nlargest
 from time import monotonic, sleep
 from typing import Any
@@ -28,10 +29,11 @@ _MOST_PEAKS, _MOST_POINTS = 50, 6
 
 
 class Meter:
-    """Any thread may add to ``running`` and take from it. Its methods are for one thread at a time."""
+    """Any thread may change ``running`` and add to ``late``. Its methods are for one thread at a time."""
 
     def __init__(self, worker: Any) -> None:
         self.running: dict[int, RunningTask] = {}
+        self.late: deque[RunningTask] = deque(maxlen=_MOST_PEAKS)  # They ended during a sample, so the next is theirs.
         self.limit = internals.limit(worker)
         self.step = max(4 * MiB, self.limit / 50)  # A change that is worth noting.
         self._worker, self._process = worker, process.Process()
@@ -53,9 +55,12 @@ class Meter:
         return internals.results_bytes(worker), internals.shuffle_bytes(worker), internals.incoming_bytes(worker)
 
     def sample(self, ending: RunningTask | None = None) -> None:
-        now, tasks, before = monotonic(), list(self.running.values()), self.rss
+        # A task can take the GIL for long at any reading, so the time and the faults come first, and the tasks last.
+        now, touched, before = monotonic(), process.touched_bytes(), self.rss
+        late = [self.late.popleft() for _ in range(len(self.late))]
         self.rss, allocated = self._process.read()
         highest, stored = process.highest(), self._read_stored()
+        tasks = list(dict.fromkeys([*self.running.values(), *self.late, *late]))
         high = highest if highest > self._highest + MiB else self.rss
         results, shuffle, incoming = (new - old for new, old in zip(stored, self._stored, strict=True))
         self._highest, self._stored = highest, stored
@@ -75,13 +80,15 @@ class Meter:
         if grown > 0 and tasks:
             self._divide(grown, tasks, now)
         elif grown < 0:
-            growth.release(tasks, -grown, ending)
+            growth.release(tasks, -grown, ending or next(iter(late), None))
         if tasks and (unseen := max(high - self.rss, self._hidden_by_an_older_peak(tasks, now, before))) > 0:
             self._credit_unseen_peak(unseen, tasks, is_exact=high > self.rss)
         for task in tasks:
             task.peak = max(task.peak, task.held)
             task.worker_peak, task.worker_ceiling = max(task.worker_peak, high), max(task.worker_ceiling, highest)
-        self._sampled_at, self._touched = now, process.touched_bytes()
+        self._sampled_at, self._touched = now, touched
+        for task in late:
+            self.note_peak(task)
         if high > self._peak[0]:
             parts = self._peak[1]
             self._peak = high, parts if parts and high <= sum(parts.values()) + self.step else self.parts()

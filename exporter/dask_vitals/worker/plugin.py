@@ -95,11 +95,13 @@ class WorkerProbe:
                 self._measuring.release()
 
     def _after_a_long_task(self, task: RunningTask) -> None:
-        if self._measuring.acquire(blocking=False):
-            try:
-                self._meter.sample(ending=task)
-            finally:
-                self._measuring.release()
+        if not self._measuring.acquire(blocking=False):
+            self._meter.late.append(task)
+            return
+        try:
+            self._meter.sample(ending=task)
+        finally:
+            self._measuring.release()
         self._meter.note_peak(task)
 
     def _watch(self) -> None:
