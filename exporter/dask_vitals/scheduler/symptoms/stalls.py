@@ -104,12 +104,13 @@ class Stalls(Signal):
         self._places = Places(self._scheduler)
 
     def on_tick(self, tick: Tick) -> None:
-        now, works, faults = tick.now, tick.works, tick.faults
-        loop_cpu = process.thread_seconds(self._loop_clock)
-        clocks = Clocks(now, self._gc_seconds(), time.process_time(), loop_cpu, faults, tick.switches)
+        # Another thread may have taken the GIL since the tick began. Its CPU time must fall in the same interval as
+        # its wall time, or the process would seem to have been stopped.
+        works, due, gaps = tick.works, self._loop_timer.due, len(self._gaps)
+        loop_cpu, now, cpu = process.thread_seconds(self._loop_clock), time.monotonic(), time.process_time()
+        clocks = Clocks(now, self._gc_seconds(), cpu, loop_cpu, tick.faults, tick.switches)
         before, self._before = self._before or clocks, clocks
-        due = self._loop_timer.due
-        while self._gaps:
+        for _ in range(gaps):
             gap = self._gaps.popleft()
             blockage = self._account(gap.start, gap.end, before, clocks, works, over=True)
             if loop_cpu is None:
